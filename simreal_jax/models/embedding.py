@@ -1,5 +1,6 @@
 """From fields on a grid to one token per patch: convolutions, patches, field fusion, position."""
 
+import itertools
 import math
 
 import flax.linen as nn
@@ -15,6 +16,14 @@ from simreal_jax.models.layers import Affine, fold, linear, uniform
 _STEM_CHANNELS = 8
 
 
+def convolution_widths(spec: ModelSpec) -> list[int]:
+    """The channels after the stem and after each convolution."""
+    widths = [_STEM_CHANNELS]
+    while widths[-1] < spec.conv_filters:
+        widths.append(min(2 * widths[-1], spec.conv_filters))
+    return [*widths, widths[-1]]
+
+
 class Convolutions(nn.Module):
     """The stack that each frame of each field goes through alone."""
 
@@ -27,12 +36,9 @@ class Convolutions(nn.Module):
         stem = self.param(
             "stem", uniform(spec.max_components**-0.5), (spec.max_components, _STEM_CHANNELS)
         )
-        widths = [_STEM_CHANNELS]
-        while widths[-1] < spec.conv_filters:
-            widths.append(min(2 * widths[-1], spec.conv_filters))
         # Along an axis of length 1, only a kernel's middle slice meets anything but padding.
         taps = tuple(slice(None) if n > 1 else slice(1, 2) for n in grid)
-        for i, (wide, wider) in enumerate(zip(widths, [*widths[1:], widths[-1]], strict=True)):
+        for i, (wide, wider) in enumerate(itertools.pairwise(convolution_widths(spec))):
             shape = (3, 3, 3, wide, wider)
             kernel = self.param(f"kernel_{i}", uniform((27 * wide) ** -0.5), shape)[taps]
             if i == 0:

@@ -1,5 +1,6 @@
 """Orbax checkpoints. Each holds weights, optimiser state and the manifest, so it works alone."""
 
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 
 from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
-from simreal_jax.runs.manifest import Manifest, read_json
+from simreal_jax.runs.manifest import Manifest, read_json, write_json
 
 FOLDER = "checkpoints"
 _ABOUT = "about/metadata"  # where Orbax puts the JSON item "about"
@@ -77,6 +78,15 @@ def list_checkpoints(run: Path) -> list[Checkpoint]:
     """A run's finished checkpoints, oldest first."""
     folders = (p for p in (run / FOLDER).glob("*") if p.name.isdigit() and is_checkpoint(p))
     return sorted(map(Checkpoint.at, folders), key=lambda checkpoint: checkpoint.step)
+
+
+def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> None:
+    """Makes it a checkpoint of another run. Until its description is written, it is none."""
+    folder = run / FOLDER / str(checkpoint.step)
+    skip = shutil.ignore_patterns("metadata")
+    shutil.copytree(checkpoint.path, folder, ignore=skip, dirs_exist_ok=True)
+    about = {"step": checkpoint.step, "crc32": checkpoint.checksums, **manifest.to_json()}
+    write_json(folder / _ABOUT, about)
 
 
 class Save(Protocol):

@@ -1,6 +1,8 @@
 """Who may write to a work directory: one process, and only for the run that it holds."""
 
+import dataclasses
 import fcntl
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +11,7 @@ from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.dataset import Contents, changes
 from simreal_jax.errors import UserError, listing
 from simreal_jax.runs import checkpoints
-from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json
+from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
 
 
 @contextmanager
@@ -50,3 +52,15 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
             "--workdir to start a new run."
         )
     return saved
+
+
+def adopt_first_stage(source: Path, workdir: Path, spec: RunSpec, contents: Contents) -> Manifest:
+    """Copies in the last checkpoint and the log of a run that equals the first stage of `spec`."""
+    alone = dataclasses.replace(spec, protocol="sim_only")
+    if not (saved := existing_run(source, alone, contents)):
+        raise UserError(f"{source} holds no run to take the first stage from.")
+    manifest = dataclasses.replace(saved, config=spec)
+    write_json(workdir / MANIFEST, manifest.to_json())
+    shutil.copyfile(source / "metrics.jsonl", workdir / "metrics.jsonl")
+    checkpoints.copy(checkpoints.list_checkpoints(source)[-1], workdir, manifest)
+    return manifest

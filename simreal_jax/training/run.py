@@ -20,7 +20,7 @@ from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.loading import predictor_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
-from simreal_jax.runs.workdir import existing_run, locked
+from simreal_jax.runs.workdir import adopt_first_stage, existing_run, locked
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
@@ -29,8 +29,11 @@ from simreal_jax.training.step import Objective
 _log = logging.getLogger(__name__)
 
 
-def train(spec: RunSpec, workdir: Path) -> dict[str, Any]:
-    """Does whatever remains of the run, and returns the content of its `results.json`."""
+def train(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> dict[str, Any]:
+    """Does whatever remains of the run, and returns the content of its `results.json`.
+
+    `first_stage` is a finished run that is this one's first stage, to be copied and not repeated.
+    """
     workdir = local_path(workdir)
     dataset = open_dataset(spec.data)
     _check_dataset(spec, dataset)
@@ -40,7 +43,11 @@ def train(spec: RunSpec, workdir: Path) -> dict[str, Any]:
             _log.info("%s has already finished.", workdir)
             return read_json(workdir / RESULTS)
         _describe(dataset)
-        if saved is None:
+        if saved is None and first_stage:
+            _log.info("Starting %s from the end of %s.", workdir, first_stage)
+            saved = adopt_first_stage(first_stage, workdir, spec, dataset.contents)
+            _train(saved, dataset, workdir, checkpoints.list_checkpoints(workdir)[-1])
+        elif saved is None:
             _log.info("Starting %s.", workdir)
             statistics = compute_statistics(dataset)
             _train(Manifest(spec, statistics, dataset.fields, dataset.contents), dataset, workdir)
