@@ -5,6 +5,7 @@ target is NaN leaves every mean and has no error in a transform.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,9 +63,12 @@ class Scorer:
         return np.concatenate([per_field, per_field[self._shared].sum(0, keepdims=True)])
 
     def _over_windows(self, sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        count, error, target = (self._groups(sums[k]) for k in ("count", "error²", "target²"))
+        by_lead = {k: self._groups(sums[k]) for k in ("count by lead", "error² by lead")}
+        count, error = (values.sum(-1) for values in by_lead.values())
+        target = self._groups(sums["target²"])
         has_norm = target > 0
         totals = {
+            **by_lead,
             "count": count,
             "error²": error,
             "|error|": self._groups(sums["|error|"]),
@@ -89,6 +93,16 @@ class Scorer:
         )
         if "energy" in self._totals and self._totals["energy"][1]:
             shared["ke"] = float(np.divide(*self._totals["energy"]))
+        return shared, fields
+
+    def by_lead(self) -> tuple[list[float | None], list[list[float | None]]]:
+        """The RMSE of each frame, grouped as `result` is; None where no target is valid."""
+        self._collect()
+        groups = zip(self._totals["error² by lead"], self._totals["count by lead"], strict=True)
+        *fields, shared = (
+            [math.sqrt(error / count) if count else None for error, count in zip(*g, strict=True)]
+            for g in groups
+        )
         return shared, fields
 
     def _scores(
@@ -134,8 +148,8 @@ def _reduce(
     prediction, target = jnp.where(valid, prediction, 0), jnp.where(valid, target, 0)
     error = prediction - target
     sums = {
-        "count": valid.sum((2, 3, 4)),
-        "error²": (error**2).sum((2, 3, 4)),
+        "count by lead": valid.sum((3, 4)),
+        "error² by lead": (error**2).sum((3, 4)),
         "|error|": jnp.abs(error).sum((2, 3, 4)),
         "target²": (target**2).sum((2, 3, 4)),
         "error by frame": error.sum((3, 4)),

@@ -14,10 +14,9 @@ from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.recording import with_nan
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.models.autoregression import Fields
 from simreal_jax.models.layers import Params
 from simreal_jax.models.morph import Morph, build_model
-
-Fields = dict[str, Array]
 
 
 @dataclass(frozen=True)

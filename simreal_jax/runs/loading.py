@@ -19,9 +19,12 @@ def load(
 
 
 def find_checkpoints(
-    run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
+    run: str | os.PathLike[str],
+    stage: str | None = None,
+    step: int | None = None,
+    every: bool = False,
 ) -> list[Checkpoint]:
-    """The newest checkpoint of each stage, or only that of `stage`, or the one at `step`."""
+    """The newest checkpoint of each stage, or `every` one; of those only `stage` or `step`."""
     path = local_path(run)
     kept = [Checkpoint.at(path)] if is_checkpoint(path) else list_checkpoints(path)
     if not kept:
@@ -33,7 +36,7 @@ def find_checkpoints(
     if stage is not None and stage not in stages:
         raise unknown("stage", stage, stages)
     kept = [checkpoint for checkpoint in kept if stage in (None, checkpoint.stage)]
-    found = {c.stage: c for c in kept if step in (None, c.step)}
+    found = {c.step if every else c.stage: c for c in kept if step in (None, c.step)}
     if not found:
         steps = listing(checkpoint.step for checkpoint in kept)
         raise UserError(f"{path} has no such checkpoint at step {step}. Choose from: {steps}.")

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from simreal_jax import UserError, load, open_store
+from simreal_jax.evaluation.scoring import evaluate_run
+
+
+def test_error_by_lead_is_what_numpy_gives_for_a_model_fed_its_own_forecast(trained, pair):
+    run = trained("joint")
+    results, model = evaluate_run(run, blocks=2), load(run)
+    # The last 12 of the 60 frames are held out: room for one rollout, of 4 frames in and 8 out.
+    assert results["data"]["windows"] == {"sim": 1, "exp": 1}
+    past, future = (open_store(pair).read("exp", "piv", *span) for span in ((48, 52), (52, 60)))
+    first = model(past)
+    second = model({f: np.where(np.isnan(past[f]).all(0), np.nan, x) for f, x in first.items()})
+    squares = np.array([(np.concatenate([first[f], second[f]]) - future[f]) ** 2 for f in "uv"])
+    scores = results["stages"][0]["exp"]
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.nanmean(squares)), rel=1e-5)
+    assert scores["by_lead"] == pytest.approx(np.sqrt(np.nanmean(squares, (0, 2, 3))), rel=1e-5)
+    by_lead = scores["fields"]["v"]["by_lead"]
+    assert by_lead == pytest.approx(np.sqrt(np.nanmean(squares[1], (1, 2))), rel=1e-5)
+
+    p = open_store(pair).read("sim", "cfd", 51, 60)["p"]
+    held = results["baselines"]["persistence"]["sim"]["fields"]["p"]["by_lead"]
+    assert held == pytest.approx(np.sqrt(((p[1:] - p[0]) ** 2).mean((1, 2))), rel=1e-5)
+
+
+def test_a_rollout_never_leaves_the_held_out_frames(trained):
+    for split in ("val", "test"):  # the frames after validation's are the test's
+        with pytest.raises(UserError, match=r"room for 1 to 2 block"):
+            evaluate_run(trained("joint"), split=split, blocks=3)
