@@ -6,8 +6,8 @@ target is NaN leaves every mean and has no error in a transform.
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,83 +17,106 @@ from numpy.typing import ArrayLike
 
 from simreal_jax.data.recording import with_nan
 from simreal_jax.errors import UserError
+from simreal_jax.evaluation import spectra
+from simreal_jax.evaluation.probes import Probes, place_probes
 
-_WINDOWS_AT_A_TIME = 4
-_exact_einsum = functools.partial(jnp.einsum, precision="highest")
+_WINDOWS_AT_A_TIME = 4  # few enough to stay in a CPU's cache
 
 
-class _Spread(NamedTuple):
-    """How many windows have a valid target, its mean and squared deviations: (F, T, H, W) each."""
+class _Running(NamedTuple):
+    """What stays on the device from batch to batch, for one field."""
 
-    windows: Array
-    mean: Array
-    squares: Array
+    windows: Array  # (T, H, W), how many have a valid target here
+    mean: Array  # (T, H, W), of those targets
+    power: Array | None  # (T, H, W // 2 + 1), of the error, if the full spectrum is wanted
+
+
+class _Sums(NamedTuple):
+    """What the host gets of one field's batch."""
+
+    by_window: dict[str, Array]  # (B, ...)
+    by_batch: dict[str, Array]
 
 
 class Scorer:
     """Scores of any number of windows, in memory that does not grow with them.
 
     `shared` indexes the fields that are scored together, and `velocity` the two that make up the
-    kinetic energy, if there are such.
+    kinetic energy, if there are such. `probes` adds `mvpe`, and `full_spectrum` `frmse_full`.
     """
 
-    def __init__(self, shared: Sequence[int], velocity: tuple[int, int] | None) -> None:
-        self._shared, self._velocity = list(shared), velocity
+    def __init__(
+        self,
+        shared: Sequence[int],
+        velocity: tuple[int, int] | None,
+        probes: Probes | None = None,
+        full_spectrum: bool = False,
+    ) -> None:
+        self._shared, self._velocity, self._probes = list(shared), velocity, probes
+        self._full_spectrum = full_spectrum
         self._totals: dict[str, np.ndarray] = {}
-        self._spread: _Spread | None = None
-        self._waiting: list[dict[str, Array]] = []
+        self._running: list[_Running] = []
+        self._waiting: list[tuple[list[_Sums], Array | None]] = []
 
     def add(self, prediction: Sequence[Array], target: Sequence[Array]) -> None:
         """Takes one batch as a (B, T, H, W) array for each field."""
-        if self._spread is None:
-            self._spread = _Spread(*np.zeros((3, len(target), *target[0].shape[1:]), np.float32))
-        sums, self._spread = _reduce(prediction, target, self._spread, self._velocity)
+        if not self._running:
+            zeros: Any = np.zeros(target[0].shape[1:], np.float32)
+            power = zeros[..., : zeros.shape[-1] // 2 + 1] if self._full_spectrum else None
+            self._running = [_Running(zeros, zeros, power)] * len(target)
+        fields = zip(prediction, target, self._running, strict=True)
+        reduced = [_reduce(*field, self._probes) for field in fields]
+        sums, variances, self._running = map(list, zip(*reduced, strict=True))
+        energy = _energy(*(variances[i] for i in self._velocity)) if self._velocity else None
         self._collect()  # the batch before, so the device has this one to work on
-        self._waiting.append(sums)
+        self._waiting.append((sums, energy))
 
     def _collect(self) -> None:
         while self._waiting:
-            sums = {k: np.asarray(v) for k, v in self._waiting.pop().items()}
-            for name, total in self._over_windows(sums).items():
-                self._totals[name] = self._totals.get(name, 0) + total
+            sums, energy = jax.device_get(self._waiting.pop())
+            by_window, by_batch = jax.tree.map(lambda *fields: np.array(fields, float), *sums)
+            found = self._over_windows(by_window) | by_batch
+            for name, total in (found | ({} if energy is None else {"energy": energy})).items():
+                self._totals[name] = self._totals.get(name, 0) + total.astype(float)
 
     def _groups(self, per_field: np.ndarray) -> np.ndarray:
-        """(F, ...) → (F + 1, ...) in float64: each field, then the sum of the shared ones."""
-        per_field = per_field.astype(np.float64)
+        """(F, ...) → (F + 1, ...): each field, then the sum of the shared ones."""
         return np.concatenate([per_field, per_field[self._shared].sum(0, keepdims=True)])
 
-    def _over_windows(self, sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        by_lead = {k: self._groups(sums[k]) for k in ("count by lead", "error² by lead")}
-        count, error = (values.sum(-1) for values in by_lead.values())
-        target = self._groups(sums["target²"])
-        has_norm = target > 0
-        totals = {
-            **by_lead,
+    def _over_windows(self, by_window: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        sums = {name: self._groups(values) for name, values in by_window.items()}
+        count, error = sums["count by lead"].sum(-1), sums["error² by lead"].sum(-1)
+        has_norm = sums["target²"] > 0
+        sums |= {
             "count": count,
             "error²": error,
-            "|error|": self._groups(sums["|error|"]),
             "windows": count > 0,
-            "relative": np.sqrt(error / np.where(has_norm, target, 1)) * has_norm,
+            "relative": np.sqrt(error / np.where(has_norm, sums["target²"], 1)) * has_norm,
             "windows with a norm": has_norm,
-            "frequency": np.abs(np.fft.fft(self._groups(sums["error by frame"]))).mean(-1),
+            "frequency": np.abs(np.fft.fft(sums["error by lead"])).mean(-1),
         }
-        totals |= {k: sums[k] for k in ("error shells", "target shells", "energy") if k in sums}
-        return {name: values.sum(1, dtype=np.float64) for name, values in totals.items()}
+        return {name: values.sum(1) for name, values in sums.items()}
 
     def result(self) -> tuple[dict[str, float], list[dict[str, float]]]:
         """The scores of the shared fields together, and of each field; none that is undefined."""
         self._collect()
-        assert self._spread is not None, "no batch was added"
-        squares = np.asarray(self._spread.squares)
-        variation = self._groups(squares.sum((1, 2, 3), dtype=np.float64))
-        members = [*([i] for i in range(len(squares))), self._shared]
-        *fields, shared = (
-            self._scores(group, indexes, variation[group], squares[0].size)
-            for group, indexes in enumerate(members)
-        )
-        if "energy" in self._totals and self._totals["energy"][1]:
-            shared["ke"] = float(np.divide(*self._totals["energy"]))
-        return shared, fields
+        totals, shape = self._totals, self._running[0].mean.shape
+        shells = {k: spectra.corner_shells(totals[f"{k} power"]) for k in ("error", "target")}
+        if self._full_spectrum:
+            power = np.array([field.power for field in self._running])
+            shells["whole"] = spectra.whole_shells(power, shape)
+
+        def scores(group: int, members: list[int]) -> dict[str, float]:
+            if not (windows := totals["windows"][group]):
+                return {}
+            roots = {k: np.sqrt(s[members] / windows) / math.prod(shape) for k, s in shells.items()}
+            found = self._pointwise(group, members) | _spectral(**roots)
+            return {name: float(value) for name, value in found.items()}
+
+        shared = scores(-1, self._shared)
+        if "energy" in totals and totals["energy"][1]:
+            shared["ke"] = float(np.divide(*totals["energy"]))
+        return shared, [scores(i, [i]) for i in range(len(self._running))]
 
     def by_lead(self) -> tuple[list[float | None], list[list[float | None]]]:
         """The RMSE of each frame, grouped as `result` is; None where no target is valid."""
@@ -105,99 +128,99 @@ class Scorer:
         )
         return shared, fields
 
-    def _scores(
-        self, group: int, fields: list[int], variation: float, size: int
-    ) -> dict[str, float]:
+    def _pointwise(self, group: int, members: list[int]) -> dict[str, float]:
         totals = self._totals
-        count, squared, windows = (totals[k][group] for k in ("count", "error²", "windows"))
-        if not count:
-            return {}
+        count, squared = totals["count"][group], totals["error²"][group]
         scores = {"rmse": np.sqrt(squared / count), "mae": totals["|error|"][group] / count}
         if with_norm := totals["windows with a norm"][group]:
             scores["rel_l2"] = totals["relative"][group] / with_norm
-        if variation:
+        if variation := totals["variation"][members].sum():
             scores["r2"] = 1 - squared / variation
-        error, target = (
-            np.sqrt(totals[k][fields] / windows) / size for k in ("error shells", "target shells")
-        )
-        shells = error.shape[1]
-        edges = [0, round(shells / 3), round(2 * shells / 3), shells]
-        if shells:
-            scores["frmse"] = error.mean()
-        for band, start, stop in zip(("low", "mid", "high"), edges, edges[1:], strict=False):
-            if stop > start:
-                scores[f"frmse_{band}"] = error[:, start:stop].mean()
-                if target[:, start:stop].all():
-                    scores[f"rel_frmse_{band}"] = (
-                        error[:, start:stop] / target[:, start:stop]
-                    ).mean()
-        scores["fe"] = totals["frequency"][group] / windows
-        return {name: float(value) for name, value in scores.items()}
+        if self._probes and totals["probes"][group]:
+            scores["mvpe"] = totals["probe error"][group] / totals["probes"][group]
+        return scores | {"fe": totals["frequency"][group] / totals["windows"][group]}
 
 
-@functools.partial(jax.jit, static_argnames="velocity")
+def _spectral(
+    error: np.ndarray, target: np.ndarray, whole: np.ndarray | None = None
+) -> dict[str, float]:
+    """From amplitudes (F, shells): of error and target in fRMSE's shells, and of error in all."""
+    scores = {} if whole is None else {"frmse_full": whole.mean()}
+    if shells := error.shape[1]:
+        scores["frmse"] = error.mean()
+    edges = [0, round(shells / 3), round(2 * shells / 3), shells]
+    for band, start, stop in zip(("low", "mid", "high"), edges, edges[1:], strict=False):
+        if stop > start:
+            scores[f"frmse_{band}"] = error[:, start:stop].mean()
+            if target[:, start:stop].all():
+                scores[f"rel_frmse_{band}"] = (error[:, start:stop] / target[:, start:stop]).mean()
+    return scores
+
+
+@functools.partial(jax.jit, static_argnames="probes")
 def _reduce(
-    predictions: Sequence[Array],
-    targets: Sequence[Array],
-    spread: _Spread,
-    velocity: tuple[int, int] | None,
-) -> tuple[dict[str, Array], _Spread]:
-    """Sums for each field and window, as (F, B, ...), and the spread with this batch in it."""
-    prediction, target = jnp.stack(predictions), jnp.stack(targets)
+    prediction: Array, target: Array, running: _Running, probes: Probes | None
+) -> tuple[_Sums, Array, _Running]:
+    """One field's batch (B, T, H, W) as sums, its `_variance_error`, and the new `running`."""
     valid = ~jnp.isnan(target)
-    prediction, target = jnp.where(valid, prediction, 0), jnp.where(valid, target, 0)
-    error = prediction - target
-    sums = {
-        "count by lead": valid.sum((3, 4)),
-        "error² by lead": (error**2).sum((3, 4)),
-        "|error|": jnp.abs(error).sum((2, 3, 4)),
-        "target²": (target**2).sum((2, 3, 4)),
-        "error by frame": error.sum((3, 4)),
-        "error shells": _shell_power(error),
-        "target shells": _shell_power(target),
+    error, target = jnp.where(valid, prediction - target, 0), jnp.where(valid, target, 0)
+    weight = valid.astype(jnp.float32)
+    by_window = {
+        "count by lead": weight.sum((2, 3)),
+        "error by lead": error.sum((2, 3)),
+        "error² by lead": (error**2).sum((2, 3)),
+        "|error|": jnp.abs(error).sum((1, 2, 3)),
+        "target²": (target**2).sum((1, 2, 3)),
     }
-    if velocity is not None:
-        pair = np.array(velocity)
-        frames = valid[pair].sum(2)
-        ours, theirs = (_moments(x[pair], valid[pair], 2)[2] for x in (prediction, target))
-        difference = jnp.abs(((ours - theirs) / jnp.maximum(frames, 1)).sum(0) / 2)
-        defined = (frames > 0).all(0)
-        sums["energy"] = jnp.stack([(difference * defined).sum((1, 2)), defined.sum((1, 2))])
+    if probes:
+        at = (..., *np.ix_(probes.rows, probes.columns))
+        frames = weight[at].sum(1)
+        by_window["probes"] = (frames > 0).sum((1, 2))
+        by_window["probe error"] = jnp.abs(error[at].sum(1) / jnp.maximum(frames, 1)).sum((1, 2))
 
-    count, mean, squares = _moments(target, valid, 1)
-    shift, share = mean - spread.mean, count / jnp.maximum(spread.windows + count, 1)
-    squares += spread.squares + shift**2 * spread.windows * share
-    return sums, _Spread(spread.windows + count, spread.mean + shift * share, squares)
-
-
-def _moments(x: Array, valid: Array, axis: int) -> tuple[Array, Array, Array]:
-    """The count, mean and sum of squared deviations along an axis of `x`, which is 0 if invalid."""
-    count = valid.sum(axis)
-    mean = x.sum(axis) / jnp.maximum(count, 1)
-    return count, mean, (valid * (x - jnp.expand_dims(mean, axis)) ** 2).sum(axis)
-
-
-def _shell_power(x: Array) -> Array:
-    """(F, B, T, H, W) → (F, B, n), the power in the n = min(T, H, W) // 2 lowest shells.
-
-    No shell holds a wavenumber of n or more, so three small matmuls replace the whole FFT.
-    """
-    n = min(x.shape[2:]) // 2
-    k = np.arange(n)
-    in_t, in_y, in_x = (np.exp(-2j * np.pi * np.outer(np.arange(m), k) / m) for m in x.shape[2:])
-    parts = _exact_einsum("fbtyx,xk->fbtyk", x, np.concatenate([in_x.real, in_x.imag], axis=1))
-    modes = jax.lax.complex(parts[..., :n], parts[..., n:])
-    modes = _exact_einsum("fbtyk,yj,ti->fbijk", modes, in_y, in_t)
-    shell = np.sqrt(k[:, None, None] ** 2 + k[:, None] ** 2 + k**2).astype(int)
-    power = modes.real**2 + modes.imag**2
-    return _exact_einsum("fbijk,ijks->fbs", power, (shell[..., None] == k).astype(np.float32))
+    # Chan's update of squared deviations: those within the batch, and those of its mean.
+    count = weight.sum(0)
+    own_mean = target.sum(0) / jnp.maximum(count, 1)
+    shift, share = own_mean - running.mean, count / jnp.maximum(running.windows + count, 1)
+    within = (weight * (target - own_mean) ** 2).sum()
+    by_batch = {
+        "variation": within + (shift**2 * running.windows * share).sum(),
+        "error power": spectra.corner_power(error),
+        "target power": spectra.corner_power(target),
+    }
+    power = None if running.power is None else running.power + spectra.whole_power(error)
+    running = _Running(running.windows + count, running.mean + shift * share, power)
+    return _Sums(by_window, by_batch), _variance_error(error, target, weight), running
 
 
-def score(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
+def _variance_error(error: Array, target: Array, weight: Array) -> Array:
+    """(2, B, H, W): the prediction's variance in time less the target's, and the valid frames."""
+    frames = weight.sum(1, keepdims=True)
+    share = 1 / jnp.maximum(frames, 1)
+    both = error + 2 * target  # var a − var b = cov(a − b, a + b)
+    covariance = (error * (both - both.sum(1, keepdims=True) * share)).sum(1, keepdims=True) * share
+    return jnp.stack([covariance, frames])[:, :, 0]
+
+
+@jax.jit
+def _energy(u: Array, v: Array) -> Array:
+    """From the `_variance_error` of both, the sum of energy's absolute error, and its count."""
+    defined = (u[1] > 0) & (v[1] > 0)
+    return jnp.stack([(jnp.abs(u[0] + v[0]) / 2 * defined).sum(), defined.sum()])
+
+
+def score(
+    prediction: ArrayLike,
+    target: ArrayLike,
+    probes: Mapping[str, float] | None = None,
+    full_spectrum: bool = False,
+) -> dict[str, float]:
     """Every metric of (B, T, H, W, F) arrays, over all fields together.
 
     NaN or a mask in `target` marks an invalid point. `ke` takes the first two fields as u and v. A
-    metric that the data leaves undefined, such as `ke` of one field, is absent.
+    metric that the data leaves undefined, such as `ke` of one field, is absent. `mvpe` needs
+    `probes`: a body's size and centre in grid points, as {"d": 18, "cx": 32, "cy": 32}.
+    `full_spectrum` adds `frmse_full`, which costs a whole FFT.
     """
     ours, theirs = with_nan(prediction), with_nan(target)
     if ours.shape != theirs.shape or theirs.ndim != 5 or not theirs.size:
@@ -205,11 +228,9 @@ def score(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
             f"Expected arrays of one shape (B, T, H, W, F), got {ours.shape} and {theirs.shape}."
         )
     fields = range(theirs.shape[-1])
-    scorer = Scorer(fields, (0, 1) if len(fields) > 1 else None)
+    placed = None if probes is None else place_probes(probes, theirs.shape[2:4], "the arrays")
+    scorer = Scorer(fields, (0, 1) if len(fields) > 1 else None, placed, full_spectrum)
     for start in range(0, len(theirs), _WINDOWS_AT_A_TIME):
-        windows = slice(start, start + _WINDOWS_AT_A_TIME)
-        scorer.add(
-            [jnp.asarray(ours[windows, ..., f], jnp.float32) for f in fields],
-            [jnp.asarray(theirs[windows, ..., f], jnp.float32) for f in fields],
-        )
+        parts = (np.moveaxis(x[start : start + _WINDOWS_AT_A_TIME], -1, 0) for x in (ours, theirs))
+        scorer.add(*(list(np.ascontiguousarray(part, np.float32)) for part in parts))
     return scorer.result()[0]

@@ -29,6 +29,35 @@ def test_scores_match_realpdebench(case):
     assert scores == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.parametrize("case", ["case0", "case1"])
+def test_the_probe_error_matches_realpdebench(case):
+    keys = {"d": "d", "cx": "center_x", "cy": "center_y", "stride": "sub_s_real"}
+    probes = {ours: CASES[f"{case}_probe_{theirs}"].item() for ours, theirs in keys.items()}
+    prediction, target = CASES[f"{case}_pred"], CASES[f"{case}_target"]
+    scores = simreal_jax.score(prediction, target, probes)
+    assert scores["mvpe"] == pytest.approx(CASES[f"{case}_mvpe"], rel=1e-4)
+
+
+def test_the_full_spectrum_sees_the_downstream_wave_that_frmse_misses():
+    t, _, x = np.indices((6, 8, 12))
+    wave = np.cos(2 * np.pi * (x / 12 - t / 6))[None, ..., None]
+    scores = simreal_jax.score(wave, 0 * wave, full_spectrum=True)
+    # Two modes of modulus 1/2 in one of the 8 shells up to |(3, 4, 6)| = 7.8.
+    assert scores["frmse_full"] == pytest.approx(np.sqrt(0.5) / 8, rel=1e-5)
+    assert scores["frmse"] < 1e-6
+
+
+@pytest.mark.parametrize(("windows", "shape"), [(1, (6, 8, 12)), (8, (5, 4, 7))])
+def test_the_full_spectrum_against_plain_numpy(windows, shape):
+    error = np.random.default_rng(0).normal(size=(windows, *shape, 2))
+    power = (np.abs(np.fft.fftn(error, axes=(1, 2, 3))) ** 2).mean(0)
+    k = np.meshgrid(*(np.rint(np.fft.fftfreq(n) * n) for n in shape), indexing="ij")
+    shell = np.linalg.norm(k, axis=0).astype(int)
+    roots = [np.sqrt(power[shell == s].sum(0)) for s in range(shell.max() + 1)]
+    scores = simreal_jax.score(error, 0 * error, full_spectrum=True)
+    assert scores["frmse_full"] == pytest.approx(np.mean(roots) / np.prod(shape), rel=1e-5)
+
+
 def test_shared_fields_and_single_fields_are_scored_apart():
     prediction, target = CASES["case1_pred"], CASES["case1_target"]
     shared, fields = streamed(prediction, target, 2, [0, 1])
