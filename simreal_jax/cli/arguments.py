@@ -1,7 +1,15 @@
-"""Types for command-line values. Each raises the error that argparse shows beside the flag."""
+"""Flags that commands share, and types for values, which raise the error that argparse shows."""
 
 import math
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Sequence
+
+
+def add_checkpoint_arguments(parser: ArgumentParser) -> None:
+    """--stage and --step, which choose among a run's checkpoints."""
+    add = parser.add_argument
+    add("--stage", help="the checkpoint of this stage: joint, sim or exp")
+    add("--step", type=int, help="the checkpoint of this step, counted over all stages")
 
 
 def positive(text: str) -> int:
@@ -24,6 +32,17 @@ def number(text: str) -> float:
 def names(text: str) -> list[str]:
     """Words separated by commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    """The type of one or more of the choices, separated by commas."""
+
+    def chosen(text: str) -> list[str]:
+        if not (words := names(text)) or not set(words) <= set(choices):
+            raise ArgumentTypeError(f"expected any of {','.join(choices)}, not {text!r}")
+        return list(dict.fromkeys(words))
+
+    return chosen
 
 
 def assignments(text: str) -> list[tuple[str, float]]:

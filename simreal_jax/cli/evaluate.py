@@ -1,59 +1,96 @@
-"""Score the checkpoints of runs again."""
+"""Score the checkpoints of runs, on their own data or on another store."""
 
 import argparse
+import itertools
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from simreal_jax.cli.arguments import add_checkpoint_arguments, positive, some_of
 from simreal_jax.cli.tables import format_results
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
+from simreal_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from simreal_jax.evaluation.comparisons import Scored
 
 _TEST_MODES = ("all", "seen", "in_dist", "out_dist", "unseen")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """For `simreal evaluate`."""
-    parser.description = f"{__doc__} By default, the newest one of each stage. Nothing is written."
+    parser.description = (
+        f"{__doc__} By default, the newest one of each stage. Every combination of the runs, "
+        "splits, test modes and stores is scored, and the runs are left as they are."
+    )
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a work directory, or one checkpoint's folder")
-    add("--stage", help="only this stage: joint, sim or exp")
-    add("--step", type=int, help="only the checkpoint of this step, counted over all stages")
-    add("--split", choices=("test", "val"), default="test")
-    add("--test-mode", choices=_TEST_MODES, default="all", help="RealPDEBench's groups of flows")
-    add("--store", metavar="DIR", help="where the run's store is now, if it has moved")
-    add("--json", action="store_true", help="print each run's results as one line of JSON")
+    add_checkpoint_arguments(parser)
+    add("--every-checkpoint", action="store_true", help="all that were kept")
+    add("--split", type=some_of(("test", "val")), default="test", metavar="test,val")
+    add(
+        "--test-mode",
+        type=some_of(_TEST_MODES),
+        default="all",
+        metavar=",".join(_TEST_MODES),
+        help="RealPDEBench's groups of flows; default: all",
+    )
+    add("--blocks", type=positive, default=1, metavar="N", help="score rollouts of N forecasts")
+    add("--out", metavar="FILE", help="write every score to a .csv or .json, one in each row")
+    add("--json", action="store_true", help="print each result as one line of JSON")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--store", metavar="DIR", help="where the run's own store is now, if it has moved")
+    add("--transfer-to", action="append", metavar="DIR", help="score on another store instead")
     parser.set_defaults(command=_evaluate)
 
 
 def _evaluate(args: argparse.Namespace) -> None:
+    from simreal_jax.data.output import output_path
+    from simreal_jax.evaluation import tidy
+    from simreal_jax.evaluation.comparisons import Scored
     from simreal_jax.evaluation.scoring import evaluate_run
+    from simreal_jax.runs.manifest import MANIFEST, RESULTS
 
-    scored = {}
-    for run in args.runs:
-        scored[run] = results = evaluate_run(
-            run, args.stage, args.step, args.split, args.store, args.test_mode
-        )
+    inputs = [Path(run, name) for run in args.runs for name in (MANIFEST, RESULTS)]
+    inputs += map(Path, filter(None, args.transfer_to or [args.store]))
+    out = args.out and output_path(args.out, tidy.SUFFIXES, inputs)
+    scored, failures = [], []
+    for run, other, split, mode in itertools.product(
+        dict.fromkeys(args.runs), args.transfer_to or [None], args.split, args.test_mode
+    ):
+        try:
+            results = evaluate_run(
+                *(run, args.stage, args.step, split, args.store, mode),
+                every_checkpoint=args.every_checkpoint,
+                blocks=args.blocks,
+                transfer_to=other,
+            )
+        except UserError as error:  # the others' scores may have taken hours
+            failures.append(str(error) if run in str(error) else f"{run}: {error}")
+            continue
+        scored.append(Scored(run, results))
         print(json.dumps(results) if args.json else f"{run}\n{format_results(results)}\n")
+    if out and scored:
+        tidy.write_tidy(out, scored)
     if not args.json:
-        _print_retention(scored)
+        _print_comparisons(scored)
+        if out and scored:
+            print(f"Every score above, and more, is in {args.out}")
+    if failures:
+        raise UserError("\n".join(dict.fromkeys(failures)))
 
 
-def _print_retention(scored: dict[str, dict[str, Any]]) -> None:
-    """Pressure retention, for each finished Joint and Sim→Exp run that are otherwise alike."""
-    from simreal_jax.evaluation.balanced import retention
+def _print_comparisons(scored: Sequence["Scored"]) -> None:
+    from simreal_jax.evaluation.comparisons import retentions, update_ratios
 
-    def pressures(protocol: str) -> Iterator[tuple[str, float, Any]]:
-        for run, results in scored.items():
-            spec, last = RunSpec.from_dict(results["config"]), results["stages"][-1]
-            pressure = last.get("sim", {}).get("fields", {}).get("p")
-            is_finished = last["step"] == spec.steps * len(PROTOCOLS[protocol])
-            if spec.protocol == protocol and is_finished and pressure:
-                yield run, pressure["rmse"], ({**spec.defining(), "protocol": ""}, results["data"])
-
-    for joint, kept, setting in pressures("joint"):
-        for tuned, forgotten, other in pressures("sim_to_exp"):
-            if setting == other:
-                print(
-                    f"Pressure retention: {retention(forgotten, kept):.1f}% "
-                    f"(RMSE {forgotten:.4g} in {tuned}, {kept:.4g} in {joint})"
-                )
+    is_sweep = len(scored) > len({one.run for one in scored})
+    for r in retentions(scored):
+        data = r.joint.results["data"]
+        where = f"; {data['split']}, {data['test_mode']}, {data['store']}" if is_sweep else ""
+        print(
+            f"Pressure retention: {r.percent:.1f}% "
+            f"(RMSE {r.forgotten:.4g} in {r.tuned.run}, {r.kept:.4g} in {r.joint.run}{where})"
+        )
+    for tuned, alone, ratio in update_ratios(scored):
+        value, verb = ("none", "never reaches") if ratio is None else (f"{ratio:.2f}", "reaches")
+        print(f"Update ratio: {value} ({tuned.run} {verb} the best validation RMSE of {alone.run})")

@@ -5,36 +5,58 @@ from typing import Any
 
 _GROUPS = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 _METRICS = {"rmse": "RMSE", "rel_l2": "rel L2", "frmse": "fRMSE"}
+_OTHERS = {"frmse_full": "full fRMSE", "mvpe": "probe error"}
+_MOST_LEADS = 5
 _SPLITS = {"test": "Test", "val": "Validation"}
 
 
 def format_results(results: Mapping[str, Any]) -> str:
-    """The headline scores of every stage and baseline, then the RMSE of each field."""
+    """The headline scores of every stage and baseline, the RMSE of each field, and the rest."""
     data, baselines = results["data"], results["baselines"]
     rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
     rows |= {"persistence": baselines["persistence"], "mean field": baselines["mean"]}
+    blocks = data.get("blocks", 1)
     groups = [group for group in _GROUPS if group in baselines["mean"]]
-    headline = [
-        (_GROUPS[g], label, [row[g].get(metric) for row in rows.values()])
-        for g in groups
-        for metric, label in _METRICS.items()
-    ]
+    headline, others = (
+        [
+            (_GROUPS[g], label, [row[g].get(metric) for row in rows.values()])
+            for g in groups
+            for metric, label in metrics.items()
+            if metric in _METRICS or metric in baselines["mean"][g]
+        ]
+        for metrics in (_METRICS, _OTHERS)
+    )
     by_field = [
         (_GROUPS[g], field, [row[g]["fields"].get(field, {}).get("rmse") for row in rows.values()])
         for g in groups
         for field in baselines["mean"][g].get("fields", ())
     ]
+    by_lead = [
+        (_GROUPS[g], str(lead), [row[g]["by_lead"][lead - 1] for row in rows.values()])
+        for g in data["windows"]
+        for lead in _leads(data["frames"], blocks)
+    ]
     windows = " and ".join(f"{count} {domain}" for domain, count in data["windows"].items())
     title = (
         f"{_SPLITS[data['split']]} scores of {results['protocol']} on "
-        f"{', '.join(data['shared_fields'])}, in the data's units, over {windows} windows"
+        f"{', '.join(data['shared_fields'])}, in the data's units, over {windows} "
+        + ("windows" if blocks == 1 else f"rollouts of {blocks} × {data['frames']} frames")
     )
-    note = f"\nData: {data['description']}" if data["description"] else ""
+    note = f"\nZero-shot transfer to {data['store']}" if data.get("transfer") else ""
+    note += f"\nData: {data['description']}" if data["description"] else ""
     if "shipped" in data["splits"].values():
         note += f"; splits: {', '.join(map(' '.join, data['splits'].items()))}"
         note += f"; test mode: {data['test_mode']}"
-    tables = _table("", list(rows), headline), _table("RMSE by field", list(rows), by_field)
-    return "\n\n".join([title + note, *tables])
+    tables = {"": headline, "RMSE by field": by_field, "Other errors": others}
+    tables["RMSE by lead"] = by_lead
+    shown = (_table(corner, list(rows), columns) for corner, columns in tables.items() if columns)
+    return "\n\n".join([title + note, *shown])
+
+
+def _leads(frames: int, blocks: int) -> list[int]:
+    """Of a rollout, the first frame and the last of a few blocks."""
+    ends = {frames * -(-blocks * i // _MOST_LEADS) for i in range(1, _MOST_LEADS + 1)}
+    return sorted({1, *ends}) if blocks > 1 else []
 
 
 def _table(

@@ -1,5 +1,6 @@
 """Forecasts that need no training, which a model has to beat."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -8,7 +9,7 @@ from jax import Array
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch
-from simreal_jax.data.statistics import training_moments
+from simreal_jax.evaluation.mean_fields import mean_fields
 
 # From a batch's inputs to {field: (B, T, H, W)}, for the fields that can be forecast.
 Forecast = Callable[[Batch], dict[str, Array]]
@@ -16,12 +17,10 @@ Forecast = Callable[[Batch], dict[str, Array]]
 
 def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
     """Repeating the last frame, and repeating the domain's mean field over the training windows."""
-    means = {f: m.mean_field(f) for f, m in training_moments(dataset, domain).items()}
+    means = mean_fields(dataset, domain)
     return {
         "persistence": lambda batch: {f: persistence(x, means[f]) for f, x in batch.inputs.items()},
-        "mean": lambda batch: {
-            f: jnp.broadcast_to(means[f], x.shape) for f, x in batch.inputs.items()
-        },
+        "mean": lambda batch: {f: _repeated(x, means[f]) for f, x in batch.inputs.items()},
     }
 
 
@@ -32,3 +31,8 @@ def persistence(frames: Array, fallback: Array) -> Array:
     for t in range(frames.shape[1]):
         last = jnp.where(jnp.isnan(frames[:, t]), last, frames[:, t])
     return jnp.broadcast_to(last[:, None], frames.shape)
+
+
+@functools.partial(jax.jit, keep_unused=True)  # `frames` says which devices the result is for
+def _repeated(frames: Array, field: Array) -> Array:
+    return jnp.broadcast_to(field, frames.shape)

@@ -26,7 +26,8 @@ def reach(dataset: Dataset, domain: str, windows: Windows) -> np.ndarray:
         ends = [dataset.store.info(domain, name).frames - 1 for name in windows.names]
     else:
         ends = [frames.max(initial=0) + 1 for frames in windows.covered().values()]
-    return np.maximum((np.array(ends)[windows.trajectory] - windows.start) // windows.frames - 1, 1)
+    left = np.array(ends, int)[windows.trajectory] - windows.start
+    return np.maximum(left // windows.frames - 1, 1)
 
 
 def rollout_windows(dataset: Dataset, domain: str, windows: Windows, blocks: int) -> Windows:

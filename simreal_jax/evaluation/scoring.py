@@ -8,13 +8,15 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from simreal_jax.data.dataset import Dataset, changes, in_test_mode, open_dataset
+from simreal_jax.data.dataset import Dataset, in_test_mode
 from simreal_jax.data.splits import Windows
-from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.errors import UserError
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.evaluation.baselines import Forecast, baselines
 from simreal_jax.evaluation.metrics import Scorer
+from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
+from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.loading import find_checkpoints, predictor_of
 from simreal_jax.runs.manifest import FORMAT
@@ -32,25 +34,22 @@ def evaluate_run(
     test_mode: str = "all",
     every_checkpoint: bool = False,
     blocks: int = 1,
+    transfer_to: str | None = None,
 ) -> dict[str, Any]:
     """What `results.json` holds, for each stage's newest checkpoint or for the one named.
 
     The windows are those the run held out, even if the store has grown since. `store` says where
-    it is now, if it has moved. With `blocks`, every score is over rollouts of that many blocks.
+    it is now, if it has moved. `transfer_to` names another store to score on instead. With
+    `blocks`, every score is over rollouts of that many.
     """
     checkpoints = find_checkpoints(run, stage, step, every_checkpoint)
     manifest = checkpoints[-1].manifest
     spec = manifest.config
-    data = dataclasses.replace(spec.data, store=store or spec.data.store)
-    if data.store and not local_path(data.store).exists():
-        raise UserError(f"There is no store at {data.store}. Say where it is now with --store DIR.")
-    dataset = open_dataset(data, only=manifest.contents)
-    # The built-in wake is defined by its version; its last bits depend on the machine.
-    if data.store and (changed := changes(manifest.contents, dataset.contents)):
-        raise UserError(
-            f"{dataset.store.path} no longer holds the data of {run}: {listing(changed)}. Point "
-            "--store at a copy of the data it was trained on."
-        )
+    if transfer_to is None:
+        dataset = own_dataset(run, manifest, store)
+    else:
+        dataset = other_dataset(run, manifest, transfer_to)
+    shared = scored_fields(manifest, dataset)
 
     chosen = {d: in_test_mode(dataset, d, split, test_mode) for d in dataset.windows}
     if not (windows := {domain: found for domain, found in chosen.items() if found}):
@@ -61,10 +60,17 @@ def evaluate_run(
     windows = {d: rollout_windows(dataset, d, found, blocks) for d, found in windows.items()}
 
     forecasts = {c.step: forecast_of(predictor_of(c)) for c in checkpoints}
+    probes = {domain: benchmark_probes(dataset.store, domain) for domain in windows}
     scores: dict[Any, dict[str, Scores]] = {}
     for domain in windows:
         entrants: dict[Any, Forecast] = {**forecasts, **baselines(dataset, domain)}
-        results = score_domain(dataset, domain, windows[domain], entrants, spec.batch_size, blocks)
+        results = score_domain(
+            *(dataset, domain, windows[domain], entrants, spec.batch_size),
+            blocks=blocks,
+            shared=shared,
+            probes=probes[domain],
+            full_spectrum=True,
+        )
         for key, result in results.items():
             scores.setdefault(key, {})[domain] = result
     scores = {key: with_balanced(by_domain) for key, by_domain in scores.items()}
@@ -78,12 +84,14 @@ def evaluate_run(
             "store": str(dataset.store.path),
             "description": dataset.store.description,
             "splits": dict(dataset.splits),
+            "transfer": transfer_to is not None,
             "split": split,
             "test_mode": test_mode,
-            "frames": data.frames,
+            "frames": spec.data.frames,
             "blocks": blocks,
-            "shared_fields": list(dataset.shared_fields),
+            "shared_fields": list(shared),
             "windows": {domain: len(found) for domain, found in windows.items()},
+            "probes": {d: len(inside) for d, inside in probes.items() if inside is not None},
         },
         "stages": [{"name": c.stage, "step": c.step, **scores.pop(c.step)} for c in checkpoints],
         "baselines": scores,
@@ -121,18 +129,22 @@ def score_domain(
     entrants: Mapping[Any, Forecast],
     batch_size: int,
     blocks: int = 1,
+    shared: tuple[str, ...] = (),
+    probes: Probes | None = None,
+    full_spectrum: bool = False,
 ) -> dict[Any, Scores]:
-    """Each entrant's scores, from one pass over the windows."""
-    shared = dataset.shared_fields
+    """Each entrant's scores, from one pass over the windows; `shared` defaults to the dataset's."""
+    shared = shared or dataset.shared_fields
+    order = dict.fromkeys([*shared, *dataset.all_fields])
     velocity = (shared.index("u"), shared.index("v")) if {"u", "v"} <= set(shared) else None
-    scorers = {key: Scorer(range(len(shared)), velocity) for key in entrants}
+    scorers = {key: Scorer(range(len(shared)), velocity, probes, full_spectrum) for key in entrants}
     fields = {}
     batches = rollout_batches(dataset, domain, windows, batch_size, blocks)
     total = -(-len(windows) // batch_size)
     for batch in tqdm(batches, f"Scoring {domain}", total, leave=False, delay=5, disable=None):
         for key, forecast in entrants.items():
             predicted = rolled_out(forecast, batch, blocks)
-            fields[key] = [field for field in dataset.all_fields if field in predicted]
+            fields[key] = [field for field in order if field in predicted]
             scorers[key].add(
                 [predicted[f] for f in fields[key]], [batch.targets[f] for f in fields[key]]
             )

@@ -1,10 +1,15 @@
+import csv
 import json
 import shutil
 
+import numpy as np
+import pytest
+
+from simreal_jax import load
 from simreal_jax.cli.app import main
 from simreal_jax.data.recording import Recording
-from simreal_jax.data.writer import add_trajectories
-from tests.support import waves, write_store
+from simreal_jax.data.writer import add_trajectories, write_root
+from tests.support import files, waves, write_store
 
 
 def evaluate(capsys, *arguments):
@@ -44,3 +49,82 @@ def test_a_moved_or_grown_store_scores_alike_and_a_changed_one_is_refused(
     assert rescored["stages"] == json.loads((run / "results.json").read_text())["stages"]
     add_trajectories(store, "sim", [Recording.of("cfd", waves("uvp", seed=6))], replace=True)
     assert "sim/cfd changed" in refused("evaluate", run, "--store", store)
+
+
+def test_a_sweep_is_one_tidy_table(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained("sim_to_exp"), "=1+1")
+    evaluate(
+        capsys, "=1+1", trained("joint"), "--every-checkpoint", "--split=test,val", "--out=a.csv"
+    )
+    with (tmp_path / "a.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+
+    def cells(column, **where):
+        return [row[column] for row in rows if where.items() <= row.items()]
+
+    where = {"run": "'=1+1", "domain": "sim", "field": "p", "metric": "rmse"}
+    assert cells("step", **where, split="val") == ["6", "10", "12", "", ""]
+    saved = json.loads((tmp_path / "=1+1/results.json").read_text())["stages"][1]["sim"]["fields"]
+    where |= {"step": "12", "split": "test"}
+    assert cells("value", **where) == [str(saved["p"]["rmse"])]
+    assert cells("value", **where | {"metric": "rmse_by_lead"}) == [
+        *map(str, saved["p"]["by_lead"])
+    ]
+    assert cells("split", metric="retention", versus="'=1+1") == ["test", "val"]
+    assert len({tuple(row.values())[:-1] for row in rows}) == len(rows)
+
+
+def test_a_failure_spares_the_other_runs_and_no_input_is_overwritten(trained, tmp_path, refused):
+    run, out = trained("joint"), tmp_path / "scores.json"
+    assert "no checkpoint in" in refused("evaluate", tmp_path / "typo", run, "--out", out)
+    assert {row["run"] for row in json.loads(out.read_text())["rows"]} == {str(run)}
+    before = files(run)
+    assert "would change the input" in refused("evaluate", run, "--out", run / "results.json")
+    assert files(run) == before
+
+
+def test_transfer_scores_the_fields_in_common_on_the_other_stores_split(
+    trained, tmp_path, capsys, refused
+):
+    run, flow = trained("joint"), waves("uvpw", seed=7)
+    other = write_store(tmp_path / "other", exp={"rig": flow})
+    assert "--transfer-to" in refused("evaluate", run, "--store", other)
+    results = json.loads(evaluate(capsys, run, "--transfer-to", other, "--json"))
+    model, errors = load(run), []
+    for t in range(48, 53):
+        forecast = model({f: flow[f][t : t + 4] for f in "uvp"})
+        errors += [forecast[f] - flow[f][t + 4 : t + 8] for f in "uv"]
+    scores = results["stages"][0]["exp"]
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=1e-5)
+    assert list(scores["fields"]) == ["u", "v", "p"]
+    unlike = write_store(tmp_path / "unlike", exp={"rig": waves("w")})
+    assert "names that match" in refused("evaluate", run, "--transfer-to", unlike)
+
+
+def test_the_update_ratio_comes_from_the_logged_validations(trained, tmp_path, capsys):
+    def logged(protocol, curve):
+        run = shutil.copytree(trained(protocol), tmp_path / protocol, dirs_exist_ok=True)
+        rows = ({"step": step, "val/exp/rmse": rmse} for step, rmse in curve.items())
+        (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return run
+
+    alone = logged("exp_only", {2: 0.5, 4: 0.2, 6: 0.3})
+    tuned = logged("sim_to_exp", {3: 0.1, 6: 0.9, 7: 0.4, 9: 0.2, 12: 0.1})  # fine-tuned after 6
+    assert "Update ratio: 0.75" in evaluate(capsys, alone, tuned)
+    assert "never reaches" in evaluate(capsys, alone, logged("sim_to_exp", {12: 0.25}))
+
+
+def test_a_benchmarks_probes_are_scored_where_they_fit(trained, pair, tmp_path, capsys):
+    store = shutil.copytree(pair, tmp_path / "store")
+    probes, strides = {"d": 3, "cx": 1, "cy": 7}, {"sim": 2, "exp": 1}
+    write_root(store, benchmark={"scenario": "cylinder", "strides": strides, "probes": probes})
+    main(["evaluate", str(trained("joint")), f"--store={store}", "--json"])
+    out, err = capsys.readouterr()
+    assert "9 of the 36 probes fall outside the 8×12 grid of sim" in err
+    assert "7×10 grid of exp, so there is no mvpe" in err
+    held = json.loads(out)["baselines"]["persistence"]
+    p = waves("uvp")["p"][:, 7, [4, 7, 10]]
+    errors = [p[t + 3] - p[t + 4 : t + 8].mean(0) for t in range(48, 53)]
+    assert held["sim"]["fields"]["p"]["mvpe"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
+    assert "mvpe" not in held["exp"]

@@ -2,6 +2,10 @@ import numpy as np
 import pytest
 
 from simreal_jax import UserError, load, open_store
+from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.dataset import open_dataset
+from simreal_jax.data.splits import Windows
+from simreal_jax.evaluation.rollouts import rollout_batches
 from simreal_jax.evaluation.scoring import evaluate_run
 
 
@@ -29,3 +33,14 @@ def test_a_rollout_never_leaves_the_held_out_frames(trained):
     for split in ("val", "test"):  # the frames after validation's are the test's
         with pytest.raises(UserError, match=r"room for 1 to 2 block"):
             evaluate_run(trained("joint"), split=split, blocks=3)
+
+
+@pytest.mark.parametrize("batch_size", [2, 3, 8])
+def test_every_window_comes_once_with_the_frames_that_follow_it(pair, batch_size):
+    dataset = open_dataset(DataSpec(str(pair), frames=4))
+    windows = Windows.listed([("cfd", t) for t in (0, 9, 2, 30)], 4)
+    batches = list(rollout_batches(dataset, "sim", windows, batch_size, blocks=3))
+    read = np.concatenate([np.concatenate([b.inputs["p"], b.targets["p"]], 1) for b in batches])
+    p = dataset.store.read("sim", "cfd")["p"]
+    np.testing.assert_array_equal(read[:4], [p[t : t + 16] for t in (0, 9, 2, 30)])
+    assert np.isnan(read[4:]).all()

@@ -17,6 +17,7 @@ from simreal_jax.data.dataset import in_test_mode, open_dataset, shipped_windows
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.sources.realpdebench import prepare as conversion
 from simreal_jax.data.statistics import compute_statistics
+from simreal_jax.evaluation.rollouts import reach
 from tests.support import TINY, files, shared, waves
 
 
@@ -87,8 +88,7 @@ def test_windows_and_statistics_are_the_benchmarks(tmp_path, scenario, layout):
                 ours["by_test_mode"] = {
                     m: len(in_test_mode(dataset, domain, split, m)) for m in modes
                 }
-                room = truth["stored_shape"][0] - found.start
-                ours["windows_n_autoregressive_2"] = (room > 3 * frames).sum()
+                ours["windows_n_autoregressive_2"] = (reach(dataset, domain, found) >= 2).sum()
             assert ours == truth[split]
 
     truth, statistics = (

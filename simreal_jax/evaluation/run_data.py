@@ -1,0 +1,64 @@
+"""The data that a run is scored on: its own, or another store's."""
+
+import dataclasses
+import logging
+
+from simreal_jax.data.dataset import Dataset, changes, open_dataset
+from simreal_jax.data.store import open_store
+from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.runs.manifest import Manifest
+
+_log = logging.getLogger(__name__)
+
+
+def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Dataset:
+    """The trajectories that the run had, split as it split them; in `store` if they have moved."""
+    data = dataclasses.replace(manifest.config.data, store=store or manifest.config.data.store)
+    if data.store and not local_path(data.store).exists():
+        raise UserError(f"There is no store at {data.store}. Say where it is now with --store DIR.")
+    if not data.store:  # the built-in wake's last bits depend on the machine
+        return open_dataset(data, only=manifest.contents)
+
+    def refuse(changed: list[str]) -> None:
+        if changed:
+            raise UserError(
+                f"{data.store} no longer holds the data of {run}: {listing(changed, 4)}. Point "
+                "--store at a copy of the data it was trained on. To score it on other data, use "
+                "--transfer-to DIR."
+            )
+
+    names = open_store(data.store).names
+    refuse(
+        [f"{d}/{n} is gone" for d, c in manifest.contents.items() for n in c if n not in names(d)]
+    )
+    dataset = open_dataset(data, only=manifest.contents)
+    refuse(changes(manifest.contents, dataset.contents))
+    return dataset
+
+
+def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
+    """Another store, split as a run on it would split it."""
+    data = dataclasses.replace(manifest.config.data, store=str(local_path(store)), val=(), test=())
+    dataset = open_dataset(data)
+    if not scored_fields(manifest, dataset):
+        raise UserError(
+            f"{run} is scored on {listing(_shared(manifest))}, and {store} on "
+            f"{listing(dataset.shared_fields)}. Import it with names that match, as in --fields "
+            "u=Vx,v=Vy."
+        )
+    known = {sha for domain in manifest.contents.values() for sha in domain.values()}
+    if again := [f"{d}/{n}" for d, c in dataset.contents.items() for n in c if c[n] in known]:
+        _log.warning(
+            "%s had %s too, and may have trained on what is scored here.", run, listing(again, 4)
+        )
+    return dataset
+
+
+def scored_fields(manifest: Manifest, dataset: Dataset) -> tuple[str, ...]:
+    """The fields that every domain has, both in the dataset and in the run's own."""
+    return tuple(field for field in dataset.shared_fields if field in _shared(manifest))
+
+
+def _shared(manifest: Manifest) -> list[str]:
+    first, *others = manifest.fields.values()
+    return [field for field in first if all(field in other for other in others)]

@@ -1,0 +1,16 @@
+"""Reading back a run's numbers over time."""
+
+import json
+import os
+
+from simreal_jax.errors import UserError, local_path
+
+
+def curve(run: str | os.PathLike[str], name: str) -> dict[int, float]:
+    """By step, one number of `metrics.jsonl`, such as "val/exp/rmse", if there is that file."""
+    path = local_path(run) / "metrics.jsonl"
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # whole lines only
+    try:
+        return {row["step"]: row[name] for row in map(json.loads, lines) if name in row}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
