@@ -27,6 +27,7 @@ class Recording:
     dt: float | None = None
     x: np.ndarray | None = None
     y: np.ndarray | None = None
+    t0: float = 0  # the first frame's time
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":

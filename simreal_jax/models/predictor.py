@@ -1,6 +1,7 @@
 """A network wrapped in what it needs to work on named fields in physical units."""
 
 import functools
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.recording import with_nan
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, listing, unknown
-from simreal_jax.models.autoregression import Fields
+from simreal_jax.models.autoregression import Fields, blocks_ahead
 from simreal_jax.models.layers import Params
 from simreal_jax.models.morph import Morph, build_model
 
@@ -88,13 +89,20 @@ class Predictor:
         )
 
     def __call__(
-        self, fields: Mapping[str, ArrayLike], parameters: Mapping[str, float] | None = None
+        self,
+        fields: Mapping[str, ArrayLike],
+        parameters: Mapping[str, float] | None = None,
+        frames: int | None = None,
     ) -> dict[str, np.ndarray]:
         """{field: (T, H, W)} in and out, in physical units, on any grid. NaN marks invalid input.
 
         A field that the run's store has but this model never trained on, such as pressure after
-        Experiment only, is ignored and gets no forecast.
+        Experiment only, is ignored and gets no forecast. `frames` says how many to forecast; past
+        the first T, the model is fed its own forecast.
         """
+        frames = self.frames if frames is None else frames
+        if not isinstance(frames, numbers.Integral) or frames < 1:
+            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
         for name in fields:
             if name not in (scale.name for scale in self.forecaster.statistics.fields):
                 raise unknown("field", name, self.fields)
@@ -112,9 +120,16 @@ class Predictor:
         given = parameters or {}
         if missing := [name for name in self.parameters if name not in given]:
             raise UserError(f"This model needs parameters={{...}} with {listing(missing)}.")
-        outputs = self.forecaster.forecast(
-            self.params,
-            {name: array[None] for name, array in inputs.items()},
-            {name: np.array([given[name]], np.float32) for name in self.parameters},
+        values = {name: np.array([given[name]], np.float32) for name in self.parameters}
+        try:
+            outputs = {k: np.empty((frames, *x.shape[1:]), np.float32) for k, x in inputs.items()}
+        except (MemoryError, ValueError):
+            raise UserError(f"{frames:,} frames do not fit in memory. Ask for fewer.") from None
+        ahead = blocks_ahead(
+            lambda block: self.forecaster.forecast(self.params, block, values),
+            {name: jnp.asarray(array[None]) for name, array in inputs.items()},
         )
-        return {name: np.array(outputs[name])[0] for name in inputs}
+        for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
+            for name, output in outputs.items():
+                output[start : start + self.frames] = np.asarray(block[name])[0, : frames - start]
+        return outputs

@@ -17,8 +17,8 @@ from simreal_jax.models.morph import Morph
 
 StateDict = Mapping[str, np.ndarray]
 
-_CONVOLUTIONS = "patch_embedding.conv_features"
-_FUSION = "patch_embedding.field_attn"
+CONVOLUTIONS = "patch_embedding.conv_features"
+FUSION = "patch_embedding.field_attn"
 
 
 def from_torch(
@@ -45,16 +45,16 @@ def from_torch(
 
 def convert(state: StateDict) -> Params:
     """Renames and transposes a state dict into the parameter tree of `Morph`."""
-    convolutions = {"stem": state[f"{_CONVOLUTIONS}.input_proj.weight"][:, :, 0, 0, 0].T}
-    for i in range(sum(key.startswith(f"{_CONVOLUTIONS}.conv_stack.") for key in state)):
-        kernel = state[f"{_CONVOLUTIONS}.conv_stack.{2 * i}.weight"]
+    convolutions = {"stem": state[f"{CONVOLUTIONS}.input_proj.weight"][:, :, 0, 0, 0].T}
+    for i in range(sum(key.startswith(f"{CONVOLUTIONS}.conv_stack.") for key in state)):
+        kernel = state[f"{CONVOLUTIONS}.conv_stack.{2 * i}.weight"]
         convolutions[f"kernel_{i}"] = kernel.transpose(2, 3, 4, 1, 0)
     fusion: Params = {
-        "query": state[f"{_FUSION}.q"][0, 0],
-        "out": _linear(state, f"{_FUSION}.attn.out_proj"),
+        "query": state[f"{FUSION}.q"][0, 0],
+        "out": _linear(state, f"{FUSION}.attn.out_proj"),
     }
-    kernels = np.split(state[f"{_FUSION}.attn.in_proj_weight"], 3)
-    biases = np.split(state[f"{_FUSION}.attn.in_proj_bias"], 3)
+    kernels = np.split(state[f"{FUSION}.attn.in_proj_weight"], 3)
+    biases = np.split(state[f"{FUSION}.attn.in_proj_bias"], 3)
     for name, kernel, bias in zip("qkv", kernels, biases, strict=True):
         fusion[name] = {"kernel": kernel.T, "bias": bias}
     params: Params = {

@@ -1,21 +1,38 @@
-"""From a run's folder, or a lone checkpoint's, to a predictor."""
+"""From a run's folder, a lone checkpoint's or an exported file, to a predictor."""
 
 import os
-
-import jax
+from pathlib import Path
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, local_path, unknown
-from simreal_jax.models.morph import initial_params
-from simreal_jax.models.predictor import Forecaster, Predictor
+from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
+from simreal_jax.runs.weights import Weights, parameter_shapes, read_weights
 
 
 def load(
     run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
 ) -> Predictor:
-    """The model in a run or a checkpoint's folder: the newest, or that of a stage or a step."""
-    return predictor_of(find_checkpoints(run, stage, step)[-1])
+    """The model in a run, a checkpoint's folder or an exported file.
+
+    Of a run it is the newest, or that of a stage or a step.
+    """
+    return find_weights(run, stage, step).predictor()
+
+
+def find_weights(
+    run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
+) -> Weights:
+    """The weights that `load` gives a predictor of."""
+    if not (path := Path(run).expanduser()).is_file():
+        return _weights_of(find_checkpoints(run, stage, step)[-1])
+    weights = read_weights(path)
+    held = weights.manifest.stage_at(weights.step)
+    if stage not in (None, held) or step not in (None, weights.step):
+        raise UserError(
+            f"{run} holds only step {weights.step}, of stage {held}. Export another from the run."
+        )
+    return weights
 
 
 def find_checkpoints(
@@ -45,9 +62,10 @@ def find_checkpoints(
 
 def predictor_of(checkpoint: Checkpoint) -> Predictor:
     """Reads the weights onto every device."""
-    manifest = checkpoint.manifest
-    forecaster = Forecaster.of(manifest.config, manifest.statistics)
-    shapes = jax.eval_shape(lambda: initial_params(forecaster.network, 0))
+    return _weights_of(checkpoint).predictor()
+
+
+def _weights_of(checkpoint: Checkpoint) -> Weights:
+    shapes = parameter_shapes(checkpoint.manifest)
     params = checkpoint.restore("params", shapes, replicated(data_mesh()))
-    fields = manifest.learned_fields(checkpoint.step)
-    return Predictor(forecaster, params, manifest.config.data.frames, fields)
+    return Weights(checkpoint.manifest, checkpoint.step, params)

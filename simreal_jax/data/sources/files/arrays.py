@@ -81,15 +81,15 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
                 variables = position | dict(zip(fields, planes, strict=True))
                 yield Frame(origin, variables, time=named.get("t"))
 
-    dt = options.dt or named.get("dt")
+    dt, t0 = options.dt or named.get("dt"), 0.0
     if not options.dt and "t" in known:  # a scalar dt beside t may be the solver's own step
         times = np.ravel(known["t"][...])
         if len(times) != count:
             raise misfit(origin, "t", times.shape, first.shape)
-        dt = time_step(origin, times)
+        dt, t0 = time_step(origin, times), float(times[0])
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
     kept = len(range(0, count, options.time_stride))
-    return Series(kept, frames(), dt, parameters, take_all=not one_frame)
+    return Series(kept, frames(), dt, parameters, take_all=not one_frame, t0=t0)
 
 
 @dataclass(frozen=True)

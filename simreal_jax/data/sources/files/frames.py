@@ -48,6 +48,7 @@ class Series:
     dt: float | None = None  # before the stride
     parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
     take_all: bool = False  # whether a variable with an unfamiliar name is a field too
+    t0: float = 0  # the first frame's time
 
 
 def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]:

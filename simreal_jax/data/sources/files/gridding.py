@@ -44,6 +44,7 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
         dt=dt and dt * options.time_stride,
         x=placer.first.x if placer.first else None,
         y=placer.first.y if placer.first else None,
+        t0=0 if options.dt else series.t0,
     )
 
 

@@ -93,7 +93,8 @@ def _folder_series(files: list[Path | None], options: Options) -> Series:
             due = now if frame and np.isfinite(now) else due
             yield frame
 
-    return Series(len(files), itertools.chain(opening, on_time()), step / options.time_stride)
+    checked = itertools.chain(opening, on_time())
+    return Series(len(files), checked, step / options.time_stride, t0=times[0])
 
 
 def _time(frame: Frame | None, options: Options) -> float:
@@ -117,10 +118,12 @@ def _file_series(path: Path, options: Options) -> Series:
             times = np.unique(t)
             others = {name: np.ravel(v) for name, v in variables.items() if name != keys[0]}
             frames = [
-                Frame(str(path), {k: v[t == now] for k, v in others.items()}) for now in times
+                Frame(str(path), {k: v[t == now] for k, v in others.items()}, time=float(now))
+                for now in times
             ]
             dt = options.dt or time_step(str(path), times)
     elif len({frame.time for frame in frames} - {None}) == len(frames):
         frames.sort(key=lambda frame: frame.time or 0)
         dt = options.dt or time_step(str(path), np.array([frame.time for frame in frames]))
-    return Series(len(frames[:: options.time_stride]), frames[:: options.time_stride], dt)
+    kept = frames[:: options.time_stride]
+    return Series(len(kept), kept, dt, t0=frames[0].time or 0)

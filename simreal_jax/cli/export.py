@@ -1,0 +1,35 @@
+"""Save a run's weights as one file, for this program (.npz) or for PyTorch's MORPH (.pth)."""
+
+import argparse
+from pathlib import Path
+
+from simreal_jax.cli.arguments import add_checkpoint_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """For `simreal export`."""
+    parser.description = f"{__doc__} By default, those of the newest checkpoint."
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a work directory, a checkpoint's folder, or an exported .npz")
+    add("--out", required=True, metavar="FILE", help="ending in .npz, or in .pth or .pt")
+    add_checkpoint_arguments(parser)
+    parser.set_defaults(command=_export)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from simreal_jax.data.output import output_path, replacing
+    from simreal_jax.data.torch_writer import write_torch_file
+    from simreal_jax.models.torch_export import torch_checkpoint
+    from simreal_jax.runs.loading import find_weights
+    from simreal_jax.runs.weights import write_weights
+
+    inputs = filter(Path.is_file, [Path(args.run).expanduser()])
+    out = output_path(args.out, (".npz", ".pth", ".pt"), inputs)
+    weights = find_weights(args.run, args.stage, args.step)
+    with replacing(out) as partial:
+        if out.suffix.lower() == ".npz":
+            write_weights(partial, weights)
+        else:
+            write_torch_file(partial, torch_checkpoint(weights.predictor()))
+    stage = weights.manifest.stage_at(weights.step)
+    print(f"{args.out}: stage {stage}, step {weights.step}; {out.stat().st_size / 1e6:.1f} MB")

@@ -1,0 +1,75 @@
+"""A step's weights with what it takes to use them, and the one .npz file that carries both."""
+
+import dataclasses
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from simreal_jax.data.pipeline import data_mesh, replicated
+from simreal_jax.errors import UserError, check_format
+from simreal_jax.models.layers import Params
+from simreal_jax.models.morph import initial_params
+from simreal_jax.models.predictor import Forecaster, Predictor
+from simreal_jax.runs.manifest import Manifest
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A checkpoint without its optimiser."""
+
+    manifest: Manifest
+    step: int
+    params: Params
+
+    def predictor(self) -> Predictor:
+        """The model that they make."""
+        spec, fields = self.manifest.config, self.manifest.learned_fields(self.step)
+        forecaster = Forecaster.of(spec, self.manifest.statistics)
+        return Predictor(forecaster, self.params, spec.data.frames, fields)
+
+
+def parameter_shapes(manifest: Manifest) -> Params:
+    """The run's parameter tree, with a shape and a dtype for each leaf."""
+    network = Forecaster.of(manifest.config, manifest.statistics).network
+    return jax.eval_shape(lambda: initial_params(network, 0))
+
+
+def write_weights(path: Path, weights: Weights) -> None:
+    """The file is for passing on, so it leaves out the store's path and the trajectories' names."""
+    spec = weights.manifest.config
+    data = dataclasses.replace(spec.data, store="", val=(), test=())
+    manifest = dataclasses.replace(
+        weights.manifest, config=dataclasses.replace(spec, data=data), contents={}
+    )
+    about = {"format": FORMAT, "step": weights.step, "run": manifest.to_json()}
+    with path.open("wb") as file:
+        np.savez(file, about=json.dumps(about), **flatten_dict(weights.params, sep="/"))
+
+
+def read_weights(path: Path) -> Weights:
+    """Onto every device. The archive's checksums catch damage, and nothing in it is unpickled."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+            about = json.loads(str(saved["about"]))
+            check_format(about, FORMAT, path)
+            manifest, arrays = Manifest.from_json(about["run"], path), {}
+            for name, like in flatten_dict(parameter_shapes(manifest), sep="/").items():
+                arrays[name] = saved[name]
+                if arrays[name].shape != like.shape:
+                    raise ValueError(f"{name} is not of shape {like.shape}")
+    except UserError:
+        raise
+    except (LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"Cannot read {path} as a model ({error}). Give a run's work directory, or a whole "
+            ".npz file from `simreal export`."
+        ) from None
+    params = jax.device_put(unflatten_dict(arrays, sep="/"), replicated(data_mesh()))
+    return Weights(manifest, about["step"], params)
