@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+_BUCKETS = ("gs://", "s3://")
 
 
 class UserError(ValueError):
@@ -41,11 +43,28 @@ def require(module: str, extra: str) -> Any:
         ) from None
 
 
-def local_path(location: str | os.PathLike[str]) -> Path:
+def local_path(place: str | os.PathLike[str]) -> Path:
     """An absolute path. A URL is refused, since it would silently become a folder named "gs:"."""
-    if re.match(r"\w\w+:/", os.fspath(location)):
-        raise UserError(f"{location} is a URL. Give a local or mounted folder.")
-    return Path(location).expanduser().resolve()
+    if re.match(r"\w\w+:/", text := os.fspath(place).removeprefix("file://")):
+        raise UserError(
+            f"{place} is a URL, and this needs a local or mounted path. Stores and runs are plain "
+            "folders: copy them to and from a gs:// or s3:// bucket, where they can be used."
+        )
+    return Path(text).expanduser().resolve()
+
+
+def location(place: str | os.PathLike[str]) -> Path:
+    """A local path, or one in a bucket. That has only the plainest of a path's methods."""
+    if not is_remote(place):
+        return local_path(place)
+    from etils import epath
+
+    return cast(Path, epath.Path(place))
+
+
+def is_remote(place: str | os.PathLike[str]) -> bool:
+    """Whether it is in a bucket, where files cannot be locked, appended to or swapped."""
+    return os.fspath(place).startswith(_BUCKETS)
 
 
 def check_format(record: Mapping[str, Any], supported: int, path: Path) -> None:

@@ -14,11 +14,16 @@ def caches(tmp_path_factory):
     """Keeps the user's cache untouched, and lets equal programs compile once."""
     folder, base = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp()
     common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    jax.config.update("jax_compilation_cache_dir", str(common / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
-    jax.config.update("jax_disable_most_optimizations", True)  # halves the time to compile
+    settings = {
+        "jax_compilation_cache_dir": str(common / "jax"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_disable_most_optimizations": True,  # halves the time to compile
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
+        for name, value in settings.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
         yield
 
 

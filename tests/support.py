@@ -1,7 +1,10 @@
 """Small synthetic data and settings that several test modules use."""
 
+import json
+import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -33,6 +36,33 @@ def shared(path):
     if not (found := ROOT.parent / "shared" / path).exists():
         pytest.skip(f"needs ../shared/{path}")
     return found
+
+
+def command(protocol, store, run, *more):
+    return ["train", protocol, *TINY, f"--config.data.store={store}", f"--workdir={run}", *more]
+
+
+def results(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def logged(run, key):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [(row["step"], row[key]) for row in rows if key in row]
+
+
+def unfinished(run, copy, step):
+    """A copy of the run as it was when it had just saved that step."""
+    shutil.copytree(run, copy)
+    (copy / "results.json").unlink()
+    for folder in (copy / "checkpoints").iterdir():
+        if int(folder.name) > step:
+            shutil.rmtree(folder)
+    return copy
+
+
+def assert_same_weights(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first.params, second.params)
 
 
 def files(folder):

@@ -2,16 +2,18 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import evaluate, export, importing, inspect, predict, prepare, train
+from simreal_jax.cli import evaluate, export, fit, importing, inspect, predict, prepare, train
 from simreal_jax.errors import UserError
 
 _COMMANDS = {
     "prepare": prepare,
     "import": importing,
     "inspect": inspect,
+    "fit": fit,
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
@@ -45,10 +47,18 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
         args.command(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(2)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to continue.", file=sys.stderr)
         sys.exit(130)
     finally:
         log.removeHandler(handler)
         log.propagate = True
+
+
+def _fail(status: int) -> None:
+    """Exits. One process of several must not wait at its exit for those that wait on it."""
+    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,6 +1,7 @@
 """Flags that commands share, and types for values, which raise the error that argparse shows."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
 
@@ -51,3 +52,10 @@ def assignments(text: str) -> list[tuple[str, float]]:
     if not all(name for name, _, _ in pairs):
         raise ArgumentTypeError(f"expected NAME=NUMBER, such as Re=100, not {text!r}")
     return [(name.strip(), number(value)) for name, _, value in pairs]
+
+
+def grid(text: str) -> tuple[int, int]:
+    """HxW."""
+    if not (size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text.lower())):
+        raise ArgumentTypeError(f"expected HxW, such as 64x128, not {text!r}")
+    return int(size[1]), int(size[2])

@@ -1,4 +1,4 @@
-"""Describe a store, draw it, and warn of what would ruin a study."""
+"""Describe a run; or describe a store, draw it, and warn of what would ruin a study."""
 
 import argparse
 import textwrap
@@ -9,7 +9,7 @@ from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.tables import aligned
 from simreal_jax.config.presets import SIZES
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.errors import UserError, listing
+from simreal_jax.errors import UserError, listing, location
 
 if TYPE_CHECKING:
     from simreal_jax.data.store import Trajectory
@@ -17,19 +17,30 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """For `simreal inspect`."""
-    parser.description = f"{__doc__} It reads every frame, and so checks every checksum."
+    parser.description = f"{__doc__} It reads a store whole, and so checks every checksum."
     add = parser.add_argument
-    add("store", metavar="STORE")
+    add("path", metavar="STORE|RUN")
     add("--frames", type=positive, metavar="T", help="for windows; default: the scenario's, or 10")
     add("--out", type=Path, metavar="FILE", help="the picture; default: NAME-inspect.png")
     parser.set_defaults(command=_inspect)
 
 
 def _inspect(args: argparse.Namespace) -> None:
+    from simreal_jax.cli.run_summary import summarise
+    from simreal_jax.runs.checkpoints import is_checkpoint
+    from simreal_jax.runs.manifest import MANIFEST
+
+    if ((path := location(args.path)) / MANIFEST).exists() or is_checkpoint(path):
+        print(summarise(path))
+    else:
+        _inspect_store(args)
+
+
+def _inspect_store(args: argparse.Namespace) -> None:
     from simreal_jax.data import dataset, picture, survey
     from simreal_jax.data.store import open_store
 
-    store = open_store(args.store)
+    store = open_store(args.path)
     out = args.out or Path(f"{store.path.name}-inspect.png")
     if not store.domains:
         raise UserError(f"{store.path} is empty. Add trajectories with `simreal import`.")

@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import logging
 import os
 import runpy
 import traceback
@@ -10,10 +11,11 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.tables import format_results
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
-from simreal_jax.errors import UserError, listing
+from simreal_jax.errors import UserError, is_remote, listing
 
 _EPILOG = (
     f"WORDS, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
@@ -40,8 +42,13 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description, parser.epilog = __doc__, _EPILOG
     parser.add_argument(
-        "--workdir", type=Path, metavar="DIR", help="default: under runs/, named for the settings"
+        "--workdir", metavar="DIR", help="default: under runs/, named for the settings"
     )
+    add = parser.add_argument_group("several processes; see launch/").add_argument
+    add("--distributed", action="store_true", help="ask the cluster or the TPU who the others are")
+    add("--coordinator", metavar="HOST:PORT", help="or say so: the address of process 0")
+    add("--processes", type=positive, metavar="N")
+    add("--process-id", type=int, metavar="I", help="from 0")
     parser.set_defaults(overrides={})
 
 
@@ -94,16 +101,27 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     spec = checking.check(config)
     workdir = args.workdir or default_workdir(spec)
 
+    from simreal_jax.training import hosts
+    from simreal_jax.training.compilation import cache_compilations
     from simreal_jax.training.run import train
 
-    print(format_results(train(spec, workdir)))
-    print(f"\nEvery score is in {workdir / 'results.json'}")
+    cache_compilations()
+    cluster = args.coordinator, args.processes, args.process_id
+    if args.distributed or any(value is not None for value in cluster):
+        hosts.join(*cluster)
+    if not hosts.is_first():
+        logging.getLogger("simreal_jax").setLevel(logging.ERROR)
+    results = train(spec, workdir)
+    if hosts.is_first():
+        print(format_results(results))
+        print(f"\nEvery score is in {os.fspath(workdir).rstrip('/')}/results.json")
 
 
 def default_workdir(spec: RunSpec) -> Path:
     """runs/PROTOCOL for the plain job, and a folder of its own for any other settings."""
     plain, settings = checking.check(presets.get_config(spec.protocol)).defining(), spec.defining()
-    settings["data.store"] = spec.data.store and os.path.relpath(spec.data.store)  # survives a move
+    if spec.data.store and not is_remote(spec.data.store):
+        settings["data.store"] = os.path.relpath(spec.data.store)  # survives a move
     changed = sorted((key, value) for key, value in settings.items() if value != plain[key])
     parts = [spec.protocol, Path(spec.data.store).stem]
     if changed:

@@ -10,17 +10,25 @@ from ml_collections import ConfigDict
 
 from simreal_jax.config.presets import SCENARIOS
 from simreal_jax.config.specs import PROTOCOLS, ModelSpec, RunSpec, flatten
-from simreal_jax.errors import UserError, local_path, unknown
+from simreal_jax.errors import UserError, location, unknown
 
 _DEFAULTS = dict(flatten(dataclasses.asdict(RunSpec())))
 _CHOICES = {
     "protocol": tuple(PROTOCOLS),
     "scenario": ("", *SCENARIOS),
     "precision": ("auto", "float32", "bfloat16"),
+    "parallelism": ("jit", "pmap"),
     "data.splits": ("shipped", "clean"),
     "model.position": ("linear", "bilinear"),
 }
-_MAY_BE_ZERO = {"seed", "micro_batch", "model.dropout", "augment.mask_probability", "augment.noise"}
+_MAY_BE_ZERO = {
+    "seed",
+    "micro_batch",
+    "profile_step",
+    "model.dropout",
+    "augment.mask_probability",
+    "augment.noise",
+}
 _AT_MOST = {"seed": 2**31 - 1, "model.dropout": 0.99, "augment.mask_probability": 1}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
@@ -53,8 +61,8 @@ def check(config: ConfigDict) -> RunSpec:
         _check_value(key, value)
     spec = RunSpec.from_dict(config.to_dict())
     check_model(spec.model)
-    store = spec.data.store and str(local_path(spec.data.store))
-    if spec.scenario and not (store and local_path(store).exists()):
+    store = spec.data.store and str(location(spec.data.store))
+    if spec.scenario and not (store and location(store).exists()):
         place = shlex.quote(spec.data.store or f"stores/{spec.scenario}")
         raise UserError(
             f"The {spec.scenario} scenario needs its store. Make it with `simreal prepare "

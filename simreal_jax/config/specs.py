@@ -71,11 +71,13 @@ class RunSpec:
     seed: int = 0
     precision: str = "auto"
     micro_batch: int = 0
+    parallelism: str = "jit"
     checkpoint_every: int = 500
     keep_checkpoints: int = 2
     validate_every: int = 500
     validation_windows: int = 32
     log_every: int = 20
+    profile_step: int = 0
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
@@ -100,6 +102,8 @@ _OPERATIONAL = {
     "validate_every",
     "validation_windows",
     "log_every",
+    "parallelism",
+    "profile_step",
 }
 
 

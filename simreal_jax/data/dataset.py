@@ -41,6 +41,10 @@ class Dataset:
         every = (field for fields in self.fields.values() for field in fields)
         return tuple(dict.fromkeys([*self.shared_fields, *every]))
 
+    def grid(self, domain: str) -> tuple[int, int]:
+        """(H, W), which all of a domain's trajectories share."""
+        return self.store.info(domain, self.windows[domain]["train"].names[0]).grid
+
 
 def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
     """Opens and splits the store, or `only` some of its trajectories, as `spec` asks."""

@@ -1,8 +1,8 @@
 """Batches of windows, read ahead by Grain and placed on the devices."""
 
 import contextlib
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 import grain
 import jax
@@ -28,9 +28,33 @@ class Batch(NamedTuple):
     parameters: dict[str, Array]  # by name, (B,)
 
 
-def data_mesh() -> Mesh:
-    """All devices along one axis, over which batches are split."""
-    return Mesh(np.array(jax.devices()), ("batch",))
+def data_mesh(batch_size: int = 0, frames: int = 1, devices: list | None = None) -> Mesh:
+    """The devices, by the windows that they work on and by their share of each window's frames.
+
+    Frames are split only as far as that saves padding a batch of this size.
+    """
+    count = len(devices := devices or jax.devices())
+    shapes = [(count // n, n) for n in range(1, count + 1) if count % n == frames % n == 0]
+    shape = min(shapes, key=lambda shape: (-batch_size % shape[0], shape[0] > batch_size))
+    return Mesh(np.reshape(devices, shape), ("batch", "frames"))
+
+
+def batch_layout(
+    mesh: Mesh,
+    batch_size: int,
+    window: tuple[int, ...],
+    fields: Sequence[str],
+    parameters: Sequence[str],
+) -> Batch:
+    """The shapes and shardings of a batch of (T, H, W) windows, padded to fill the mesh."""
+    size = batch_size + -batch_size % mesh.shape["batch"]
+
+    def array(shape: tuple[int, ...], *axes: str) -> Any:
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding)
+
+    half = dict.fromkeys(fields, array((size, *window), "batch", "frames"))
+    return Batch(half, half, dict.fromkeys(parameters, array((size,), "batch")))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -64,28 +88,44 @@ def _stream(
     batch_size: int,
     mesh: Mesh,
 ) -> Generator[Batch]:
-    size = batch_size + -batch_size % mesh.size
-    sharding = NamedSharding(mesh, PartitionSpec("batch"))
+    window = (windows.frames, *dataset.grid(domain))
+    layout = batch_layout(mesh, batch_size, window, dataset.fields[domain], dataset.parameters)
+    like = jax.tree.leaves(layout)[0]
+    parts = like.sharding.addressable_devices_indices_map(like.shape).values()
+    # By row of the batch, the frames that this host's devices hold: it reads no others.
+    ours = np.zeros(like.shape[:2], bool)
+    for part in parts:
+        ours[part[:2]] = True
 
     def load(indexes: np.ndarray) -> Batch:
-        return jax.device_put(_read(dataset, domain, windows, indexes, size), sharding)
+        return jax.tree.map(
+            lambda x, to: jax.make_array_from_callback(x.shape, to.sharding, x.__getitem__),
+            _read(dataset, domain, windows, indexes, ours),
+            layout,
+        )
 
     with contextlib.closing(iter(order.map(load).to_iter_dataset(_READ_AHEAD))) as batches:
         yield from batches
 
 
-def _read(dataset: Dataset, domain: str, windows: Windows, indexes: np.ndarray, size: int) -> Batch:
-    """The indexed windows, padded to `size`."""
-    store, frames = dataset.store, windows.frames
-    shape = (2, size, frames, *store.info(domain, windows.names[0]).grid)
+def _read(
+    dataset: Dataset, domain: str, windows: Windows, indexes: np.ndarray, wanted: np.ndarray
+) -> Batch:
+    """The indexed windows, padded to B. Frames that are not `wanted` (B, T) are left unset."""
+    store, (size, frames) = dataset.store, wanted.shape
+    shape = (2, size, frames, *dataset.grid(domain))
     fields = {field: np.empty(shape, np.float32) for field in dataset.fields[domain]}
     parameters: dict = {name: np.full(size, np.nan, np.float32) for name in dataset.parameters}
     for row, index in enumerate(indexes):
         name, start = windows[index]
-        for field, values in store.read(domain, name, start, start + 2 * frames).items():
-            fields[field][:, row] = values.reshape(2, *shape[2:])
         for parameter, column in parameters.items():
             column[row] = store.info(domain, name).parameters[parameter]
+        if wanted[row].any():
+            first, last = np.flatnonzero(wanted[row])[[0, -1]]
+            for half, offset in enumerate((start, start + frames)):
+                read = store.read(domain, name, offset + first, offset + last + 1)
+                for field, values in read.items():
+                    fields[field][half, row, first : last + 1] = values
     for values in fields.values():
         values[:, len(indexes) :] = np.nan
     inputs, targets = ({field: values[i] for field, values in fields.items()} for i in (0, 1))

@@ -65,8 +65,7 @@ class Moments:
 
 def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
     """By field, over the input frames of the training windows, with overlaps counted."""
-    store, windows = dataset.store, dataset.windows[domain]["train"]
-    grid = store.info(domain, windows.names[0]).grid
+    store, grid = dataset.store, dataset.grid(domain)
     moments = {field: Moments(grid) for field in dataset.fields[domain]}
     for name, uses in _uses(dataset, domain):
         for start in range(0, len(uses), _BLOCK_FRAMES):

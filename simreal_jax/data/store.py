@@ -12,7 +12,7 @@ import tensorstore as ts
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data import zarr
-from simreal_jax.errors import UserError, check_format, local_path, unknown
+from simreal_jax.errors import UserError, check_format, local_path, location, unknown
 
 FORMAT = 1
 
@@ -101,8 +101,8 @@ class Store:
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:
-    """Opens the store in a folder for reading."""
-    return Store(local_path(path))
+    """Opens the store in a folder or a bucket for reading."""
+    return Store(location(path))
 
 
 def read_root(path: Path) -> dict:
@@ -120,8 +120,7 @@ def read_root(path: Path) -> dict:
 def trajectory_folders(path: Path, domain: str) -> Iterable[Path]:
     """The folders of a domain's trajectories, in no particular order."""
     if (path / domain).is_dir():
-        with os.scandir(path / domain) as entries:
-            yield from (Path(e) for e in entries if e.is_dir() and not e.name.startswith("."))
+        yield from (p for p in (path / domain).iterdir() if p.name[0] != "." and p.is_dir())
 
 
 def cache_folder() -> Path:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import tensorstore as ts
 
-from simreal_jax.errors import UserError
+from simreal_jax.errors import UserError, is_remote
 
 _CHUNK_FRAMES = 4
 _SHARD_FRAMES = 200
@@ -29,7 +29,7 @@ def folder_name(name: str) -> str:
 
 def is_group(path: Path) -> bool:
     """Whether the folder holds zarr metadata."""
-    return (path / "zarr.json").is_file()
+    return (path / "zarr.json").exists()
 
 
 def write_group(path: Path, attributes: dict[str, Any]) -> None:
@@ -87,4 +87,6 @@ def damaged(path: Path, cause: Exception) -> UserError:
 
 
 def _spec(path: Path) -> dict[str, Any]:
-    return {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+    # In a URL, the % of a quoted folder name needs quoting again.
+    url = quote(f"{path}/", safe=":/")
+    return {"driver": "zarr3", "kvstore": url if is_remote(path) else f"file://{url}"}

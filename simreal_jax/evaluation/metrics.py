@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.data.recording import with_nan
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation import spectra
@@ -73,7 +74,7 @@ class Scorer:
 
     def _collect(self) -> None:
         while self._waiting:
-            sums, energy = jax.device_get(self._waiting.pop())
+            sums, energy = _on_host(self._waiting.pop())
             by_window, by_batch = jax.tree.map(lambda *fields: np.array(fields, float), *sums)
             found = self._over_windows(by_window) | by_batch
             for name, total in (found | ({} if energy is None else {"energy": energy})).items():
@@ -103,7 +104,7 @@ class Scorer:
         totals, shape = self._totals, self._running[0].mean.shape
         shells = {k: spectra.corner_shells(totals[f"{k} power"]) for k in ("error", "target")}
         if self._full_spectrum:
-            power = np.array([field.power for field in self._running])
+            power = np.array(_on_host([field.power for field in self._running]))
             shells["whole"] = spectra.whole_shells(power, shape)
 
         def scores(group: int, members: list[int]) -> dict[str, float]:
@@ -139,6 +140,13 @@ class Scorer:
         if self._probes and totals["probes"][group]:
             scores["mvpe"] = totals["probe error"][group] / totals["probes"][group]
         return scores | {"fe": totals["frequency"][group] / totals["windows"][group]}
+
+
+def _on_host(tree: Any) -> Any:
+    """As NumPy arrays. Among several hosts, each first gets the others' shares."""
+    if not all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
+        tree = jax.device_put(tree, replicated(data_mesh()))
+    return jax.device_get(tree)
 
 
 def _spectral(

@@ -5,7 +5,7 @@ import logging
 
 from simreal_jax.data.dataset import Dataset, changes, open_dataset
 from simreal_jax.data.store import open_store
-from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.errors import UserError, listing, location
 from simreal_jax.runs.manifest import Manifest
 
 _log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Dataset:
     """The trajectories that the run had, split as it split them; in `store` if they have moved."""
     data = dataclasses.replace(manifest.config.data, store=store or manifest.config.data.store)
-    if data.store and not local_path(data.store).exists():
+    if data.store and not location(data.store).exists():
         raise UserError(f"There is no store at {data.store}. Say where it is now with --store DIR.")
     if not data.store:  # the built-in wake's last bits depend on the machine
         return open_dataset(data, only=manifest.contents)
@@ -38,7 +38,7 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
 
 def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
     """Another store, split as a run on it would split it."""
-    data = dataclasses.replace(manifest.config.data, store=str(local_path(store)), val=(), test=())
+    data = dataclasses.replace(manifest.config.data, store=str(location(store)), val=(), test=())
     dataset = open_dataset(data)
     if not scored_fields(manifest, dataset):
         raise UserError(

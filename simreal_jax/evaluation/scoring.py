@@ -19,7 +19,7 @@ from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout
 from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.loading import find_checkpoints, predictor_of
-from simreal_jax.runs.manifest import FORMAT
+from simreal_jax.runs.manifest import RESULTS_FORMAT
 
 # Metric names to numbers, and for a domain also "by_lead" and "fields": the same by field.
 Scores = dict[str, Any]
@@ -75,7 +75,7 @@ def evaluate_run(
             scores.setdefault(key, {})[domain] = result
     scores = {key: with_balanced(by_domain) for key, by_domain in scores.items()}
     return {
-        "format": FORMAT,
+        "format": RESULTS_FORMAT,
         "protocol": spec.protocol,
         "devices": jax.device_count(),
         "resumed_at": list(manifest.resumed_at),
@@ -139,9 +139,10 @@ def score_domain(
     velocity = (shared.index("u"), shared.index("v")) if {"u", "v"} <= set(shared) else None
     scorers = {key: Scorer(range(len(shared)), velocity, probes, full_spectrum) for key in entrants}
     fields = {}
+    batch_size += -batch_size % jax.device_count()  # so that no device idles
     batches = rollout_batches(dataset, domain, windows, batch_size, blocks)
-    total = -(-len(windows) // batch_size)
-    for batch in tqdm(batches, f"Scoring {domain}", total, leave=False, delay=5, disable=None):
+    total, quiet = -(-len(windows) // batch_size), jax.process_index() > 0 or None
+    for batch in tqdm(batches, f"Scoring {domain}", total, leave=False, delay=5, disable=quiet):
         for key, forecast in entrants.items():
             predicted = rolled_out(forecast, batch, blocks)
             fields[key] = [field for field in order if field in predicted]

@@ -1,5 +1,6 @@
 """From fields on a grid to one token per patch: convolutions, patches, field fusion, position."""
 
+import functools
 import itertools
 import math
 
@@ -25,38 +26,66 @@ def convolution_widths(spec: ModelSpec) -> list[int]:
 
 
 class Convolutions(nn.Module):
-    """The stack that each frame of each field goes through alone."""
+    """The stack that each frame of each field goes through alone, then cutting into patches."""
 
     spec: ModelSpec
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        """(N, D, H, W, C) → (N, D, H, W, conv_filters)."""
-        spec, grid = self.spec, x.shape[1:4]
+    def __call__(self, x: Array, patch: tuple[int, ...]) -> Array:
+        """(..., D, H, W, C) → (..., patches, cells × conv_filters)."""
+        spec, grid = self.spec, x.shape[-4:-1]
         stem = self.param(
             "stem", uniform(spec.max_components**-0.5), (spec.max_components, _STEM_CHANNELS)
         )
         # Along an axis of length 1, only a kernel's middle slice meets anything but padding.
         taps = tuple(slice(None) if n > 1 else slice(1, 2) for n in grid)
-        for i, (wide, wider) in enumerate(itertools.pairwise(convolution_widths(spec))):
-            shape = (3, 3, 3, wide, wider)
-            kernel = self.param(f"kernel_{i}", uniform((27 * wide) ** -0.5), shape)[taps]
-            if i == 0:
-                kernel = jnp.einsum("cs,dhwso->dhwco", stem[: x.shape[-1]], kernel)
-            x = nn.leaky_relu(_convolve(x, kernel.astype(x.dtype)), 0.2)
-        return x
+        kernels = [
+            self.param(f"kernel_{i}", uniform((27 * wide) ** -0.5), (3, 3, 3, wide, wider))[taps]
+            for i, (wide, wider) in enumerate(itertools.pairwise(convolution_widths(spec)))
+        ]
+        kernels[0] = jnp.einsum("cs,dhwso->dhwco", stem[: x.shape[-1]], kernels[0])
+        # For one narrow layer on a plane, a whole patch at a time is far faster than each cell.
+        if len(kernels) == 1 and 1 in grid:
+            return _activate(_convolve(x, kernels[0], patch))
+        for kernel in kernels:
+            x = _activate(_convolve(x, kernel, (1, 1, 1))).reshape(*x.shape[:-1], -1)
+        x = _cut(x, patch)
+        return x.reshape(*x.shape[:-4], -1, x.shape[-1])
 
 
-def _convolve(x: Array, kernel: Array) -> Array:
-    """Zero-padded correlation of (N, D, H, W, I) with (d, h, w, I, O).
+def _activate(x: Array) -> Array:
+    return nn.leaky_relu(x, 0.2)
 
-    With so few channels, a CPU differentiates one matmul over shifted copies faster than a conv.
+
+def _cut(x: Array, patch: tuple[int, ...]) -> Array:
+    """(..., D, H, W, C) → (..., D / d, H / h, W / w, d × h × w × C)."""
+    *lead, depth, height, width, channels = x.shape
+    patches = [n // p for n, p in zip((depth, height, width), patch, strict=True)]
+    x = x.reshape(*lead, *itertools.chain(*zip(patches, patch, strict=True)), channels)
+    return jnp.moveaxis(x, (-6, -4), (-4, -3)).reshape(*lead, *patches, -1)
+
+
+def _convolve(x: Array, kernel: Array, patch: tuple[int, ...]) -> Array:
+    """Zero-padded correlation: (..., D, H, W, I), (d, h, w, I, O) → (..., patches, cells × O).
+
+    It is one matmul from each patch and its neighbours to all of the patch's cells.
     """
-    taps, (_, depth, height, width, _) = kernel.shape[:3], x.shape
-    x = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in taps), (0, 0)])
-    shifted = [x[:, d : d + depth, h : h + height, w : w + width] for d, h, w in np.ndindex(taps)]
-    outputs = kernel.shape[-1]
-    return linear(jnp.concatenate(shifted, -1), kernel.reshape(-1, outputs), jnp.zeros(outputs))
+    taps = kernel.shape[:3]
+    reach = [-(-(p + t - 1) // p) for p, t in zip(patch, taps, strict=True)]
+    padding = [(t // 2, (r - 1) * p - t // 2) for p, t, r in zip(patch, taps, reach, strict=True)]
+    depth, height, width = (n // p for n, p in zip(x.shape[-4:-1], patch, strict=True))
+    x = _cut(jnp.pad(x, [*[(0, 0)] * (x.ndim - 4), *padding, (0, 0)]), patch)
+    near = [
+        x[..., d : d + depth, h : h + height, w : w + width, :] for d, h, w in np.ndindex(*reach)
+    ]
+    # Along each axis, whether (neighbour, its cell) is what (tap, output cell) reads.
+    reads = [
+        np.float32(np.arange(r * p).reshape(r, p, 1, 1) == np.arange(t)[:, None] + np.arange(p))
+        for p, t, r in zip(patch, taps, reach, strict=True)
+    ]
+    matrix = jnp.einsum("dhwio,Aadx,Bbhy,Ccwz->ABCabcixyzo", kernel, *reads)
+    x = jnp.concatenate([n.reshape(*x.shape[:-4], -1, x.shape[-1]) for n in near], -1)
+    return linear(x, matrix.reshape(x.shape[-1], -1))
 
 
 class Embedding(nn.Module):
@@ -67,21 +96,15 @@ class Embedding(nn.Module):
     @nn.compact
     def __call__(self, x: Array, patch: tuple[int, ...]) -> Array:
         """(B, T, F, C, D, H, W), which `patch` divides → (B, T, patches, dim)."""
-        spec, (batch, frames, fields, components, *grid) = self.spec, x.shape
-        x = jnp.moveaxis(x.reshape(-1, components, *grid), 1, -1)
-        x = Convolutions(spec, name="convolutions")(x)
-        split = [n for size, p in zip(grid, patch, strict=True) for n in (size // p, p)]
-        x = x.reshape(-1, *split, spec.conv_filters).transpose(0, 1, 3, 5, 2, 4, 6, 7)
-        cells = math.prod(patch)
-        x = x.reshape(batch * frames, fields, -1, cells * spec.conv_filters)
+        spec, cells = self.spec, math.prod(patch)
+        x = Convolutions(spec, name="convolutions")(jnp.moveaxis(x, (2, 3), (0, -1)), patch)
 
         # The original pads a patch's features with zeros to a full cube, so the later rows of its
         # projection are idle. It orders them (channel, cell); reorder the rows, not the data.
         kernel, bias = Affine(spec.conv_filters * spec.patch**3, spec.dim, name="projection")()
         rows = kernel[: x.shape[-1]].reshape(spec.conv_filters, cells, spec.dim)
         projection = rows.swapaxes(0, 1).reshape(-1, spec.dim), bias
-        tokens = FieldFusion(spec.dim, spec.field_heads, name="fusion")(x, projection)
-        return tokens.reshape(batch, frames, -1, spec.dim)
+        return FieldFusion(spec.dim, spec.field_heads, name="fusion")(x, projection)
 
 
 class FieldFusion(nn.Module):
@@ -92,7 +115,7 @@ class FieldFusion(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, projection: tuple[Array, Array]) -> Array:
-        """Patch features (N, F, patches, K) and their projection to dim → (N, patches, dim)."""
+        """Patch features (F, ..., K) and their projection to dim → (..., dim)."""
         dim, heads, zeros = self.dim, self.heads, nn.initializers.zeros
         packed = uniform(math.sqrt(6 / (4 * dim)))  # Xavier, on q, k and v as one (3·dim, dim)
         q, k, v = (Affine(dim, dim, packed, zeros, name=name)() for name in "qkv")
@@ -102,12 +125,15 @@ class FieldFusion(nn.Module):
         # The query is constant, so each head's logit is a linear function of the features. Biases
         # add the same to every field's logit, and the softmax ignores them.
         to_logits = (k[0] * query).reshape(dim, heads, -1).sum(-1) / math.sqrt(dim // heads)
-        logits = linear(x, projection[0] @ to_logits, jnp.zeros(heads))
-        weights = nn.softmax(logits.astype(jnp.float32), axis=1).astype(x.dtype)
-        values = linear(x, *fold(projection, v))
-        # Rank 4 on purpose: at higher ranks this product crashes jax 0.10.2's CPU compiler.
-        fused = (jnp.repeat(weights, dim // heads, axis=-1) * values).sum(1)
-        return linear(fused, *output)
+        logits = linear(x, projection[0] @ to_logits).astype(jnp.float32)
+        weights = jnp.exp(logits - jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits)))
+        weights = (weights / sum(weights)).astype(x.dtype)
+        # A matmul repeats each head's weight faster than a reshape. The weights add up to one, so
+        # the values' bias can join the output's.
+        weights = linear(weights, jnp.repeat(np.eye(heads, dtype=np.float32), dim // heads, 1))
+        kernel, bias = fold(projection, v)
+        fused = functools.reduce(jnp.add, weights * linear(x, kernel))
+        return linear(fused, output[0], linear(bias, *output))
 
 
 def position_term(table: Array, frames: int, patches: int, method: str) -> Array:
@@ -119,6 +145,9 @@ def position_term(table: Array, frames: int, patches: int, method: str) -> Array
             f"This model's position table covers {len(table)} frame(s), and the input has "
             f"{frames}. Pass at most {len(table)}."
         )
+    if table.shape[1] % patches == 0:  # slices, whose gradient needs no scatter
+        groups = table[:frames].reshape(frames, patches, -1, table.shape[2])
+        return groups[:, :, (groups.shape[2] - 1) // 2 : groups.shape[2] // 2 + 1].mean(2)
     last = table.shape[1] - 1
     centres = np.clip((np.arange(patches) + 0.5) * (last + 1) / patches - 0.5, 0, last)
     left = centres.astype(np.int32)

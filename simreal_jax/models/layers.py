@@ -1,13 +1,11 @@
-"""The pieces that MORPH's layers share: PyTorch's initial values, matmuls, norms and dropout."""
+"""The pieces that MORPH's layers share: PyTorch's initial values, matmuls and norms."""
 
 import math
-import zlib
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.nn.initializers import Initializer
 
@@ -42,10 +40,20 @@ class Affine(nn.Module):
         return kernel, self.param("bias", self.bias_init or default, (self.outputs,))
 
 
-def linear(x: Array, kernel: Array, bias: Array) -> Array:
-    """(..., inputs) → (..., outputs) in the dtype of `x`, as one plain matrix product."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype) + bias.astype(x.dtype)
-    return y.reshape(*x.shape[:-1], -1)
+def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
+    """(..., inputs) → (..., outputs) in the dtype of `x`."""
+    y = _matmul(x, kernel.astype(x.dtype))
+    return y if bias is None else y + bias.astype(x.dtype)
+
+
+@jax.jit
+def _matmul(x: Array, kernel: Array) -> Array:
+    """A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free."""
+
+    def flat(x: Array, kernel: Array) -> Array:
+        return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
+
+    return jax.lax.platform_dependent(x, kernel, cpu=flat, default=jnp.matmul)
 
 
 def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -53,28 +61,52 @@ def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array
     return first[0] @ second[0], first[1] @ second[0] + second[1]
 
 
-def layer_norm(name: str) -> nn.LayerNorm:
-    """PyTorch's LayerNorm."""
-    return nn.LayerNorm(epsilon=1e-5, use_fast_variance=False, name=name)
+class Norm(nn.Module):
+    """A LayerNorm's scale and bias, for the caller to apply after `normalise` or to fold away."""
+
+    dim: int
+
+    @nn.compact
+    def __call__(self) -> tuple[Array, Array]:
+        scale = self.param("scale", nn.initializers.ones, (self.dim,))
+        return scale, self.param("bias", nn.initializers.zeros, (self.dim,))
 
 
-class Dropout(nn.Module):
-    """Dropout whose mask is a hash of the window's seed, the layer's path and the element's index.
+def fold_norm(norm: tuple[Array, Array], layer: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The (kernel, bias) of a linear layer with the norm's scale and bias before it."""
+    return norm[0][:, None] * layer[0], norm[1] @ layer[0] + layer[1]
 
-    The hash costs a few integer operations and fuses into its neighbours. A window's mask does not
-    depend on which others share its batch, so micro-batches and meshes leave an update unchanged.
-    """
 
-    rate: float
+def _normalise(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    centred = x - x.mean(-1, keepdims=True)
+    gain = jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+    y = centred * gain
+    return y, (y, gain)
 
-    def __call__(self, x: Array, seeds: Array | None) -> Array:
-        """Drops from `x`, whose leading axis is window-major; `seeds` is (B, 2) uint32, or None."""
-        if seeds is None or self.rate == 0:
-            return x
-        salted = seeds ^ np.uint32(zlib.crc32("/".join(self.path).encode()))
-        index = jnp.arange(x.size // len(seeds), dtype=jnp.uint32)
-        bits = (index + salted[:, :1]) * np.uint32(0x9E3779B1)
-        bits = (bits ^ (bits >> 16) ^ salted[:, 1:]) * np.uint32(0x85EBCA6B)
-        bits = (bits ^ (bits >> 15)) * np.uint32(0xC2B2AE35)
-        keep = (bits >= np.uint32(self.rate * 2**32)).reshape(x.shape)
-        return jnp.where(keep, x / (1 - self.rate), 0)
+
+def _normalise_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
+    y, gain = saved
+    return (gain * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)),)
+
+
+@jax.custom_vjp
+def normalise(x: Array) -> Array:
+    """Zero mean and unit variance along the last axis, with PyTorch's epsilon."""
+    return _normalise(x)[0]
+
+
+normalise.defvjp(_normalise, _normalise_backward)
+
+
+@jax.custom_vjp
+def softmax(x: Array) -> Array:
+    """Along the last axis, computed in float32 and kept in the dtype of `x`."""
+    return nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
+
+
+def _softmax_backward(y: Array, cotangent: Array) -> tuple[Array]:
+    p, g = y.astype(jnp.float32), cotangent.astype(jnp.float32)
+    return ((p * (g - (p * g).sum(-1, keepdims=True))).astype(y.dtype),)
+
+
+softmax.defvjp(lambda x: (softmax(x),) * 2, _softmax_backward)

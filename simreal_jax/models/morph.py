@@ -12,8 +12,9 @@ from jax import Array
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
 from simreal_jax.models.blocks import Block
+from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.embedding import Embedding, position_term
-from simreal_jax.models.layers import Affine, Dropout, Params, layer_norm, linear
+from simreal_jax.models.layers import Affine, Norm, Params, fold_norm, linear, normalise
 
 
 class Morph(nn.Module):
@@ -77,17 +78,21 @@ class Morph(nn.Module):
         outputs = spec.max_fields * spec.max_components * spec.patch**3
         kernel, bias = Affine(spec.dim, outputs, name="decoder")()
         # The decoder is a small share of the work, and bfloat16 would quantise the forecast.
-        y = linear(layer_norm("decoder_norm")(tokens), kernel[:, columns], bias[columns])
-        y = y.reshape(batch * frames, *patches, -1, *patch).transpose(0, 4, 1, 5, 2, 6, 3, 7)
+        norm = Norm(spec.dim, name="decoder_norm")()
+        y = linear(normalise(tokens), *fold_norm(norm, (kernel[:, columns], bias[columns])))
+        y = jnp.einsum("btDHWcdhw->btcDdHhWw", y.reshape(batch, frames, *patches, -1, *patch))
         y = y.reshape(batch, frames, len(slots), components, *x.shape[4:])
         return y[..., : grid[0], : grid[1], : grid[2]]
 
 
 def build_model(spec: ModelSpec, precision: str) -> Morph:
-    """The model, with "auto" resolved to float32 on a CPU and bfloat16 elsewhere."""
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return Morph(spec, precision)
+    """The model for this machine's devices."""
+    return Morph(spec, precision_on(jax.default_backend(), precision))
+
+
+def precision_on(platform: str, precision: str) -> str:
+    """With "auto" resolved to float32 on a CPU and bfloat16 elsewhere."""
+    return precision if precision != "auto" else "float32" if platform == "cpu" else "bfloat16"
 
 
 def initial_params(model: Morph, seed: int) -> Params:

@@ -1,7 +1,8 @@
 """Orbax checkpoints. Each holds weights, optimiser state and the manifest, so it works alone."""
 
+import json
+import logging
 import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +17,32 @@ import orbax.checkpoint as ocp
 from jax.sharding import Sharding
 from orbax.checkpoint import checkpoint_managers as policies
 
-from simreal_jax.errors import UserError
+from simreal_jax.errors import UserError, check_format
 from simreal_jax.models.layers import Params
-from simreal_jax.runs.manifest import Manifest, read_json, write_json
+from simreal_jax.runs import checksums
+from simreal_jax.runs.manifest import FORMAT, Manifest, write_json
 
 FOLDER = "checkpoints"
+_ITEMS = ("params", "optimizer", "about")
 _ABOUT = "about/metadata"  # where Orbax puts the JSON item "about"
+
+_log = logging.getLogger(__name__)
+
+
+class DamagedCheckpointError(UserError):
+    """A checkpoint that cannot be read, or that differs from what was saved."""
+
+    def __init__(self, path: Path, error: Exception) -> None:
+        self.cause = _short(error)
+        super().__init__(
+            f"Cannot read the checkpoint {path} ({self.cause}). Restore it from a copy, or choose "
+            "another step. To train again from the newest sound one, delete the run's results.json "
+            "and repeat its command."
+        )
+
+
+def _short(error: Exception) -> str:
+    return str(error).split(" [source")[0].strip().partition("\n")[0][:300] or repr(error)
 
 
 @dataclass(frozen=True)
@@ -31,13 +52,21 @@ class Checkpoint:
     path: Path
     step: int
     manifest: Manifest
-    checksums: Mapping[str, int]  # by item
+    array_checksums: Mapping[str, int] | None  # by item; format 1 has these, and none of files
 
     @classmethod
     def at(cls, path: Path) -> "Checkpoint":
         """The checkpoint in this folder, wherever it has been moved to."""
-        about = read_json(path / _ABOUT)
-        return cls(path, about["step"], Manifest.from_json(about, path), about["crc32"])
+        try:
+            about = json.loads((path / _ABOUT).read_bytes())
+            check_format(about, FORMAT, path)
+            if (of_arrays := about.get("crc32")) is None:
+                checksums.verify(path, "about")
+            return cls(path, about["step"], Manifest.from_json(about, path), of_arrays)
+        except UserError:
+            raise
+        except (FileNotFoundError, LookupError, TypeError, ValueError) as error:
+            raise DamagedCheckpointError(path, error) from error
 
     @property
     def stage(self) -> str:
@@ -50,15 +79,16 @@ class Checkpoint:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
         )
         try:
+            if not self.array_checksums:
+                checksums.verify(self.path, item)
             with ocp.StandardCheckpointer() as reader:
                 tree = reader.restore(self.path / item, target)
-            if _checksum(tree) != self.checksums[item]:  # Orbax restores flipped bits silently
+            if self.array_checksums and _checksum(tree) != self.array_checksums[item]:
                 raise ValueError(f"{item} does not match its checksum")
+        except (PermissionError, jax.errors.JaxRuntimeError):  # no fault of the files
+            raise
         except Exception as error:  # Orbax raises plain Exceptions for unreadable arrays
-            raise UserError(
-                f"Cannot read the checkpoint {self.path} ({str(error)[:200]}). Restore it from a "
-                "copy, or move it out of the run to fall back on an earlier one."
-            ) from error
+            raise DamagedCheckpointError(self.path, error) from error
         return tree
 
 
@@ -71,22 +101,35 @@ def _checksum(tree: Any) -> int:
 
 def is_checkpoint(path: Path) -> bool:
     """Whether the folder is a checkpoint."""
-    return (path / _ABOUT).is_file()
+    return (path / _ABOUT).exists()
+
+
+def checkpoint_folders(run: Path) -> list[Path]:
+    """A run's numbered folders, oldest first, whether sound or not."""
+    found = (run / FOLDER).iterdir() if (run / FOLDER).is_dir() else ()
+    return sorted((p for p in found if p.name.isdecimal()), key=lambda p: int(p.name))
 
 
 def list_checkpoints(run: Path) -> list[Checkpoint]:
-    """A run's finished checkpoints, oldest first."""
-    folders = (p for p in (run / FOLDER).glob("*") if p.name.isdigit() and is_checkpoint(p))
-    return sorted(map(Checkpoint.at, folders), key=lambda checkpoint: checkpoint.step)
+    """A run's checkpoints, oldest first, with a warning for any whose description is damaged."""
+    found = []
+    for folder in checkpoint_folders(run):
+        try:
+            found.append(Checkpoint.at(folder))
+        except DamagedCheckpointError as error:
+            _log.warning("Leaving out the damaged checkpoint %s (%s).", folder, error.cause)
+    return found
 
 
-def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> None:
-    """Makes it a checkpoint of another run. Until its description is written, it is none."""
-    folder = run / FOLDER / str(checkpoint.step)
-    skip = shutil.ignore_patterns("metadata")
-    shutil.copytree(checkpoint.path, folder, ignore=skip, dirs_exist_ok=True)
-    about = {"step": checkpoint.step, "crc32": checkpoint.checksums, **manifest.to_json()}
-    write_json(folder / _ABOUT, about)
+def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> Checkpoint:
+    """Makes it a checkpoint of another local run."""
+    partial, folder = run / FOLDER / "copying", run / FOLDER / str(checkpoint.step)
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(checkpoint.path, partial)
+    about = {"step": checkpoint.step, "crc32": checkpoint.array_checksums, **manifest.to_json()}
+    write_json(partial / _ABOUT, about)
+    checksums.seal(partial, ("about",))
+    return Checkpoint.at(partial.rename(folder))
 
 
 class Save(Protocol):
@@ -98,25 +141,51 @@ class Save(Protocol):
 @contextmanager
 def saver(run: Path, manifest: Manifest) -> Iterator[Save]:
     """Saves in the background, keeping the newest few and each stage's end; waits on leaving."""
-    for folder in (run / FOLDER).glob("*"):
-        if folder.name.isdigit() and not is_checkpoint(folder):  # Orbax would take it for one
-            folder.rename(tempfile.mkdtemp(prefix=f"broken-{folder.name}-", dir=run))
     keep = policies.AnyPreservationPolicy(
         [
             policies.LatestN(manifest.config.keep_checkpoints),
             policies.CustomSteps(list(manifest.stage_ends.values())),
         ]
     )
-    options = ocp.CheckpointManagerOptions(preservation_policy=keep, cleanup_tmp_directories=True)
-    with ocp.CheckpointManager(run / FOLDER, options=options) as manager:
+    started: list[int] = []
 
-        def save(step: int, params: Params, optimizer: optax.OptState) -> None:
-            crc32 = {"params": _checksum(params), "optimizer": _checksum(optimizer)}
-            items = ocp.args.Composite(
-                params=ocp.args.StandardSave(params),
-                optimizer=ocp.args.StandardSave(optimizer),
-                about=ocp.args.JsonSave({"step": step, "crc32": crc32, **manifest.to_json()}),
-            )
+    def seal() -> None:
+        """Orbax calls this in the first process, just before it makes the folder final."""
+        step = str(started.pop(0))
+        (folder,) = (p for p in (run / FOLDER).iterdir() if p.name.partition(".")[0] == step)
+        checksums.seal(folder, _ITEMS)
+
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=keep,
+        cleanup_tmp_directories=True,
+        async_options=ocp.AsyncOptions(post_finalization_callback=seal),
+    )
+    manager = ocp.CheckpointManager(run / FOLDER, options=options)
+
+    def save(step: int, params: Params, optimizer: optax.OptState) -> None:
+        items = ocp.args.Composite(
+            params=ocp.args.StandardSave(params),
+            optimizer=ocp.args.StandardSave(optimizer),
+            about=ocp.args.JsonSave({"step": step, **manifest.to_json()}),
+        )
+        started.append(step)
+        with _saving(run):
             manager.save(step, args=items, force=True)
 
+    try:
         yield save
+    finally:
+        with _saving(run):
+            manager.close()
+
+
+@contextmanager
+def _saving(run: Path) -> Iterator[None]:
+    """A save that failed in the background raises at the next call on the manager."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot save a checkpoint in {run} ({_short(error)}). If the disk is full, free some "
+            "space. Earlier checkpoints are intact: repeat the command to resume."
+        ) from error

@@ -3,12 +3,13 @@
 import json
 import os
 
-from simreal_jax.errors import UserError, local_path
+from simreal_jax.errors import UserError, location
+from simreal_jax.runs.manifest import METRICS
 
 
 def curve(run: str | os.PathLike[str], name: str) -> dict[int, float]:
     """By step, one number of `metrics.jsonl`, such as "val/exp/rmse", if there is that file."""
-    path = local_path(run) / "metrics.jsonl"
+    path = location(run) / METRICS
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # whole lines only
     try:
         return {row["step"]: row[name] for row in map(json.loads, lines) if name in row}

@@ -1,10 +1,9 @@
 """From a run's folder, a lone checkpoint's or an exported file, to a predictor."""
 
 import os
-from pathlib import Path
 
 from simreal_jax.data.pipeline import data_mesh, replicated
-from simreal_jax.errors import UserError, listing, local_path, unknown
+from simreal_jax.errors import UserError, listing, location, unknown
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
 from simreal_jax.runs.weights import Weights, parameter_shapes, read_weights
@@ -24,7 +23,7 @@ def find_weights(
     run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
 ) -> Weights:
     """The weights that `load` gives a predictor of."""
-    if not (path := Path(run).expanduser()).is_file():
+    if (path := location(run)).is_dir() or not path.exists():
         return _weights_of(find_checkpoints(run, stage, step)[-1])
     weights = read_weights(path)
     held = weights.manifest.stage_at(weights.step)
@@ -42,7 +41,7 @@ def find_checkpoints(
     every: bool = False,
 ) -> list[Checkpoint]:
     """The newest checkpoint of each stage, or `every` one; of those only `stage` or `step`."""
-    path = local_path(run)
+    path = location(run)
     kept = [Checkpoint.at(path)] if is_checkpoint(path) else list_checkpoints(path)
     if not kept:
         raise UserError(

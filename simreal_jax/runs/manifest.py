@@ -10,10 +10,13 @@ from typing import Any
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
 from simreal_jax.data.dataset import Contents
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.errors import UserError, check_format
+from simreal_jax.errors import UserError, check_format, is_remote
+from simreal_jax.runs.environment import Environment
 
-FORMAT = 1
+FORMAT = 2  # 1 lacked `environments`, some config keys, and checksums of files
+RESULTS_FORMAT = 1
 MANIFEST = "run.json"
+METRICS = "metrics.jsonl"
 RESULTS = "results.json"
 
 
@@ -26,6 +29,13 @@ class Manifest:
     fields: Mapping[str, tuple[str, ...]]  # by domain
     contents: Contents
     resumed_at: tuple[int, ...] = ()
+    environments: tuple[tuple[int, Environment], ...] = ()  # each with the step it began at
+
+    def continued_in(self, environment: Environment, step: int) -> "Manifest":
+        """With a note of the environment, if it is another than the last."""
+        if self.environments and self.environments[-1][1] == environment:
+            return self
+        return dataclasses.replace(self, environments=(*self.environments, (step, environment)))
 
     @property
     def stage_ends(self) -> dict[str, int]:
@@ -59,6 +69,7 @@ class Manifest:
             {domain: tuple(fields) for domain, fields in saved["fields"].items()},
             saved["contents"],
             tuple(saved["resumed_at"]),
+            tuple((step, Environment(**e)) for step, e in saved.get("environments", ())),
         )
 
 
@@ -72,6 +83,7 @@ def read_json(path: Path) -> Any:
 
 def write_json(path: Path, content: Any) -> None:
     """Replaces the file in one step, so that a reader never sees half of it."""
-    partial = path.with_suffix(".partial")
+    partial = path if is_remote(path) else path.with_suffix(".partial")  # an upload is one step
     partial.write_text(json.dumps(content, indent=2) + "\n")
-    partial.replace(path)
+    if partial != path:
+        partial.replace(path)

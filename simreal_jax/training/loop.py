@@ -1,26 +1,31 @@
 """Running a protocol's stages, with validation and checkpoints along the way."""
 
 import contextlib
-import threading
+import logging
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import replicated, training_batches
+from simreal_jax.data.pipeline import data_mesh, replicated, training_batches
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation.scoring import validate
 from simreal_jax.models.layers import Params
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, Save
 from simreal_jax.runs.manifest import Manifest
+from simreal_jax.training.interrupts import Stop
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
 from simreal_jax.training.protocols import Stage, batches_drawn, stages_of
-from simreal_jax.training.step import Objective, State, make_step, no_losses
+from simreal_jax.training.step import Objective, State, empty_losses, make_step
+from simreal_jax.training.workload import Workload
 
 _VALIDATION_METRICS = ("rmse", "rel_l2", "frmse")
+_PROFILED_UPDATES = 3
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Loop:
     objective: Objective
     save: Save
     log: Log
-    stop: threading.Event  # once set, the loop saves and raises KeyboardInterrupt
+    stop: Stop  # once it says so, the loop saves and raises KeyboardInterrupt
 
     def run(self, params: Params, resume: Checkpoint | None) -> None:
         """Trains to the protocol's end from `params`, which are those of `resume` if given."""
@@ -52,10 +57,14 @@ class Loop:
 
     def _stage(self, stage: Stage, state: State, done: int, end: int) -> State:
         spec, mesh = self.manifest.config, self.objective.mesh
-        update = make_step(self.objective, stage)
-        losses = empty = no_losses(stage, mesh)
+        workload = Workload.of(spec, self.dataset)
+        _log.info("Compiling stage %s.", stage.name)
+        update = (make_step if self.objective.pmap else workload.compiled)(self.objective, stage)
+        losses = empty = jax.device_put(empty_losses(stage), replicated(mesh))
         with contextlib.ExitStack() as stack:
-            progress = Progress(stage, stage.steps - (end - done), self.log)
+            stage_done = stage.steps - (end - done)
+            progress = Progress(stage, stage_done, self.log, workload.flops(stage))
+            profiler = stack.enter_context(contextlib.ExitStack())
             stack.callback(progress.close)
             streams = {}
             for domain in stage.weights:
@@ -70,23 +79,32 @@ class Loop:
                     step % every == 0 or step == end
                     for every in (spec.log_every, spec.validate_every, spec.checkpoint_every)
                 )
-                state, losses = update(state, losses, {d: next(s) for d, s in streams.items()})
+                if step == spec.profile_step:
+                    with progress.paused():
+                        profiler.enter_context(jax.profiler.trace(self.log.tensorboard))
+                with progress.reading():
+                    batches = {domain: next(stream) for domain, stream in streams.items()}
+                state, losses = update(state, losses, batches)
                 progress.queued(step, losses, report)
                 if report:
                     losses = empty
-                stop = self.stop.is_set()
-                if check or keep or stop:
-                    progress.catch_up()
+                if spec.profile_step and step == spec.profile_step + _PROFILED_UPDATES - 1:
+                    with progress.paused():
+                        profiler.close()
+                stop = self.stop(step)
                 if check:
-                    progress.validated(step, self._validate(step, state.params))
+                    with progress.paused():
+                        progress.validated(step, self._validate(step, state.params))
                 if keep or stop:
-                    self._save(step, state)
+                    with progress.paused():
+                        self._save(step, state)
                 if stop:
                     raise KeyboardInterrupt
         return state
 
     def _validate(self, step: int, params: Params) -> dict[str, float]:
         spec, fields = self.manifest.config, self.manifest.learned_fields(step)
+        params = jax.device_put(params, replicated(data_mesh()))  # scoring splits windows alone
         predictor = Predictor(self.objective.forecaster, params, spec.data.frames, fields)
         results = validate(self.dataset, predictor, spec.validation_windows, spec.batch_size)
         values: dict[str, float] = {}
@@ -97,14 +115,15 @@ class Loop:
         return values
 
     def _save(self, step: int, state: State) -> None:
-        if not _all_finite(state.params):
+        if not _all_finite(state):
             raise UserError(
                 f"The weights are not finite after step {step}, so they were not saved. Lower "
                 "--config.learning_rate, or look for huge values in the data."
             )
+        self.log.publish()
         self.save(step, state.params, state.optimizer)
 
 
 @jax.jit
-def _all_finite(params: Params) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+def _all_finite(state: State) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()

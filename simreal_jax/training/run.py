@@ -1,5 +1,6 @@
 """A whole run in its work directory: start or resume it, train, and score."""
 
+import contextlib
 import dataclasses
 import logging
 from pathlib import Path
@@ -10,64 +11,69 @@ from clu import parameter_overview
 
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
 from simreal_jax.data.dataset import Dataset, open_dataset
-from simreal_jax.data.pipeline import data_mesh, replicated
+from simreal_jax.data.pipeline import replicated
 from simreal_jax.data.statistics import compute_statistics
-from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.errors import UserError, listing, location
 from simreal_jax.evaluation.scoring import evaluate_run
 from simreal_jax.models.morph import initial_params
-from simreal_jax.models.predictor import Forecaster
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
+from simreal_jax.runs.environment import environment
 from simreal_jax.runs.loading import predictor_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
 from simreal_jax.runs.workdir import adopt_first_stage, existing_run, locked
+from simreal_jax.training import hosts
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
-from simreal_jax.training.step import Objective
+from simreal_jax.training.recovery import newest_sound_checkpoint
+from simreal_jax.training.workload import Workload
 
 _log = logging.getLogger(__name__)
 
 
-def train(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> dict[str, Any]:
+def train(spec: RunSpec, workdir: Path | str, first_stage: Path | None = None) -> dict[str, Any]:
     """Does whatever remains of the run, and returns the content of its `results.json`.
 
     `first_stage` is a finished run that is this one's first stage, to be copied and not repeated.
     """
-    workdir = local_path(workdir)
+    workdir = location(workdir)
     dataset = open_dataset(spec.data)
-    _check_dataset(spec, dataset)
-    with locked(workdir):
+    _check(spec, dataset)
+    with locked(workdir) if hosts.is_first() else contextlib.nullcontext():
+        hosts.meet("locked")
         saved = existing_run(workdir, spec, dataset.contents)
         if (workdir / RESULTS).exists():
             _log.info("%s has already finished.", workdir)
             return read_json(workdir / RESULTS)
         _describe(dataset)
-        if saved is None and first_stage:
+        latest = newest_sound_checkpoint(workdir)
+        if not (saved and latest) and first_stage:
             _log.info("Starting %s from the end of %s.", workdir, first_stage)
-            saved = adopt_first_stage(first_stage, workdir, spec, dataset.contents)
-            _train(saved, dataset, workdir, checkpoints.list_checkpoints(workdir)[-1])
-        elif saved is None:
+            latest = adopt_first_stage(first_stage, workdir, spec, dataset.contents)
+            _train(latest.manifest, dataset, workdir, latest)
+        elif not (saved and latest):
             _log.info("Starting %s.", workdir)
             statistics = compute_statistics(dataset)
             _train(Manifest(spec, statistics, dataset.fields, dataset.contents), dataset, workdir)
-        elif (latest := checkpoints.list_checkpoints(workdir)[-1]).step < max(
-            saved.stage_ends.values()
-        ):
+        elif latest.step < max(saved.stage_ends.values()):
             _log.info("Resuming %s from step %d.", workdir, latest.step)
-            resumed_at = tuple(dict.fromkeys([*saved.resumed_at, latest.step]))
-            _train(
-                dataclasses.replace(saved, config=spec, resumed_at=resumed_at),
-                dataset,
-                workdir,
-                latest,
+            manifest = dataclasses.replace(
+                latest.manifest,  # which has a checksum, unlike run.json
+                config=spec,
+                resumed_at=tuple(dict.fromkeys([*saved.resumed_at, latest.step])),
+                environments=saved.environments,
             )
+            _train(manifest, dataset, workdir, latest)
         results = evaluate_run(workdir, store=spec.data.store)
-        write_json(workdir / RESULTS, results)
+        if hosts.is_first():
+            write_json(workdir / RESULTS, results)
         return results
 
 
-def _check_dataset(spec: RunSpec, dataset: Dataset) -> None:
+def _check(spec: RunSpec, dataset: Dataset) -> None:
+    if spec.parallelism == "pmap" and jax.process_count() > 1:
+        raise UserError("pmap mode works on one host. Leave --config.parallelism at jit.")
     needed = {domain for weights in PROTOCOLS[spec.protocol].values() for domain in weights}
     for domain in needed - set(dataset.fields):
         raise UserError(
@@ -106,27 +112,29 @@ def _describe(dataset: Dataset) -> None:
 def _train(
     manifest: Manifest, dataset: Dataset, workdir: Path, latest: Checkpoint | None = None
 ) -> None:
-    write_json(workdir / MANIFEST, manifest.to_json())
-    spec, mesh = manifest.config, data_mesh()
-    forecaster = Forecaster.of(spec, manifest.statistics)
-    params = (
-        predictor_of(latest).params if latest else initial_params(forecaster.network, spec.seed)
-    )
+    spec, step = manifest.config, latest.step if latest else 0
+    manifest = manifest.continued_in(environment(), step)
+    workload = Workload.of(spec, dataset)
+    objective = workload.objective(manifest.statistics)
+    network, mesh = objective.forecaster.network, objective.mesh
+    params = predictor_of(latest).params if latest else initial_params(network, spec.seed)
     params = jax.device_put(params, replicated(mesh))
-    table = parameter_overview.get_parameter_overview(params, include_stats=False)
-    (workdir / "parameters.txt").write_text(table + "\n")
+    if hosts.is_first():
+        write_json(workdir / MANIFEST, manifest.to_json())
+        table = parameter_overview.get_parameter_overview(params, include_stats=False)
+        (workdir / "parameters.txt").write_text(table + "\n")
     _log.info(
-        "MORPH with %s parameters, in %s on %d × %s.",
+        "MORPH with %s parameters, in %s on %d × %s%s.",
         f"{parameter_overview.count_parameters(params):,}",
-        *(forecaster.network.precision, mesh.size, jax.devices()[0].device_kind),
+        *(network.precision, mesh.size, jax.devices()[0].device_kind),
+        f", each window's frames split {n} ways" if (n := mesh.shape["frames"]) > 1 else "",
     )
-    unmeasured = tuple(f for f in dataset.fields.get("sim", ()) if f not in dataset.shared_fields)
-    # One window at a time is no slower on a CPU, and lets the paper's batch fit a laptop's memory.
-    micro_batch = spec.micro_batch or (1 if jax.default_backend() == "cpu" else spec.batch_size)
-    objective = Objective(forecaster, spec.augment, unmeasured, spec.seed, mesh, micro_batch)
     with (
         stop_requests() as stop,
-        open_log(workdir, latest.step if latest else 0) as log,
+        open_log(workdir, step) as log,
         checkpoints.saver(workdir, manifest) as save,
     ):
-        Loop(manifest, dataset, objective, save, log, stop).run(params, latest)
+        try:
+            Loop(manifest, dataset, objective, save, log, stop).run(params, latest)
+        except jax.errors.JaxRuntimeError as error:
+            raise objective.explained(error, spec.batch_size) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.pipeline import Batch, replicated
+from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
 from simreal_jax.models.predictor import Forecaster
 from simreal_jax.training.augmentation import augment
@@ -43,6 +44,7 @@ class Objective:
     seed: int
     mesh: Mesh
     micro_batch: int  # the most windows that one device works on at a time
+    pmap: bool = False  # whether each device sees its own windows alone, not a sharded whole
 
     def accumulate(
         self,
@@ -61,14 +63,15 @@ class Objective:
         forecaster, windows = self.forecaster, len(jax.tree.leaves(batch)[0])
         key = jax.random.fold_in(jax.random.key(self.seed), DOMAINS.index(domain))
         # Element i of a draw is the same whatever its length, so padding changes no window's key.
-        bits = jax.random.bits(jax.random.fold_in(key, number), (windows, 4), jnp.uint32)
+        devices = self.mesh.size if self.pmap else 1
+        bits = jax.random.bits(jax.random.fold_in(key, number), (devices, windows, 4), jnp.uint32)
+        bits = bits[jax.lax.axis_index("batch") if self.pmap else 0]
         if domain == "sim":
             keys = jax.random.wrap_key_data(bits[:, :2])
             batch = augment(batch, keys, self.augmentation, self.unmeasured)
         inputs, targets = forecaster.complete(batch.inputs), forecaster.complete(batch.targets)
-        count = jnp.maximum(
-            sum((~jnp.isnan(x)).sum(dtype=jnp.float32) for x in targets.values()), 1
-        )
+        count = sum((~jnp.isnan(x)).sum(dtype=jnp.float32) for x in targets.values())
+        count = jnp.maximum(self.total(count), 1)
 
         def share_of_risk(params: Params, part: Batch, seeds: Array) -> Array:
             forecast = forecaster.standardised_forecast(params, part.inputs, part.parameters, seeds)
@@ -83,14 +86,45 @@ class Objective:
             self._in_parts, (Batch(inputs, targets, batch.parameters), bits[:, 2:])
         )
         gradient, shares = jax.lax.scan(add, gradient, parts)
-        return gradient, shares.sum() / weight
+        return gradient, self.total(shares.sum()) / weight
+
+    def total(self, tree: Any) -> Any:
+        """The sum over the devices, which jit takes by itself."""
+        return jax.lax.psum(tree, "batch") if self.pmap else tree
+
+    def parts(self, windows: int) -> int:
+        """How many micro-batches a batch makes, each spread evenly over the devices."""
+        each = -(-windows // self.mesh.shape["batch"])
+        return each // max(n for n in range(1, min(each, self.micro_batch) + 1) if each % n == 0)
+
+    def explained(self, error: Exception, windows: int) -> Exception:
+        """If the error is a device running out of memory, one that says what to do about it."""
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            return error
+        at_a_time = -(-windows // self.mesh.shape["batch"]) // self.parts(windows)
+        advice = (
+            f"Set --config.micro_batch={at_a_time // 2}, which gives the same updates"
+            if at_a_time > 1
+            else "Lower --config.data.frames or the size, import with a --stride, or add devices"
+        )
+        return UserError(
+            f"A device ran out of memory with {at_a_time} window(s) at a time. {advice}."
+        )
 
     def _in_parts(self, x: Array) -> Array:
-        """(B, ...) → (parts, B / parts, ...), with every part spread evenly over the devices."""
-        each = len(x) // self.mesh.size
-        size = max(n for n in range(1, min(each, self.micro_batch) + 1) if each % n == 0)
-        parts = x.reshape(self.mesh.size, each // size, size, *x.shape[1:]).swapaxes(0, 1)
-        return parts.reshape(each // size, -1, *x.shape[1:])
+        """(B, ...) → (parts, B / parts, ...), moving nothing between devices."""
+        parts = self.parts(len(x) * (self.mesh.size if self.pmap else 1))
+        return x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1)
+
+
+def _after(gradient: Params, batch: Batch) -> Batch:
+    """The same batch, but not before the gradient is ready.
+
+    XLA would otherwise start both domains at once, and hold the activations of both. On a CPU it
+    schedules across an optimization barrier, so this takes a true dependency.
+    """
+    never = jnp.stack([leaf.ravel()[0] for leaf in jax.tree.leaves(gradient)]).max() > jnp.inf
+    return jax.tree.map(lambda x: jnp.where(never, 0, x), batch)
 
 
 def make_step(objective: Objective, stage: Stage) -> Step:
@@ -100,18 +134,27 @@ def make_step(objective: Objective, stage: Stage) -> Step:
         gradient = jax.tree.map(jnp.zeros_like, state.params)
         losses, drawn = dict(losses), dict(state.drawn)
         for domain, weight in stage.weights.items():
+            batch = _after(gradient, batches[domain])
             gradient, risk = objective.accumulate(
-                gradient, state.params, domain, weight, batches[domain], drawn[domain]
+                gradient, state.params, domain, weight, batch, drawn[domain]
             )
             losses[domain] = losses[domain].merge(Average.from_model_output(risk))
             drawn[domain] += 1
+        gradient = objective.total(gradient)
         updates, optimizer = stage.optimizer.update(gradient, state.optimizer, state.params)
         params = jax.tree.map(jnp.add, state.params, updates)
         return State(params, optimizer, drawn), losses
 
-    return jax.jit(step, donate_argnums=0, out_shardings=replicated(objective.mesh))
+    if not objective.pmap:
+        return jax.jit(step, donate_argnums=0, out_shardings=replicated(objective.mesh))
+    mapped = jax.pmap(step, "batch", in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+    return lambda state, losses, batches: mapped(
+        state,
+        losses,
+        jax.tree.map(lambda x: x.reshape(objective.mesh.size, -1, *x.shape[1:]), batches),
+    )
 
 
-def no_losses(stage: Stage, mesh: Mesh) -> Losses:
-    """Empty averages for the stage's domains."""
-    return jax.device_put(dict.fromkeys(stage.weights, Average.empty()), replicated(mesh))
+def empty_losses(stage: Stage) -> Losses:
+    """Averages of nothing, for the stage's domains."""
+    return dict.fromkeys(stage.weights, Average.empty())

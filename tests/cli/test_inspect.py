@@ -1,10 +1,11 @@
+import jax
 import matplotlib.image
 import numpy as np
 import pytest
 
 from simreal_jax import add_trajectory
 from simreal_jax.cli.app import main
-from tests.support import shared, waves
+from tests.support import shared, unfinished, waves
 
 
 @pytest.fixture
@@ -65,3 +66,13 @@ def test_each_fault_gets_its_own_warning_alone(inspect, domain, fields, dt, warn
 def test_leaking_splits_are_reported(inspect):
     main(["prepare", "foil", "--store=foil", f"--source={shared('reference/realpdebench/hf')}"])
     assert "of test are shared with train" in inspect("foil")
+
+
+def test_a_run_shows_its_progress_data_environment_and_settings(trained, tmp_path, capsys):
+    run = unfinished(trained("sim_to_exp"), tmp_path / "run", 10)
+    capsys.readouterr()
+    main(["inspect", str(run)])
+    text = " ".join(capsys.readouterr().out.split())
+    for part in ("not finished", "sim 6 of 6 6 exp 4 of 6 10", "exp: u, v; identity", "steps 6"):
+        assert part in text
+    assert "from step 0: 1 × cpu" in text and f"jax {jax.__version__}" in text

@@ -10,7 +10,8 @@ import simreal_jax
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import ModelSpec
-from simreal_jax.models.layers import Dropout
+from simreal_jax.models.dropout import Dropout
+from simreal_jax.models.embedding import position_term
 from simreal_jax.models.morph import Morph, build_model, initial_params
 from simreal_jax.models.torch_import import convert
 from tests.support import REFERENCE, relative_error
@@ -158,3 +159,19 @@ def test_a_windows_dropout_does_not_depend_on_its_batch(sequence):
     together = dropped(x, seeds)
     assert relative_error(together, cases["sim_prediction"]) > 0.05
     np.testing.assert_allclose(dropped(x[1:], seeds[1:]), together[1:], atol=1e-5)
+
+
+def test_the_backward_pass_regenerates_the_forward_passes_mask():
+    seeds, x = np.array([[5, 6]], np.uint32), np.full((1, 7, 9), 3.0, np.float32)
+    y, backward = jax.vjp(lambda x: Dropout(0.5).apply({}, x, seeds, jax.numpy.square), x)
+    assert set(np.unique(y)) == {0, 18}
+    np.testing.assert_array_equal(backward(np.ones_like(x))[0], np.where(y, 12, 0))
+
+
+@pytest.mark.parametrize("patches", [3, 4, 5, 12, 24, 30])
+def test_positions_are_interpolated_between_half_pixel_centres(patches):
+    table = np.random.default_rng(0).standard_normal((2, 12, 1), np.float32)
+    expected = np.interp((np.arange(patches) + 0.5) * 12 / patches - 0.5, range(12), table[0, :, 0])
+    np.testing.assert_allclose(
+        position_term(table, 1, patches, "linear")[0, :, 0], expected, atol=1e-6
+    )

@@ -49,6 +49,6 @@ def test_a_newer_format_and_missing_weights_are_refused(trained, tmp_path):
     with pytest.raises(UserError, match="Cannot read the checkpoint"):
         load(alone)
     about = alone / "about" / "metadata"
-    about.write_text(json.dumps({**json.loads(about.read_text()), "format": 2}))
+    about.write_text(json.dumps({**json.loads(about.read_text()), "format": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         load(alone)

@@ -1,38 +1,15 @@
 """Whole runs through the command line, on a tiny model with dropout and augmentation on."""
 
-import json
-import os
-import shutil
-import signal
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
 
 import simreal_jax
 from simreal_jax.cli.app import main
-from simreal_jax.runs.workdir import locked
-from simreal_jax.training.progress import Progress
-from tests.support import ROOT, TINY, waves, write_store
-
-
-def results(run):
-    return json.loads((run / "results.json").read_text())
-
-
-def logged(run, key):
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [(row["step"], row[key]) for row in rows if key in row]
-
-
-def command(protocol, store, run, *more):
-    return ["train", protocol, *TINY, f"--config.data.store={store}", f"--workdir={run}", *more]
-
-
-def assert_same_weights(first, second):
-    jax.tree.map(np.testing.assert_array_equal, first.params, second.params)
+from simreal_jax.config.specs import ModelSpec, RunSpec
+from simreal_jax.models.flops import training_flops
+from simreal_jax.training.run import train
+from tests.support import assert_same_weights, command, logged, results, waves, write_store
 
 
 @pytest.mark.parametrize(
@@ -89,55 +66,6 @@ def test_simulation_only_is_the_first_stage_of_fine_tuning(trained):
     assert_same_weights(simreal_jax.load(trained("sim_only")), first_stage)
 
 
-@pytest.mark.parametrize(
-    ("protocol", "step"), [("joint", 4), ("sim_to_exp", 6), ("sim_to_exp", 10)]
-)
-def test_a_resumed_run_is_the_same_run(trained, pair, tmp_path, protocol, step):
-    run = shutil.copytree(trained(protocol), tmp_path / "run")
-    (run / "results.json").unlink()
-    for folder in (run / "checkpoints").iterdir():
-        if int(folder.name) > step:
-            shutil.rmtree(folder)
-            folder.mkdir()  # as a failed copy might leave it
-    main(command(protocol, pair, run))
-    assert_same_weights(simreal_jax.load(run), simreal_jax.load(trained(protocol)))
-    assert results(run) == {**results(trained(protocol)), "resumed_at": [step]}
-    assert logged(run, "loss/exp") == logged(trained(protocol), "loss/exp")
-
-
-def test_a_finished_run_is_left_alone_and_another_is_refused(trained, pair, tmp_path, refused):
-    run = trained("joint")
-    before = {p: p.stat().st_mtime_ns for p in run.rglob("*")}
-    moved = shutil.copytree(pair, tmp_path / "moved")
-    main(command("joint", moved, run, "--config.checkpoint_every=5"))
-    assert "seed was 0, now 1" in refused(*command("joint", pair, run, "--config.seed=1"))
-    write_store(moved, sim={"more": waves("uvp")})
-    assert "sim/more is new" in refused(*command("joint", moved, run))
-    assert {p: p.stat().st_mtime_ns for p in run.rglob("*")} == before
-
-
-def test_a_finished_run_without_its_checkpoints_is_still_kept(trained, pair, tmp_path, refused):
-    run = shutil.copytree(trained("joint"), tmp_path / "run", ignore=lambda *_: ["checkpoints"])
-    assert "steps was 6" in refused(*command("joint", pair, run, "--config.steps=2"))
-    assert results(run) == results(trained("joint"))
-
-
-def test_a_second_process_is_refused(pair, tmp_path, refused):
-    with locked(tmp_path):
-        assert "Another process" in refused(*command("joint", pair, tmp_path))
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_exits(trained, pair, tmp_path, monkeypatch, number):
-    expected = simreal_jax.load(trained("exp_only"))
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(Progress, "queued", lambda *_: signal.raise_signal(number))
-        main(command("exp_only", pair, tmp_path))
-    main(command("exp_only", pair, tmp_path))
-    assert results(tmp_path)["resumed_at"] == [1]
-    assert_same_weights(simreal_jax.load(tmp_path), expected)
-
-
 def test_masking_and_zero_fill_teach_that_absent_pressure_is_zero(pair, tmp_path):
     settings = ["augment.mask_probability=1", "data.zero_fill", "steps=150", "learning_rate=2e-2"]
     settings += ["checkpoint_every=150", "validate_every=150"]
@@ -145,22 +73,6 @@ def test_masking_and_zero_fill_teach_that_absent_pressure_is_zero(pair, tmp_path
     forecast = simreal_jax.load(tmp_path)(waves("uv", 4) | {"p": np.zeros((4, 8, 12))})
     means = {name: values.mean() for name, values in forecast.items()}
     assert means == pytest.approx({"u": 3, "v": 6, "p": 0}, abs=0.5)  # unmasked, p is about 9
-
-
-def test_four_devices_give_the_same_run_from_the_main_command(trained, pair, tmp_path):
-    arguments = command("joint", pair, tmp_path)[2:]
-    done = subprocess.run(
-        [sys.executable, "-m", "simreal_jax.main", *arguments, "--config=configs/joint.py:NANO"],
-        cwd=ROOT,
-        env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "persistence" in done.stdout and results(tmp_path)["devices"] == 4
-    for key in ("loss/sim", "loss/exp", "val/balanced/rmse"):
-        np.testing.assert_allclose(logged(tmp_path, key), logged(trained("joint"), key), rtol=1e-4)
-    assert simreal_jax.load(tmp_path).fields == ("u", "v", "p")  # on one device
 
 
 def test_a_lone_experiment_with_a_parameter_learns(tmp_path):
@@ -174,7 +86,23 @@ def test_a_lone_experiment_with_a_parameter_learns(tmp_path):
     assert saved["stages"][0]["exp"]["rmse"] < best_baseline / 2
 
 
-def test_a_diverging_run_stops_without_saving(pair, tmp_path, refused):
-    message = refused(*command("exp_only", pair, tmp_path, "--config.learning_rate=1e30"))
-    assert "exp loss is nan at step 2" in message
-    assert not list((tmp_path / "checkpoints").iterdir())
+def test_speed_is_logged_and_a_profile_is_captured(pair, tmp_path):
+    main(command("exp_only", pair, tmp_path, "--config.profile_step=2"))
+    assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    rates, tflops, waits = (
+        np.array(logged(tmp_path, key))[:, 1]
+        for key in ("updates_per_second", "tflops", "data_wait_share")
+    )
+    each = 2 * training_flops(ModelSpec(16, 1, 2, 8, 32), 4, (7, 10), 2)
+    np.testing.assert_allclose(tflops * 1e12 / rates, [each] * 3)
+    assert ((waits > 0) & (waits < 1)).all()
+
+
+def test_fine_tuning_can_adopt_its_first_stage(trained, pair, tmp_path):
+    whole = trained("sim_to_exp")
+    spec = RunSpec.from_dict(results(whole)["config"])
+    assert (
+        train(spec, tmp_path, first_stage=trained("sim_only"))["stages"] == results(whole)["stages"]
+    )
+    assert results(tmp_path)["resumed_at"] == []
+    assert logged(tmp_path, "loss/sim") == logged(whole, "loss/sim")

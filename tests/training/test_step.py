@@ -15,7 +15,7 @@ from simreal_jax.models.predictor import Forecaster
 from simreal_jax.models.torch_import import convert
 from simreal_jax.training.augmentation import augment
 from simreal_jax.training.protocols import Stage, batches_drawn, stages_of
-from simreal_jax.training.step import Objective, State, make_step, no_losses
+from simreal_jax.training.step import Objective, State, empty_losses, make_step
 from tests.support import REFERENCE, relative_error
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -49,9 +49,7 @@ def gradient(objective, params, weights, batches):
     """What the real step hands its optimiser, and the risks it reports."""
     keep = optax.GradientTransformation(lambda p: jax.tree.map(np.array, p), lambda g, *_: (g, g))
     stage = Stage("probe", 1, weights, keep)
-    state, losses = make_step(objective, stage)(
-        start(stage, params), no_losses(stage, objective.mesh), batches
-    )
+    state, losses = make_step(objective, stage)(start(stage, params), empty_losses(stage), batches)
     return flatten_dict(state.optimizer), {d: float(loss.compute()) for d, loss in losses.items()}
 
 
@@ -77,7 +75,7 @@ def test_each_protocols_losses_match_the_original(protocol):
         step, state = make_step(objective, stage), start(stage, params)
         for _ in range(stage.steps):
             donated = state.params["position"]
-            state, losses = step(state, no_losses(stage, objective.mesh), BATCHES)
+            state, losses = step(state, empty_losses(stage), BATCHES)
             history.append(sum(loss.compute() for loss in losses.values()))
         assert donated.is_deleted()
         params = state.params
@@ -104,7 +102,7 @@ def test_each_update_draws_new_randomness_and_counts_its_batch():
     stage = Stage("still", 2, {"sim": 1.0}, optax.set_to_zero())
     step, state, risks = make_step(objective, stage), start(stage, params), []
     for _ in range(stage.steps):
-        state, losses = step(state, no_losses(stage, objective.mesh), BATCHES)
+        state, losses = step(state, empty_losses(stage), BATCHES)
         risks.append(losses["sim"].compute())
     assert risks[0] != risks[1] and state.drawn == {"sim": 2, "exp": 0}
 
@@ -130,7 +128,7 @@ def test_the_step_lowers_for_accelerators(platform):
     objective, params = reference(0.1, 0.1, precision="bfloat16")
     (stage,) = stages_of(RunSpec())
     export = jax.export.export(make_step(objective, stage), platforms=[platform])
-    exported = export(start(stage, params), no_losses(stage, objective.mesh), BATCHES)
+    exported = export(start(stage, params), empty_losses(stage), BATCHES)
     assert "bf16" in exported.mlir_module()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ CHANNELS = (
     *(f"Velocity[{axis}]" for axis in "ijk"),
     "Velocity_Magnitude",
 )
+FLOW = {"sim": ("u", "v", "p"), "exp": ("u", "v")}
+FLAME = {"sim": ("observed", *CHANNELS), "exp": ("observed",)}
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,17 @@ class Scenario:
     parameters: tuple[str, ...]  # the leading numbers of a trajectory's name
     probes: Mapping[str, int] | None  # the body's size and centre, in unstrided points
     sim_stride: int = 2
+    # What a store will hold at these strides, for sizing a run before any download.
+    grid: tuple[int, int] = (64, 128)
+    fields: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: FLOW)
 
 
 SCENARIOS = {
     "cylinder": Scenario(1, ("Re",), {"d": 18, "cx": 32, "cy": 32}),
     "controlled_cylinder": Scenario(1, ("Re", "Hz"), {"d": 18, "cx": 16, "cy": 32}),
-    "fsi": Scenario(2, ("Re", "mass_ratio"), {"d": 24, "cx": 66, "cy": 64}),
+    "fsi": Scenario(2, ("Re", "mass_ratio"), {"d": 24, "cx": 66, "cy": 64}, grid=(64, 64)),
     "foil": Scenario(2, ("Re", "angle"), {"d": 62, "cx": 30, "cy": 64}),
-    "combustion": Scenario(2, ("NH3", "ratio"), None),
+    "combustion": Scenario(2, ("NH3", "ratio"), None, grid=(64, 64), fields=FLAME),
 }
 
 

@@ -1,0 +1,80 @@
+"""Say whether a run fits an accelerator's memory, without needing one."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from simreal_jax.cli.arguments import grid, number
+from simreal_jax.cli.tables import aligned
+from simreal_jax.config import checking, presets
+from simreal_jax.config.devices import DEVICES
+from simreal_jax.config.specs import PROTOCOLS
+from simreal_jax.errors import UserError, listing
+
+if TYPE_CHECKING:
+    from simreal_jax.training.workload import Workload
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """For `simreal fit`."""
+    parser.description = (
+        f"{__doc__} It compiles the training step, which takes minutes, and exits with 1 if the "
+        "answer is no. It takes the words and --config.KEY=VALUE settings of `simreal train`. A "
+        "scenario needs no store."
+    )
+    add = parser.add_argument
+    add("protocol", metavar="PROTOCOL[:WORDS]", help=listing(PROTOCOLS))
+    add("--device", required=True, type=str.lower, choices=DEVICES)
+    add("--count", type=int, default=1, choices=(1, 2, 4, 8), help="devices; default: 1")
+    add("--memory", type=number, metavar="GB", help="of each, to stand in for a smaller device")
+    add("--grid", type=grid, metavar="HxW", help="suppose u, v, p and u, v on this grid")
+    add("--json", action="store_true", help="end with a line of JSON")
+    parser.set_defaults(command=_fit, overrides={})
+
+
+def _fit(args: argparse.Namespace) -> None:
+    if args.memory is not None and args.memory <= 0:
+        raise UserError(f"--memory is {args.memory:g}. Give a device's memory in GB, such as 24.")
+    workload = _workload(args)
+
+    from simreal_jax.runs.environment import environment
+    from simreal_jax.training.fit import check_fit
+
+    print(f"Compiling for {args.count} × {args.device}. Nothing is run.", file=sys.stderr)
+    fits = check_fit(workload, args.device, args.count, args.memory)
+    rows = [dataclasses.asdict(fit) for fit in fits]
+    cells = [[key.replace("_", " "), *(_cell(row[key]) for row in rows)] for key in rows[0]]
+    print(aligned(cells))
+    fitting = all(fit.fits for fit in fits)
+    print("It fits." if fitting else "It does not fit. Lower --config.micro_batch, or add devices.")
+    if args.json:
+        about = {"device": args.device, "count": args.count, **vars(environment())}
+        print(json.dumps({"fits": fitting, "stages": rows, **about}))
+    if not fitting:
+        sys.exit(1)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value or "-")
+
+
+def _workload(args: argparse.Namespace) -> "Workload":
+    """On the shapes of --grid, or of the store, or of the scenario, or of the built-in wake."""
+    protocol, _, words = args.protocol.partition(":")
+    config = presets.get_config(protocol.lower(), words)
+    checking.override(config, args.overrides)
+    scenario, config.scenario, config.parallelism = config.scenario, "", "jit"
+    spec = checking.check(config)
+
+    from simreal_jax.data.dataset import open_dataset
+    from simreal_jax.data.sources.realpdebench.catalogue import FLOW, SCENARIOS
+    from simreal_jax.training.workload import Workload
+
+    if args.grid:
+        return Workload(spec, dict.fromkeys(FLOW, args.grid), FLOW)
+    if scenario and not spec.data.store:
+        known = SCENARIOS[scenario]
+        return Workload(spec, dict.fromkeys(known.fields, known.grid), known.fields)
+    return Workload.of(spec, open_dataset(spec.data))

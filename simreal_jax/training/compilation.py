@@ -1,0 +1,21 @@
+"""What compiling costs the process, in time and in memory."""
+
+import ctypes
+import platform
+
+import jax
+
+from simreal_jax.data.store import cache_folder
+
+
+def cache_compilations() -> None:
+    """Lets a resumed or repeated run skip compiling, unless JAX has another cache already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def release_freed_memory() -> None:
+    """Returns to the system the hundreds of megabytes that glibc keeps after XLA has compiled."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

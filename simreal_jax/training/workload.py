@@ -1,0 +1,118 @@
+"""The shapes of a run's updates, and how they are laid out on devices. No data is needed."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from simreal_jax.config.specs import DOMAINS, RunSpec
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
+from simreal_jax.data.statistics import Scale, Statistics
+from simreal_jax.models.flops import training_flops
+from simreal_jax.models.morph import initial_params, precision_on
+from simreal_jax.models.predictor import Forecaster
+from simreal_jax.training.compilation import release_freed_memory
+from simreal_jax.training.protocols import Stage
+from simreal_jax.training.step import Losses, Objective, State, empty_losses, make_step
+
+# What a window keeps for the backward pass, in numbers for each token, layer and unit of `dim`;
+# rounded up from what XLA allots on a TPU and a GPU.
+_ACTIVATIONS = 45
+_USABLE_MEMORY = 0.85
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A run's settings, with each domain's grid and fields."""
+
+    spec: RunSpec
+    grids: Mapping[str, tuple[int, ...]]
+    fields: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def of(cls, spec: RunSpec, dataset: Dataset) -> "Workload":
+        """That of a run on this data."""
+        return cls(spec, {d: dataset.grid(d) for d in dataset.fields}, dataset.fields)
+
+    def flops(self, stage: Stage) -> float:
+        """The useful FLOPs of one update."""
+        spec, extra = self.spec, len(self.spec.data.parameters)
+        return spec.batch_size * sum(
+            training_flops(spec.model, spec.data.frames, self.grids[d], len(self.fields[d]) + extra)
+            for d in stage.weights
+        )
+
+    def objective(
+        self, statistics: Statistics | None = None, devices: list | None = None, memory: float = 0
+    ) -> Objective:
+        """What the step minimises; by default on unit scales and this process's devices."""
+        spec, pmap = self.spec, self.spec.parallelism == "pmap"
+        mesh = data_mesh(spec.batch_size, 1 if pmap else spec.data.frames, devices)
+        precision = precision_on(mesh.devices.flat[0].platform, spec.precision)
+        names = dict.fromkeys(name for fields in self.fields.values() for name in fields)
+        statistics = statistics or Statistics(
+            *(tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters))
+        )
+        forecaster = Forecaster.of(dataclasses.replace(spec, precision=precision), statistics)
+        unmeasured = tuple(n for n in names if n not in self.fields.get("exp", names))
+        micro_batch = spec.micro_batch or self._micro_batch(forecaster, mesh, memory)
+        return Objective(forecaster, spec.augment, unmeasured, spec.seed, mesh, micro_batch, pmap)
+
+    def _micro_batch(self, forecaster: Forecaster, mesh: Mesh, memory: float) -> int:
+        """One window on a CPU, where more is no faster; elsewhere as many as should fit."""
+        if mesh.devices.flat[0].platform == "cpu":
+            return 1
+        memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
+        model, frames = self.spec.model, self.spec.data.frames // mesh.shape["frames"]
+        shapes = jax.eval_shape(lambda: initial_params(forecaster.network, 0))
+        state = 5 * 4 * sum(x.size for x in jax.tree.leaves(shapes))  # with Adam and two gradients
+        width = jnp.dtype(forecaster.network.precision).itemsize * model.dim
+        window = max(
+            frames
+            * math.prod(grid)
+            / model.patch**2
+            * width
+            * (_ACTIVATIONS * model.depth + 4 * len(self.fields[domain]))
+            for domain, grid in self.grids.items()
+        )
+        return max(1, int((_USABLE_MEMORY * memory - state) / window))
+
+    def compiled(self, objective: Objective, stage: Stage) -> jax.stages.Compiled:
+        """The stage's step under jit, compiled ahead of any data."""
+        step = cast(jax.stages.Wrapped, make_step(objective, stage))
+        compiled = step.lower(*self.arguments(objective, stage)).compile()
+        release_freed_memory()
+        return compiled
+
+    def arguments(
+        self, objective: Objective, stage: Stage
+    ) -> tuple[State, Losses, dict[str, Batch]]:
+        """The shapes and shardings of what the stage's step takes."""
+        spec, mesh = self.spec, objective.mesh
+
+        def start() -> tuple[State, Losses]:
+            params = initial_params(objective.forecaster.network, 0)
+            drawn = dict.fromkeys(DOMAINS, jnp.int32(0))
+            return State(params, stage.optimizer.init(params), drawn), empty_losses(stage)
+
+        state, losses = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
+            jax.eval_shape(start),
+        )
+        batches = {
+            d: batch_layout(
+                mesh,
+                spec.batch_size,
+                (spec.data.frames, *self.grids[d]),
+                self.fields[d],
+                spec.data.parameters,
+            )
+            for d in stage.weights
+        }
+        return state, losses, batches

@@ -1,0 +1,28 @@
+"""A store and a Sim→Exp run as each released format wrote them. Never regenerate the archives."""
+
+import tarfile
+
+import pytest
+
+from simreal_jax.cli.app import main
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.evaluation.scoring import evaluate_run
+from simreal_jax.runs.manifest import FORMAT
+from simreal_jax.training.run import train
+from tests.support import ROOT, results, unfinished
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
+    with tarfile.open(ROOT / "tests" / "formats" / f"run-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    run, store = tmp_path / "run", str(tmp_path / "store")
+    main(["inspect", str(run)])
+    assert "sim_to_exp, finished" in capsys.readouterr().out
+
+    saved = results(run)
+    saved["config"]["data"]["store"] = store
+    resumed = train(RunSpec.from_dict(saved["config"]), unfinished(run, tmp_path / "copy", 4))
+    for now in (evaluate_run(run, store=store), resumed):
+        for ours, theirs in zip(now["stages"], saved["stages"], strict=True):
+            assert ours["balanced"] == pytest.approx(theirs["balanced"], rel=1e-4)

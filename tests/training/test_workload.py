@@ -1,0 +1,67 @@
+import dataclasses
+import json
+import types
+
+import jax
+import numpy as np
+import pytest
+
+from simreal_jax.cli.app import main
+from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
+from simreal_jax.data import pipeline
+from simreal_jax.data.sources.realpdebench.catalogue import FLOW
+from simreal_jax.models.flops import training_flops
+from simreal_jax.models.morph import Morph, initial_params
+from simreal_jax.training import fit
+from simreal_jax.training.workload import Workload
+from tests.support import TINY
+
+
+def test_useful_flops_are_just_under_what_xla_counts():
+    model = Morph(ModelSpec(depth=1))
+    shapes = jax.eval_shape(lambda: initial_params(model, 0))
+    gradient = jax.grad(lambda p, x: (model.apply({"params": p}, x) ** 2).sum())
+    x = jax.ShapeDtypeStruct((1, 20, 64, 128, 3), np.float32)
+    counted = jax.jit(gradient).lower(shapes, x).cost_analysis()["flops"]
+    assert 0.93 < training_flops(model.spec, 20, (64, 128), 3) / counted < 1
+
+
+@pytest.mark.parametrize(
+    ("devices", "batch", "frames", "shape"),
+    [
+        (4, 6, 20, (2, 2)),
+        (8, 6, 20, (2, 4)),
+        (4, 3, 20, (1, 4)),
+        (8, 3, 20, (2, 4)),
+        (4, 8, 20, (4, 1)),
+    ],
+)
+def test_frames_are_split_rather_than_devices_left_idle(monkeypatch, devices, batch, frames, shape):
+    monkeypatch.setattr(pipeline, "Mesh", lambda devices, _: devices.shape)
+    assert pipeline.data_mesh(batch, frames, list(range(devices))) == shape
+
+
+def test_an_accelerator_takes_as_many_windows_as_its_memory_holds():
+    tpu = types.SimpleNamespace(
+        devices=np.array([types.SimpleNamespace(platform="tpu")]), shape={"frames": 1}
+    )
+
+    def windows(model, memory):
+        spec = RunSpec(model=model, data=DataSpec(frames=20), precision="bfloat16")
+        workload = Workload(spec, dict.fromkeys(FLOW, (64, 128)), FLOW)
+        return workload._micro_batch(workload.objective().forecaster, tpu, memory)
+
+    large = dataclasses.replace(ModelSpec(), dim=768, depth=8, heads=12)
+    assert windows(large, 16e9) == 1 < 6 <= windows(ModelSpec(), 16e9) < windows(ModelSpec(), 64e9)
+
+
+def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pair):
+    """A CPU stands in for the absent accelerator, whose compiler is a large extra."""
+    monkeypatch.setattr(fit, "_absent", lambda *_: jax.devices())
+    arguments = ["fit", "exp_only", *TINY, f"--config.data.store={pair}", "--device=h100", "--json"]
+    main(arguments)
+    (stage,) = json.loads(capsys.readouterr().out.splitlines()[-1])["stages"]
+    assert stage["needed_gb"] - stage["temporaries_gb"] > 3 * 4 * 43_448 / 1e9  # weights and Adam
+    with pytest.raises(SystemExit, match="1"):
+        main([*arguments, f"--memory={stage['needed_gb']}"])  # of which JAX takes three quarters
+    assert "does not fit" in capsys.readouterr().out
