@@ -36,8 +36,8 @@ def rollout_windows(dataset: Dataset, domain: str, windows: Windows, blocks: int
     if not 1 <= blocks <= room.max():
         raise UserError(
             f"The held-out {domain} frames have room for 1 to {room.max()} block(s) of "
-            f"{windows.frames} frames after an input, not {blocks}. Ask for that many, or hold out "
-            "longer trajectories with --config.data.test."
+            f"{windows.frames} frames after an input, not {blocks}. Ask for that many, or train a "
+            "run that holds out longer trajectories (--config.data.test)."
         )
     keep = room >= blocks
     return dataclasses.replace(
