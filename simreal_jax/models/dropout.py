@@ -57,8 +57,8 @@ def _recomputed(function: Callable, x: Array, seeds: Array | None) -> Array:
 
 
 def _backward(function: Callable, saved: Any, cotangent: Array) -> tuple[Array, None]:
-    x, seeds = saved
-    seeds = jax.lax.optimization_barrier(seeds)  # or XLA would store the forward pass's mask
+    # Without the barriers, XLA would store what the forward pass computed from these.
+    x, seeds = map(jax.lax.optimization_barrier, saved)
     return jax.vjp(lambda x: function(x, seeds), x)[1](cotangent)[0], None
 
 

@@ -40,20 +40,19 @@ class Affine(nn.Module):
         return kernel, self.param("bias", self.bias_init or default, (self.outputs,))
 
 
+@jax.jit
 def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
     """(..., inputs) → (..., outputs) in the dtype of `x`."""
-    y = _matmul(x, kernel.astype(x.dtype))
-    return y if bias is None else y + bias.astype(x.dtype)
 
+    def whole(x: Array, kernel: Array, bias: Array | None) -> Array:
+        y = x @ kernel.astype(x.dtype)
+        return y if bias is None else y + bias.astype(x.dtype)
 
-@jax.jit
-def _matmul(x: Array, kernel: Array) -> Array:
-    """A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free."""
+    def flat(x: Array, *layer: Any) -> Array:
+        return whole(x.reshape(-1, x.shape[-1]), *layer).reshape(*x.shape[:-1], -1)
 
-    def flat(x: Array, kernel: Array) -> Array:
-        return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
-
-    return jax.lax.platform_dependent(x, kernel, cpu=flat, default=jnp.matmul)
+    # A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free.
+    return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
 
 
 def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
