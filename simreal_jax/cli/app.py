@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import evaluate, importing, inspect, prepare, train
+from simreal_jax.cli import evaluate, importing, inspect, prepare, report, study, train
 from simreal_jax.errors import UserError
 
 _COMMANDS = {
@@ -14,6 +14,8 @@ _COMMANDS = {
     "inspect": inspect,
     "train": train,
     "evaluate": evaluate,
+    "study": study,
+    "report": report,
 }
 
 

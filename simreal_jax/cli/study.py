@@ -1,0 +1,91 @@
+"""Train every protocol and report on them; run again, it does only what is left."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from simreal_jax.cli.arguments import names
+from simreal_jax.cli.report import print_report
+from simreal_jax.cli.tables import aligned
+from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.study.plan import PAPER, RUNS, Job, plan
+
+_PROTOCOLS = "sim_only,exp_only,joint,sim_to_exp"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """For `simreal study`."""
+    parser.description = f"{__doc__} The report is DIR/index.html."
+    parser.epilog = (
+        "--config.KEY=VALUE sets a key in every run, as for `simreal train`. Without a scenario or "
+        "data.store, the built-in wake is used."
+    )
+    add = parser.add_argument
+    add("--out", required=True, metavar="DIR", help="for the runs and the report")
+    add(
+        "--words",
+        action="append",
+        default=[],
+        help="scenarios, sizes and recipes, all of whose combinations are run; may be repeated",
+    )
+    add("--paper", action="append_const", dest="words", const=PAPER, help="the paper's 32 runs")
+    add("--protocols", type=names, default=_PROTOCOLS, metavar="A,B", help="default: all four")
+    add("--seeds", type=names, default=[], metavar="0,1,2", help="default: 0")
+    add("--stores", default="stores", metavar="DIR", help="holds SCENARIO/; default: stores")
+    add("--list", action="store_true", help="print the runs and their cost, and run nothing")
+    add("--index", type=int, metavar="N", help="only this run of the list; the last to end reports")
+    parser.set_defaults(command=_study, overrides={})
+
+
+def _study(args: argparse.Namespace) -> None:
+    protocols, out = [name.lower() for name in args.protocols], local_path(args.out)
+    jobs = plan(args.words, protocols, args.seeds, args.overrides, local_path(args.stores))
+    if args.index is not None and not 0 <= args.index < len(jobs):
+        raise UserError(f"--index is {args.index}. Give one from 0 to {len(jobs) - 1}; see --list.")
+    if args.list:
+        _list(jobs, out)
+        return
+
+    from simreal_jax.study.report.files import check_destination
+    from simreal_jax.study.state import state_of
+    from simreal_jax.study.sweep import run_jobs
+
+    check_destination(out)
+    failures = run_jobs(jobs if args.index is None else [jobs[args.index]], out)
+    runs = {job.name: out / RUNS / job.name for job in jobs}
+    states = [state_of(run)[0] for run in runs.values()]
+    left = len(states) - states.count("finished") - states.count("failed")
+    if args.index is not None and left:
+        print(f"{left} of {len(jobs)} runs have yet to end. The last one writes the report.")
+    elif "finished" in states:
+        print_report(runs, out, [job.spec.data.store for job in jobs])
+    if failures:
+        raise UserError(
+            f"{listing(failures, 4)} failed; the same command tries again. The first: "
+            f"{next(iter(failures.values()))}"
+        )
+
+
+def _list(jobs: Sequence[Job], out: Path) -> None:
+    from simreal_jax.study.cost import awaits_store, job_budget, job_flops
+    from simreal_jax.study.state import state_of
+
+    rows = [["index", "run", "updates", "sim batches", "exp batches", "TFLOP", "state"]]
+    costs = [[*job_budget(job).values(), job_flops(job) / 1e12] for job in jobs]
+    for index, (job, cost) in enumerate(zip(jobs, costs, strict=True)):
+        state = state_of(out / RUNS / job.name)[0]
+        state += ", no store" if awaits_store(job.spec) else ""
+        rows.append([str(index), job.name, *_numbers(cost), state])
+    rows.append(
+        ["", f"{len(jobs)} runs", *_numbers([sum(c) for c in zip(*costs, strict=True)]), ""]
+    )
+    print(aligned(rows))
+    if any(job.first_stage for job in jobs):
+        print("\nsim_to_exp takes its first stage from sim_only, so that is counted once.")
+    if any(awaits_store(job.spec) for job in jobs):
+        print("Where there is no store yet, TFLOP assumes RealPDEBench's default grids.")
+
+
+def _numbers(cost: Sequence[float]) -> list[str]:
+    *counts, tera = cost
+    return [*(f"{count:,}" for count in counts), f"{tera:,.0f}" if tera >= 100 else f"{tera:.3g}"]

@@ -1,0 +1,1 @@
+"""Many runs: planning and running a study, and the report on it."""

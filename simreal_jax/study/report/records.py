@@ -1,0 +1,88 @@
+"""Reading what runs have left on disk."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.data.store import by_number
+from simreal_jax.errors import UserError, check_format, local_path
+from simreal_jax.runs.manifest import FORMAT, MANIFEST, RESULTS, Manifest, read_json
+from simreal_jax.study.plan import RUNS
+from simreal_jax.study.state import FAILURE, state_of
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A finished run."""
+
+    name: str
+    path: Path
+    manifest: Manifest
+    results: Mapping[str, Any]
+    validations: Sequence[Mapping[str, Any]]  # those rows of metrics.jsonl
+
+    @property
+    def spec(self) -> RunSpec:
+        """Its settings."""
+        return self.manifest.config
+
+
+def find_runs(arguments: Sequence[str]) -> dict[str, Path]:
+    """Work directories by name, which is the path as typed. A study stands for all its runs."""
+    names: dict[Path, str] = {}
+    for argument in arguments:
+        path = local_path(argument)
+        inside = sorted(filter(_is_run, (path / RUNS).glob("*")), key=lambda p: by_number(p.name))
+        if _is_run(path):
+            names.setdefault(path, argument)
+        elif inside:
+            prefix = Path(argument, RUNS) if len(arguments) > 1 else Path()
+            names |= {run: str(prefix / run.name) for run in inside}
+        else:
+            raise UserError(
+                f"There is no run in {path}. Give a run's work directory, or a study's folder."
+            )
+    return {name: path for path, name in names.items()}
+
+
+def _is_run(path: Path) -> bool:
+    return (path / MANIFEST).is_file() or (path / FAILURE).is_file()
+
+
+def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
+    """The finished runs, and by name what is the matter with each of the others."""
+    runs, others = [], {}
+    for name, path in paths.items():
+        try:
+            state, detail = state_of(path)
+            if state == "finished":
+                runs.append(_read(name, path))
+            else:
+                others[name] = f"{state}: {detail}" if detail else state
+        except (UserError, OSError) as error:
+            others[name] = f"unreadable: {error}"
+    if not runs:
+        name, matter = next(iter(others.items()))
+        raise UserError(
+            f"No run has finished, so there are no scores. Repeat the command that began them. "
+            f"{name}: {matter}"
+        )
+    return runs, others
+
+
+def _read(name: str, path: Path) -> Run:
+    results = read_json(path / RESULTS)
+    if not isinstance(results, dict) or {"format", "data", "stages", "baselines"} - results.keys():
+        raise UserError(f"{path / RESULTS} holds no scores. Delete it, and train again to rescore.")
+    check_format(results, FORMAT, path)
+    manifest = Manifest.from_json(read_json(path / MANIFEST), path)
+    log = path / "metrics.jsonl"
+    try:
+        rows = [json.loads(line) for line in log.read_bytes().splitlines()] if log.exists() else []
+    except ValueError as error:
+        raise UserError(f"{log} is damaged ({error}). Restore it, or move it away.") from None
+    validations = [row for row in rows if any(key.startswith("val/") for key in row)]
+    return Run(name, path, manifest, results, validations)

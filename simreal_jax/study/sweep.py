@@ -1,0 +1,102 @@
+"""Running a study's jobs. Each has a work directory of its own, so any may run at once."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from simreal_jax.data.store import open_store
+from simreal_jax.errors import UserError, listing
+from simreal_jax.runs.checkpoints import list_checkpoints
+from simreal_jax.runs.manifest import MANIFEST, Manifest, read_json
+from simreal_jax.runs.workdir import locked
+from simreal_jax.study.cost import awaits_store
+from simreal_jax.study.plan import RUNS, Job
+from simreal_jax.study.state import FAILURE, note_failure, state_of
+from simreal_jax.training.run import train
+
+_log = logging.getLogger(__name__)
+
+
+def run_jobs(jobs: Sequence[Job], out: Path) -> dict[str, str]:
+    """Does what remains of each job, and returns by name why any of them failed."""
+    for job in jobs:
+        _check_settings(job, out)
+    problems = [_store_problem(job) for job in jobs]
+    if all(problems) and not (out / RUNS).exists() and len(jobs) > 1:
+        raise UserError(problems[0])
+    for problem in filter(None, dict.fromkeys(problems)):
+        _log.warning("Some runs cannot start. %s", problem)
+
+    failures = {}
+    for number, (job, problem) in enumerate(zip(jobs, problems, strict=True), start=1):
+        _log.info("Run %d of %d: %s", number, len(jobs), job.name)
+        workdir = out / RUNS / job.name
+        (workdir / FAILURE).unlink(missing_ok=True)
+        if problem and state_of(workdir)[0] == "finished":
+            continue  # its scores outlive its store
+        if message := problem or _attempt(job, workdir):
+            _log.error("%s failed: %s", job.name, message)
+            failures[job.name] = message
+            _note_unless_busy(workdir, message)
+    return failures
+
+
+def _attempt(job: Job, workdir: Path) -> str:
+    """Why the job failed, or nothing."""
+    first = workdir.with_name(job.first_stage) if job.first_stage else None
+    try:
+        train(job.spec, workdir, first if first and _has_ended(first) else None)
+    except (UserError, OSError) as error:
+        return str(error).replace("--workdir", "--out")
+    except Exception as error:  # such as a device out of memory, which the next run may not be
+        _log.exception("Unexpected error in %s.", job.name)
+        return f"{type(error).__name__}: {str(error)[:300]}"
+    return ""
+
+
+def _has_ended(run: Path) -> bool:
+    """With its weights still there."""
+    return state_of(run)[0] == "finished" and bool(list_checkpoints(run))
+
+
+def _note_unless_busy(workdir: Path, message: str) -> None:
+    try:
+        with locked(workdir):
+            note_failure(workdir, message)
+    except UserError:
+        pass  # another process is training this run, and has not failed
+
+
+def _store_problem(job: Job) -> str:
+    scenario, store = job.spec.scenario, job.spec.data.store
+    if awaits_store(job.spec):
+        return (
+            f"The {scenario} scenario needs its store. Make it with `simreal prepare {scenario} "
+            f"--store {shlex.quote(store)}`, or give --stores DIR, the folder that holds it."
+        )
+    try:
+        if store:
+            open_store(store)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
+def _check_settings(job: Job, out: Path) -> None:
+    """Refuses to complete a study with other settings than it began with."""
+    workdir = out / RUNS / job.name
+    if state_of(workdir)[0] not in ("finished", "unfinished"):
+        return
+    try:
+        saved = Manifest.from_json(read_json(workdir / MANIFEST), workdir).config
+    except (UserError, FileNotFoundError):
+        return  # the job will fail and say why, and the others can go on
+    before, now = saved.defining(), job.spec.defining()
+    if before["data.store"] and now["data.store"]:
+        del now["data.store"]  # it may have moved
+    if changed := [f"{k} was {before[k]!r}, now {v!r}" for k, v in now.items() if before[k] != v]:
+        raise UserError(
+            f"{out} holds a study with other settings: {listing(changed)}. Repeat them to "
+            "continue it, or give another --out."
+        )
