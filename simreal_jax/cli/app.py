@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import evaluate, importing, inspect, prepare, report, study, train
+from simreal_jax.cli import evaluate, export, importing, inspect, predict, prepare, report, study, train
 from simreal_jax.errors import UserError
 
 _COMMANDS = {
@@ -16,6 +16,8 @@ _COMMANDS = {
     "evaluate": evaluate,
     "study": study,
     "report": report,
+    "predict": predict,
+    "export": export,
 }
 
 
