@@ -5,7 +5,17 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import evaluate, export, importing, inspect, predict, prepare, report, study, train
+from simreal_jax.cli import (
+    evaluate,
+    export,
+    importing,
+    inspect,
+    predict,
+    prepare,
+    report,
+    study,
+    train,
+)
 from simreal_jax.errors import UserError
 
 _COMMANDS = {

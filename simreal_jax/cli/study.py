@@ -51,7 +51,7 @@ def _study(args: argparse.Namespace) -> None:
     from simreal_jax.study.sweep import run_jobs
 
     check_destination(out)
-    failures = run_jobs(jobs if args.index is None else [jobs[args.index]], out)
+    failures = run_jobs(jobs, out, args.index)
     runs = {job.name: out / RUNS / job.name for job in jobs}
     states = [state_of(run)[0] for run in runs.values()]
     left = len(states) - states.count("finished") - states.count("failed")

@@ -18,19 +18,20 @@ from simreal_jax.training.run import train
 _log = logging.getLogger(__name__)
 
 
-def run_jobs(jobs: Sequence[Job], out: Path) -> dict[str, str]:
-    """Does what remains of each job, and returns by name why any of them failed."""
+def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str]:
+    """Does what remains of each job, or of the one, and returns by name why any failed."""
     for job in jobs:
         _check_settings(job, out)
     problems = [_store_problem(job) for job in jobs]
-    if all(problems) and not (out / RUNS).exists() and len(jobs) > 1:
+    if all(problems) and not (out / RUNS).exists():
         raise UserError(problems[0])
     for problem in filter(None, dict.fromkeys(problems)):
         _log.warning("Some runs cannot start. %s", problem)
 
     failures = {}
-    for number, (job, problem) in enumerate(zip(jobs, problems, strict=True), start=1):
-        _log.info("Run %d of %d: %s", number, len(jobs), job.name)
+    for number in range(len(jobs)) if index is None else [index]:
+        job, problem = jobs[number], problems[number]
+        _log.info("\n%s (%d of %d)", job.name, number + 1, len(jobs))
         workdir = out / RUNS / job.name
         (workdir / FAILURE).unlink(missing_ok=True)
         if problem and state_of(workdir)[0] == "finished":

@@ -72,18 +72,18 @@ def look(c: Comparison, entry: Entry) -> dict[str, Any]:
 
 def panels(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:
     """A figure and its (rows, columns) axes, each `height` inches high."""
-    figure = Figure((min(WIDTH, 7 * columns), rows * height + 0.4), layout="constrained")
+    figure = Figure((min(WIDTH, 8 * columns), rows * height + 0.4), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def add_legend(figure: Figure) -> None:
     """One for all the panels, above them."""
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes in figure.axes:
         lines, labels = axes.get_legend_handles_labels()
         handles |= dict(zip(labels, lines, strict=True))
     columns = max(1, int(figure.get_figwidth() * 12.5 // (max(map(len, handles), default=0) + 6)))
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=columns)
+    figure.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=columns)
 
 
 def plot_seeds(axes: Axes, x: Sequence[float] | np.ndarray, seeds: np.ndarray, **line: Any) -> None:

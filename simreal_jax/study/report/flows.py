@@ -1,19 +1,20 @@
 """Forecasts of one test trajectory in each domain, with the truth beside them."""
 
-import dataclasses
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jax import Array
 
-from simreal_jax.data.dataset import Dataset, changes, open_dataset
+from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import Trajectory
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation.baselines import Forecast, persistence
 from simreal_jax.evaluation.rollouts import reach, rolled_out
+from simreal_jax.evaluation.run_data import own_dataset
 from simreal_jax.evaluation.scoring import forecast_of
 from simreal_jax.runs.loading import load
 from simreal_jax.study.report.comparison import Comparison, Entry
@@ -81,18 +82,14 @@ class Flow:
 
 def find_dataset(runs: Sequence[Run], stores: Sequence[str]) -> Dataset:
     """The data that these runs share, from where any of them had it or from one of `stores`."""
-    spec, contents = runs[0].spec.data, runs[0].manifest.contents
-    if not spec.store:
-        return open_dataset(spec)
-    for store in filter(None, dict.fromkeys([*(run.spec.data.store for run in runs), *stores])):
-        try:
-            dataset = open_dataset(dataclasses.replace(spec, store=store), only=contents)
-        except UserError:
-            continue  # gone, or another comparison's
-        if not changes(contents, dataset.contents):
-            return dataset
+    run = runs[0]
+    if not run.spec.data.store:
+        return own_dataset(run.name, run.manifest)
+    for store in filter(None, dict.fromkeys([*(r.spec.data.store for r in runs), *stores])):
+        with contextlib.suppress(UserError):  # gone, or another comparison's
+            return own_dataset(run.name, run.manifest, store)
     raise UserError(
-        f"The data of these runs is no longer at {spec.store}. Say where it is now with "
+        f"The data of these runs is no longer at {run.spec.data.store}. Say where it is now with "
         "`simreal report --store DIR`."
     )
 

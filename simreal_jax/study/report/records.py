@@ -1,6 +1,5 @@
 """Reading what runs have left on disk."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.store import by_number
 from simreal_jax.errors import UserError, check_format, local_path
+from simreal_jax.runs.curves import curve
 from simreal_jax.runs.manifest import FORMAT, MANIFEST, RESULTS, Manifest, read_json
 from simreal_jax.study.plan import RUNS
 from simreal_jax.study.state import FAILURE, state_of
@@ -22,7 +22,7 @@ class Run:
     path: Path
     manifest: Manifest
     results: Mapping[str, Any]
-    validations: Sequence[Mapping[str, Any]]  # those rows of metrics.jsonl
+    curves: Mapping[str, Mapping[int, float]]  # logged validation RMSEs, by name and step
 
     @property
     def spec(self) -> RunSpec:
@@ -79,10 +79,5 @@ def _read(name: str, path: Path) -> Run:
         raise UserError(f"{path / RESULTS} holds no scores. Delete it, and train again to rescore.")
     check_format(results, FORMAT, path)
     manifest = Manifest.from_json(read_json(path / MANIFEST), path)
-    log = path / "metrics.jsonl"
-    try:
-        rows = [json.loads(line) for line in log.read_bytes().splitlines()] if log.exists() else []
-    except ValueError as error:
-        raise UserError(f"{log} is damaged ({error}). Restore it, or move it away.") from None
-    validations = [row for row in rows if any(key.startswith("val/") for key in row)]
-    return Run(name, path, manifest, results, validations)
+    keys = ("val/sim/rmse", "val/exp/rmse", "val/sim/p/rmse")
+    return Run(name, path, manifest, results, {key: curve(path, key) for key in keys})

@@ -78,7 +78,7 @@ def training_figure(c: Comparison) -> Picture | None:
     figure, (row,) = panels(1, len(keys))
     for axes, (key, title) in zip(row, keys.items(), strict=True):
         for model in c.models:
-            logs = [{r["step"]: r[key] for r in run.validations if key in r} for run in model.runs]
+            logs = [run.curves[key] for run in model.runs]
             if steps := sorted(set.intersection(*map(set, logs))):
                 seeds = np.array([[log[step] for step in steps] for log in logs])
                 size = _BENEATH if model.kind == "sim_to_exp" else {"ms": 3}

@@ -1,0 +1,93 @@
+"""Against flows that are known in closed form."""
+
+import matplotlib.style
+import numpy as np
+import pytest
+
+from simreal_jax import load, open_store
+from simreal_jax.data.store import Trajectory
+from simreal_jax.study.report import maps, physics, spectra
+from simreal_jax.study.report.comparison import Comparison, Entry, compare
+from simreal_jax.study.report.drawing import STYLE
+from simreal_jax.study.report.flows import Flow, Series, find_dataset, sample_flows
+from simreal_jax.study.report.records import read_runs
+
+X, Y = np.arange(64) * 2 * np.pi / 64, np.linspace(3, 0, 48)  # y falls, as in an image
+DT = 0.05
+
+
+def wave(frequency, amplitude=1.0, phase=0.0, frames=200):
+    """Four wavelengths that travel along x, on a mean shear."""
+    t = DT * np.arange(frames)[:, None, None]
+    return Y[:, None] + amplitude * np.sin(4 * X - 2 * np.pi * frequency * t + phase)
+
+
+def flow_of(field, truth, forecast):
+    info = Trajectory("flow", (field,), len(truth), truth.shape[1:], {}, DT, (*X,), (*Y,), "")
+    true, ours = (Series({field: a[None, :10]}, {field: a}) for a in (truth, forecast))
+    model, held = Entry("Joint", "joint", [], [None]), Entry("Persistence", "persistence", [])
+    flow = Flow("sim", info, [10], [field], true, {field: truth}, {model: ours, held: true})
+    return Comparison("", "", [model], [held]), flow
+
+
+def test_the_vorticity_of_taylor_green_vortices():
+    u, v = np.sin(X) * np.cos(Y[:, None]), -np.cos(X) * np.sin(Y[:, None])
+    u[20, 30] = np.nan
+    found, exact = physics.vorticity(u, v, X, Y), 2 * np.sin(X) * np.sin(Y[:, None])
+    exact[19:22, 30] = np.nan
+    np.testing.assert_allclose(found[1:-1, 1:-1], exact[1:-1, 1:-1], atol=3e-3)
+
+
+def test_the_stresses_of_a_wave_leave_out_its_mean_and_its_gaps():
+    u, v = wave(1, 2), wave(1, 3, np.pi / 3)
+    u[:20, 5], v[:20, 5], u[:, 7, 7] = np.nan, np.nan, np.nan  # one period, and a body
+    expected = np.full(u.shape[1:], 2 * 3 * np.cos(np.pi / 3) / 2)
+    expected[7, 7] = np.nan
+    np.testing.assert_allclose(physics.stress(u, v), expected, atol=1e-9)
+
+
+def test_the_energy_spectrum_peaks_at_the_wavenumber_and_sums_to_the_energy():
+    k, density = physics.energy_spectrum([wave(1, 2), wave(1, 3)], X[1])
+    assert k[density.argmax()] == pytest.approx(4)
+    assert density.sum() * k[1] == pytest.approx((2**2 + 3**2) / 4)
+
+
+@pytest.mark.parametrize(
+    ("forecast", "frequency", "percent"),
+    [((1.57, 0.5), 1.57, 50), ((1.57, 0.01), None, 1), ((0.1, 1), None, None)],
+)
+def test_the_dominant_frequency_needs_an_amplitude_and_two_periods(
+    forecast, frequency, percent, unrendered
+):
+    c, flow = flow_of("u", wave(1.23)[:, :2], wave(*forecast)[:, :2])
+    truth, model = spectra.frequency_items(c, [flow])[1].rows
+    assert truth[1].value == pytest.approx(1.23, abs=0.005)  # a transform's own step is 0.1
+    assert (model[1] and model[1].value) == pytest.approx(frequency, abs=0.005)
+    assert percent in (None, round(model[2].value))
+
+
+def test_maps_show_forecast_less_truth_upright_and_names_as_text(monkeypatch):
+    truth, drawn, sheet = wave(1, frames=10), [], maps.sheet
+    monkeypatch.setattr(maps, "sheet", lambda rows: drawn.append(sheet(rows)) or drawn[0])
+    with matplotlib.style.context(STYLE):  # as mathematics, this name would not parse
+        maps.field_figure(flow_of("$x^$", truth, 1.5 * truth)[1])
+    figure, ((true, forecast), (_, error)) = drawn[0]
+    assert true.origin == "lower" and true.get_clim() == forecast.get_clim()
+    np.testing.assert_allclose(true.get_array(), truth[-1, ::-1])
+    np.testing.assert_allclose(error.get_array(), 0.5 * truth[-1, ::-1], atol=1e-12)
+    assert figure.texts[0].get_text() == "$x^$"
+
+
+def test_the_sample_is_the_models_forecast_of_held_out_frames(trained, pair):
+    runs, _ = read_runs({"joint": trained("joint")})
+    (c,) = compare(runs)
+    flow = sample_flows(c, find_dataset(runs, []))[1]
+    u, v = open_store(pair).read("exp", "piv").values()
+    assert flow.starts == [52, 53, 54, 55, 56]  # the last fifth of 60 frames, less one input
+    np.testing.assert_array_equal(flow.truth.windows["u"][1], u[53:57])
+    np.testing.assert_array_equal(flow.truth.free["u"], u[52:])
+    expected = load(trained("joint"))({"u": u[48:52], "v": v[48:52]})["u"]
+    (forecast,), valid = flow.models.values(), ~np.isnan(u[52:56])
+    for found in (forecast.windows["u"][0], forecast.free["u"][:4]):
+        np.testing.assert_allclose(found[valid], expected[valid], rtol=1e-5)
+    assert np.isnan(forecast.windows["u"][0][~valid]).all()
