@@ -78,6 +78,14 @@ def test_maps_show_forecast_less_truth_upright_and_names_as_text(monkeypatch):
     assert figure.texts[0].get_text() == "$x^$"
 
 
+def test_a_field_that_a_model_never_learned_is_marked(monkeypatch):
+    c, flow = flow_of("p", *[wave(1, frames=10)] * 2)
+    flow.forecasts[c.models[0]].windows.clear()
+    monkeypatch.setattr(maps.Picture, "of", lambda figure, *_: figure)
+    texts = [text.get_text() for axes in maps.field_figure(flow).axes for text in axes.texts]
+    assert texts.count("not learned") == 2
+
+
 def test_the_sample_is_the_models_forecast_of_held_out_frames(trained, pair):
     runs, _ = read_runs({"joint": trained("joint")})
     (c,) = compare(runs)

@@ -13,8 +13,11 @@ from PIL import Image
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
 from simreal_jax.study.report import page
+from simreal_jax.study.report.published import published_tables
 from tests.study.stand_ins import page_text, read_table
 from tests.support import ROOT, TINY, files
+
+BRIEF = [*TINY, "--config.checkpoint_every=6", "--config.validate_every=6"]
 
 
 def commands(name):
@@ -42,7 +45,7 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
             np.savetxt(f"piv/{name}/{t}.csv", table, delimiter=",", header="x,y,u,v", comments="")
     for command in commands("own-data.md"):
         if command[0] == "study":
-            command = study = [*command, *TINY]
+            command = study = [*command, *BRIEF, "--protocols=sim_only,joint,sim_to_exp"]
         main(command)
     with np.load("forecast.npz") as forecast:
         assert forecast["u"].shape == (30, 7, 10) and forecast["t"][0] == pytest.approx(0.02)
@@ -71,7 +74,8 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
     assert files(out / "runs") == before
 
 
-def test_reproducing_the_paper(fields, unrendered, capsys):
+def test_reproducing_the_paper(fields, capsys, monkeypatch):
+    monkeypatch.setattr(page, "chapters", lambda c, _: {"Scores": list(published_tables(c))})
     for scenario, name in {
         "cylinder": "100",
         "controlled_cylinder": "100_1",
@@ -83,7 +87,7 @@ def test_reproducing_the_paper(fields, unrendered, capsys):
             with h5py.File(f"download/{scenario}/{kind}/{name}.h5", "w") as file:
                 file.update({f"measured_data/{f}": a for f, a in fields[domain].items()})
     nano = ["model.heads=2", "model.field_heads=8", "batch_size=2", "learning_rate=2e-3"]
-    small = [*TINY, *(f"--config.{setting}" for setting in nano), "--index=2"]
+    small = [*BRIEF, *(f"--config.{setting}" for setting in nano), "--index=2"]
     more = {"prepare": ["--source=download", "--sim-stride=1"], "study": small, "report": []}
     listing, *rest = commands("reproducing.md")
     main(listing)

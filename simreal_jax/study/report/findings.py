@@ -69,13 +69,12 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     held, mean = c.baselines
     score = _score_name(c.deciding)
     in_domains = [
-        f"On the {DOMAIN_NAMES[d].lower()} it ({held.mean(d):#.3g}) beats {_who(c, losers)}."
+        f"{_who(c, losers)} on the {DOMAIN_NAMES[d].lower()} ({held.mean(d):#.3g})"
         for d in c.domains
         if d != c.deciding and (losers := _beaten(c, held, d))
     ]
-    evidence = " ".join(
-        [f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}.", *in_domains]
-    )
+    evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
+    evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
     everyone = "Every model" if len(c.models) > 1 else "The model"
     if losers := _beaten(c, held, c.deciding):
         yield Finding(_sentence(f"{_who(c, losers)} lost to persistence"), evidence, True)

@@ -82,7 +82,7 @@ def animation(flows: Sequence[Flow]) -> Picture:
 
 def _gif(stills: Sequence[Image.Image]) -> bytes:
     """With one small palette, that of the first still, so that nothing flickers."""
-    palette = stills[0].quantize(48)
+    palette = stills[0].quantize(64, Image.Quantize.MAXCOVERAGE)
     frames = [still.quantize(palette=palette, dither=Image.Dither.NONE) for still in stills]
     colours = np.reshape(palette.getpalette() or [], (-1, 3))
     colours[np.asarray(frames[0])[0, 0]] = 255  # the background, which came out only nearly white

@@ -37,7 +37,7 @@ def overview_tables(comparisons: Sequence[Comparison]) -> Iterator[Table]:
             cells = zip(c.entries, ranked_cells(c, "balanced", metric), strict=True)
             rows.append([c.data, c.setting, *map({e.kind: cell for e, cell in cells}.get, kinds)])
         caption = "Each row is ranked alone: scores on different data do not compare."
-        title, folded = f"{name} of every comparison", metric != "rmse"
+        title, folded = f"{name} by data and setting", metric != "rmse"
         yield Table(f"overview-{metric}", title, caption + legend(rows), columns, rows, 0, folded)
 
     rows = []

@@ -47,6 +47,8 @@ def stress_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
             shown = [(a, b, peak) for a, b in ("uu", "vv", "uv")]
         else:
             shown = [(flow.shared[0], flow.shared[0], column) for column in _stations(flow)]
+            for axes in row[1:]:
+                axes.sharex(row[0])
         for series, style in lines(c, flow):
             for axes, (a, b, column) in zip(row, shown, strict=True):
                 values = stress(series.frames(a), series.frames(b))

@@ -19,6 +19,8 @@ from simreal_jax.study.report.weights import WEIGHTS, curves, winning_ranges
 
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
 _BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp begins on Simulation only's very line
+_DWARFING = 2
+_OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
 _MARKERS = dict(zip([*PROTOCOL_NAMES, *BASELINE_NAMES], "s^DoXP", strict=True))
 
 
@@ -34,13 +36,15 @@ def weight_figure(c: Comparison) -> Picture:
         for model, start, stop in winning_ranges(models, metric) if len(models) > 1 else ():
             axes.axvspan(start, stop, 0.94, 1, color=look(c, model)["color"], lw=0)
             if stop - start > 0.04 * len(model.label):
-                middle, top = (start + stop) / 2, axes.get_xaxis_transform()
-                axes.text(middle, 0.967, model.label, transform=top, **_ON_COLOUR)
-        axes.set(xlim=(0, 1), ylim=(0, 1.1 * axes.get_ylim()[1]), title=METRIC_NAMES[metric])
+                middle, frame = (start + stop) / 2, axes.get_xaxis_transform()
+                axes.text(middle, 0.967, model.label, transform=frame, **_ON_COLOUR)
+        top = 1.1 * max(_extent(c, domain, metric) for domain in c.domains)
+        axes.set(xlim=(0, 1), ylim=(0, top), title=METRIC_NAMES[metric])
         axes.set_xlabel("λ, the weight on simulation")
     add_legend(figure)
     caption = "λ = 0 scores the experiment alone, λ = 1 the simulation, and 0.5 is balanced."
     caption += " The bar on top has the colour of the best model." * (len(c.models) > 1)
+    caption += _OFF_SCALE
     return Picture.of(figure, "weights", "Each metric against λ", caption + _band(c))
 
 
@@ -58,7 +62,7 @@ def trade_off_figure(c: Comparison) -> Picture:
                 arrow = {"arrowstyle": "->", "color": style["color"], "shrinkA": 6, "shrinkB": 6}
                 axes.plot(*start, "o", mfc="none", color=style["color"], ms=12)
                 axes.annotate("", (sim.mean(), exp.mean()), start, arrowprops=arrow)
-        right, top = 1.05 * axes.get_xlim()[1], 1.05 * axes.get_ylim()[1]
+        right, top = (_extent(c, domain, metric) for domain in c.domains)
         axes.plot([0, right], [0, right], color="#CCCCCC", lw=1, zorder=0)
         name = METRIC_NAMES[metric]
         axes.set(xlim=(0, right), ylim=(0, top))
@@ -66,7 +70,7 @@ def trade_off_figure(c: Comparison) -> Picture:
     add_legend(figure)
     caption = "The lower left is good on both domains. The grey line marks equal errors."
     caption += " The arrow is fine-tuning." * any(m.kind == "sim_to_exp" for m in c.models)
-    caption += " Dots are single seeds." * bool(_band(c))
+    caption += " Dots are single seeds." * bool(_band(c)) + _OFF_SCALE
     return Picture.of(figure, "trade-off", "Simulation error against experiment error", caption)
 
 
@@ -110,6 +114,15 @@ def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Pic
     add_legend(figure)
     caption = "Over every test window. A model is of use where it lies below both baselines."
     return Picture.of(figure, "lead-time", "Error by lead time", caption + _band(c))
+
+
+def _extent(c: Comparison, domain: str, metric: str) -> float:
+    """Room for every model, and for the baselines unless they would dwarf the models."""
+    stages = [*c.models, *(model.first_stage() for model in c.models)]
+    errors = np.concatenate([stage.values(domain, metric) for stage in stages])
+    worst = errors[np.isfinite(errors)].max(initial=0) or 1.0
+    near = [e for b in c.baselines if (e := b.mean(domain, metric)) < _DWARFING * worst]
+    return 1.08 * max([worst, *near])
 
 
 def _from_zero(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:

@@ -61,7 +61,7 @@ def legend(rows: Sequence[Sequence[Cell]]) -> str:
     numbers = [cell for row in rows for cell in row if isinstance(cell, Number)]
     notes = {
         " Bold is the best model.": any(n.best for n in numbers),
-        " † beats every model.": any(n.mark for n in numbers),
+        " A baseline with † beats every model.": any(n.mark for n in numbers),
         " ± is the standard deviation over seeds.": any(n.spread is not None for n in numbers),
     }
     return "".join(note for note, is_used in notes.items() if is_used)
@@ -83,7 +83,8 @@ def simulation_trained(c: Comparison) -> list[Entry]:
 
 def reality_gap(entry: Entry, metric: str = "rmse") -> np.ndarray:
     """(seeds,), the experiment error over the simulation error."""
-    return entry.values("exp", metric) / entry.values("sim", metric)
+    sim = entry.values("sim", metric)  # zero for persistence on a steady flow
+    return entry.values("exp", metric) / np.where(sim, sim, np.nan)
 
 
 def gap_table(c: Comparison) -> Table:

@@ -56,9 +56,10 @@ def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
 
 
 def _scores(c: Comparison) -> Iterator[Item]:
-    tables = list(score_tables(c))
-    published = list(published_tables(c))
+    tables, published = list(score_tables(c)), list(published_tables(c))
     yield from sorted([*tables, *published], key=lambda table: table.folded)
+    if all(table.name != "pressure" for table in tables):
+        yield "No model here forecasts a simulated pressure p, so there is none to retain."
     if (scenario := benchmark_scenario(c)) and not published:
         yield f"No published score of the paper is known for {scenario}."
 

@@ -50,8 +50,9 @@ class Number:
         return cls(float(seeds.mean()), float(seeds.std(ddof=1)) if len(seeds) > 1 else None, form)
 
     def __str__(self) -> str:
-        spread = "" if self.spread is None else f" ± {self.spread:.2g}"
-        return self.mark + f"{self.value:{self.form}}".rstrip(".") + spread
+        text = f"{self.value:{self.form}}".rstrip(".")
+        form = ".1e" if "e" in text else f".{len(text.partition('.')[2])}f"
+        return self.mark + text + ("" if self.spread is None else f" ± {self.spread:{form}}")
 
 
 Cell = str | Number | None
