@@ -4,7 +4,7 @@ from pathlib import Path
 
 from simreal_jax.errors import UserError, check_format
 from simreal_jax.runs.checkpoints import list_checkpoints
-from simreal_jax.runs.manifest import RESULTS, read_json, write_json
+from simreal_jax.runs.manifest import MANIFEST, RESULTS, read_json, write_json
 
 FORMAT = 1
 FAILURE = "failure.json"
@@ -16,7 +16,7 @@ def note_failure(run: Path, message: str) -> None:
 
 
 def state_of(run: Path) -> tuple[str, str]:
-    """One of finished, failed, unfinished and not started; and what more there is to say."""
+    """One of finished, failed, unfinished, begun and not started; and any detail."""
     if (run / RESULTS).exists():
         return "finished", ""
     try:
@@ -27,7 +27,7 @@ def state_of(run: Path) -> tuple[str, str]:
         pass
     try:
         if not (saved := list_checkpoints(run)):
-            return "not started", ""
+            return ("begun", "no checkpoint yet") if (run / MANIFEST).exists() else ("not started", "")
     except (UserError, FileNotFoundError) as error:  # a running job deletes its old checkpoints
         return "unfinished", str(error)
     return "unfinished", f"step {saved[-1].step} of {max(saved[-1].manifest.stage_ends.values())}"

@@ -67,7 +67,7 @@ def run_table(
                 ", ".join(settings_of(spec).words),
                 number(spec.seed, "d"),
                 *(number(last.get(domain, {}).get("rmse")) for domain in DOMAINS),
-                f"on {titles[run]}" if run in titles else "no: it repeats another run's seed",
+                f"yes, on {titles[run]}" if run in titles else "no: it repeats another run's seed",
             ]
         )
     rows += [[name, *[None] * 5, f"no: {matter}"] for name, matter in others.items()]
