@@ -11,7 +11,7 @@
 set -euo pipefail
 (($#)) || set -- --out runs/paper --paper
 
-if [[ ${DRY_RUN:-0} == 1 ]]; then
+if [[ ${DRY_RUN:-} ]]; then
   printf '%q ' simreal study "$@"
   echo "--index ${SLURM_ARRAY_TASK_ID:-0}"
 else
