@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _report(args: argparse.Namespace) -> None:
     from simreal_jax.data.store import open_store
     from simreal_jax.study.report.records import find_runs
+    from simreal_jax.training.compilation import cache_compilations
 
+    cache_compilations()
     stores = [str(open_store(store).path) for store in args.store]
     print_report(find_runs(args.runs), local_path(args.out), stores)
 

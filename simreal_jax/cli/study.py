@@ -7,7 +7,7 @@ from pathlib import Path
 from simreal_jax.cli.arguments import names
 from simreal_jax.cli.report import print_report
 from simreal_jax.cli.tables import aligned
-from simreal_jax.errors import UserError, listing, local_path
+from simreal_jax.errors import UserError, listing, local_path, location
 from simreal_jax.study.plan import PAPER, RUNS, Job, plan
 
 _PROTOCOLS = "sim_only,exp_only,joint,sim_to_exp"
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _study(args: argparse.Namespace) -> None:
     protocols, out = [name.lower() for name in args.protocols], local_path(args.out)
-    jobs = plan(args.words, protocols, args.seeds, args.overrides, local_path(args.stores))
+    jobs = plan(args.words, protocols, args.seeds, args.overrides, location(args.stores))
     if args.index is not None and not 0 <= args.index < len(jobs):
         raise UserError(f"--index is {args.index}. Give one from 0 to {len(jobs) - 1}; see --list.")
     if args.list:
@@ -49,7 +49,9 @@ def _study(args: argparse.Namespace) -> None:
     from simreal_jax.study.report.files import check_destination
     from simreal_jax.study.state import state_of
     from simreal_jax.study.sweep import run_jobs
+    from simreal_jax.training.compilation import cache_compilations
 
+    cache_compilations()
     check_destination(out)
     failures = run_jobs(jobs, out, args.index)
     runs = {job.name: out / RUNS / job.name for job in jobs}

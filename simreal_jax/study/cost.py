@@ -1,10 +1,9 @@
 """What a run asks for, known before it starts."""
 
-from pathlib import Path
-
 from simreal_jax.config.specs import DOMAINS, PROTOCOLS, RunSpec
 from simreal_jax.data.sources import wake
 from simreal_jax.data.store import open_store
+from simreal_jax.errors import location
 from simreal_jax.models.flops import training_flops
 from simreal_jax.study.plan import Job
 
@@ -28,7 +27,7 @@ def job_budget(job: Job) -> dict[str, int]:
 
 def awaits_store(spec: RunSpec) -> bool:
     """Whether this is a scenario that has not been prepared."""
-    return bool(spec.scenario) and not Path(spec.data.store).exists()
+    return bool(spec.scenario) and not location(spec.data.store).exists()
 
 
 def job_flops(job: Job) -> float:

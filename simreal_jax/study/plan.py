@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
-from simreal_jax.errors import UserError, local_path
+from simreal_jax.errors import UserError
 
 PAPER = "cylinder,controlled_cylinder,fsi,foil,Ti,S"
 RUNS = "runs"  # the folder of a study that holds its work directories
@@ -69,7 +69,7 @@ def _spec(
 ) -> RunSpec:
     config = presets.get_config(protocol, ",".join(chosen.values()))
     if scenario := chosen["scenario"]:
-        config.data.store = str(local_path(stores) / scenario)
+        config.data.store = str(stores / scenario)
     checking.override(config, overrides)
     config.scenario = ""  # so that a study can be listed before its stores are made
     return dataclasses.replace(checking.check(config), scenario=scenario)

@@ -27,7 +27,9 @@ def state_of(run: Path) -> tuple[str, str]:
         pass
     try:
         if not (saved := list_checkpoints(run)):
-            return ("begun", "no checkpoint yet") if (run / MANIFEST).exists() else ("not started", "")
+            return (
+                ("begun", "no checkpoint yet") if (run / MANIFEST).exists() else ("not started", "")
+            )
     except (UserError, FileNotFoundError) as error:  # a running job deletes its old checkpoints
         return "unfinished", str(error)
     return "unfinished", f"step {saved[-1].step} of {max(saved[-1].manifest.stage_ends.values())}"

@@ -7,9 +7,9 @@ from typing import Any
 
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.store import by_number
-from simreal_jax.errors import UserError, check_format, local_path
+from simreal_jax.errors import UserError, check_format, location
 from simreal_jax.runs.curves import curve
-from simreal_jax.runs.manifest import FORMAT, MANIFEST, RESULTS, Manifest, read_json
+from simreal_jax.runs.manifest import MANIFEST, RESULTS, RESULTS_FORMAT, Manifest, read_json
 from simreal_jax.study.plan import RUNS
 from simreal_jax.study.state import FAILURE, state_of
 
@@ -34,7 +34,7 @@ def find_runs(arguments: Sequence[str]) -> dict[str, Path]:
     """Work directories by name, which is the path as typed. A study stands for all its runs."""
     names: dict[Path, str] = {}
     for argument in arguments:
-        path = local_path(argument)
+        path = location(argument)
         inside = sorted(filter(_is_run, (path / RUNS).glob("*")), key=lambda p: by_number(p.name))
         if _is_run(path):
             names.setdefault(path, argument)
@@ -49,7 +49,7 @@ def find_runs(arguments: Sequence[str]) -> dict[str, Path]:
 
 
 def _is_run(path: Path) -> bool:
-    return (path / MANIFEST).is_file() or (path / FAILURE).is_file()
+    return (path / MANIFEST).exists() or (path / FAILURE).exists()
 
 
 def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
@@ -77,7 +77,7 @@ def _read(name: str, path: Path) -> Run:
     results = read_json(path / RESULTS)
     if not isinstance(results, dict) or {"format", "data", "stages", "baselines"} - results.keys():
         raise UserError(f"{path / RESULTS} holds no scores. Delete it, and train again to rescore.")
-    check_format(results, FORMAT, path)
+    check_format(results, RESULTS_FORMAT, path)
     manifest = Manifest.from_json(read_json(path / MANIFEST), path)
     keys = ("val/sim/rmse", "val/exp/rmse", "val/sim/p/rmse")
     return Run(name, path, manifest, results, {key: curve(path, key) for key in keys})
