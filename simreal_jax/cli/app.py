@@ -6,7 +6,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import evaluate, export, fit, importing, inspect, predict, prepare, train
+from simreal_jax.cli import (
+    evaluate,
+    export,
+    fit,
+    importing,
+    inspect,
+    predict,
+    prepare,
+    report,
+    study,
+    train,
+)
 from simreal_jax.errors import UserError
 
 _COMMANDS = {
@@ -16,6 +27,8 @@ _COMMANDS = {
     "fit": fit,
     "train": train,
     "evaluate": evaluate,
+    "study": study,
+    "report": report,
     "predict": predict,
     "export": export,
 }
