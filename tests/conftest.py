@@ -6,6 +6,7 @@ import pytest
 
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
+from simreal_jax.training.workload import Workload
 from tests.support import TINY, write_pair
 
 
@@ -24,6 +25,24 @@ def caches(tmp_path_factory):
         for name, value in settings.items():
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def steps_traced_once():
+    """Many tests train the same tiny run, and tracing its step is most of their time."""
+    compile_step, steps = Workload.compiled, {}
+
+    def compiled(workload, objective, stage):
+        spec = workload.spec
+        shapes = workload.grids, workload.fields, spec.batch_size, spec.data.frames
+        key = objective, repr([shapes, stage.weights, spec.steps, spec.learning_rate])
+        if key not in steps:
+            steps[key] = compile_step(workload, objective, stage)
+        return steps[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Workload, "compiled", compiled)
         yield
 
 

@@ -1,5 +1,6 @@
 """MORPH (Rautela et al., arXiv:2509.21670), decoding every frame."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -99,3 +100,9 @@ def initial_params(model: Morph, seed: int) -> Params:
     """Random weights. Their shapes do not depend on the data."""
     point = jax.ShapeDtypeStruct((1, 1, 1, 1, 1), jnp.float32)
     return dict(model.lazy_init(jax.random.key(seed), point)["params"])
+
+
+@functools.cache
+def parameter_shapes(spec: ModelSpec) -> Params:
+    """The parameter tree, with a shape and a dtype for each leaf."""
+    return jax.eval_shape(lambda: initial_params(Morph(spec), 0))

@@ -4,9 +4,10 @@ import os
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
+from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
-from simreal_jax.runs.weights import Weights, parameter_shapes, read_weights
+from simreal_jax.runs.weights import Weights, read_weights
 
 
 def load(
@@ -65,6 +66,6 @@ def predictor_of(checkpoint: Checkpoint) -> Predictor:
 
 
 def _weights_of(checkpoint: Checkpoint) -> Weights:
-    shapes = parameter_shapes(checkpoint.manifest)
+    shapes = parameter_shapes(checkpoint.manifest.config.model)
     params = checkpoint.restore("params", shapes, replicated(data_mesh()))
     return Weights(checkpoint.manifest, checkpoint.step, params)

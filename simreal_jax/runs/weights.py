@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, check_format
 from simreal_jax.models.layers import Params
-from simreal_jax.models.morph import initial_params
+from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.models.predictor import Forecaster, Predictor
 from simreal_jax.runs.manifest import Manifest
 
@@ -35,12 +35,6 @@ class Weights:
         return Predictor(forecaster, self.params, spec.data.frames, fields)
 
 
-def parameter_shapes(manifest: Manifest) -> Params:
-    """The run's parameter tree, with a shape and a dtype for each leaf."""
-    network = Forecaster.of(manifest.config, manifest.statistics).network
-    return jax.eval_shape(lambda: initial_params(network, 0))
-
-
 def write_weights(path: Path, weights: Weights) -> None:
     """The file is for passing on, so it leaves out the store's path and the trajectories' names."""
     spec = weights.manifest.config
@@ -60,7 +54,9 @@ def read_weights(path: Path) -> Weights:
             about = json.loads(str(saved["about"]))
             check_format(about, FORMAT, path)
             manifest, arrays = Manifest.from_json(about["run"], path), {}
-            for name, like in flatten_dict(parameter_shapes(manifest), sep="/").items():
+            for name, like in flatten_dict(
+                parameter_shapes(manifest.config.model), sep="/"
+            ).items():
                 arrays[name] = saved[name]
                 if arrays[name].shape != like.shape:
                     raise ValueError(f"{name} is not of shape {like.shape}")

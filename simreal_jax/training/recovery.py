@@ -7,8 +7,8 @@ from pathlib import Path
 import jax
 
 from simreal_jax.data.pipeline import data_mesh, replicated
+from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.runs.checkpoints import Checkpoint, DamagedCheckpointError, checkpoint_folders
-from simreal_jax.runs.weights import parameter_shapes
 from simreal_jax.training import hosts
 from simreal_jax.training.protocols import stages_of
 
@@ -34,7 +34,7 @@ def newest_sound_checkpoint(run: Path) -> Checkpoint | None:
 
 def _verified(folder: Path) -> Checkpoint:
     checkpoint = Checkpoint.at(folder)
-    shapes = parameter_shapes(checkpoint.manifest)
+    shapes = parameter_shapes(checkpoint.manifest.config.model)
     (stage,) = (s for s in stages_of(checkpoint.manifest.config) if s.name == checkpoint.stage)
     items = {"params": shapes, "optimizer": jax.eval_shape(stage.optimizer.init, shapes)}
     for item, like in items.items():

@@ -15,7 +15,8 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.flops import training_flops
-from simreal_jax.models.morph import initial_params, precision_on
+from simreal_jax.models.layers import Params
+from simreal_jax.models.morph import parameter_shapes, precision_on
 from simreal_jax.models.predictor import Forecaster
 from simreal_jax.training.compilation import release_freed_memory
 from simreal_jax.training.protocols import Stage
@@ -70,7 +71,7 @@ class Workload:
             return 1
         memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
         model, frames = self.spec.model, self.spec.data.frames // mesh.shape["frames"]
-        shapes = jax.eval_shape(lambda: initial_params(forecaster.network, 0))
+        shapes = parameter_shapes(model)
         state = 5 * 4 * sum(x.size for x in jax.tree.leaves(shapes))  # with Adam and two gradients
         width = jnp.dtype(forecaster.network.precision).itemsize * model.dim
         window = max(
@@ -96,14 +97,13 @@ class Workload:
         """The shapes and shardings of what the stage's step takes."""
         spec, mesh = self.spec, objective.mesh
 
-        def start() -> tuple[State, Losses]:
-            params = initial_params(objective.forecaster.network, 0)
+        def start(params: Params) -> tuple[State, Losses]:
             drawn = dict.fromkeys(DOMAINS, jnp.int32(0))
             return State(params, stage.optimizer.init(params), drawn), empty_losses(stage)
 
         state, losses = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
-            jax.eval_shape(start),
+            jax.eval_shape(start, parameter_shapes(spec.model)),
         )
         batches = {
             d: batch_layout(
