@@ -185,8 +185,8 @@ def test_one_domain_is_ranked_on_that_domain(tmp_path, unrendered):
 
 def test_an_older_run_is_drawn_from_its_moved_store(trained, pair, tmp_path, unrendered):
     run, out = shutil.copytree(trained("joint"), tmp_path / "run"), tmp_path / "out"
-    for path in (run / "run.json", *run.glob("checkpoints/*/about/metadata")):
-        path.write_text(path.read_text().replace(str(pair), "/gone/store"))
+    manifest = run / "run.json"
+    manifest.write_text(manifest.read_text().replace(str(pair), "/gone/store"))
     text = (run / "results.json").read_text()
     older = json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k != "by_lead"})
     (run / "results.json").write_text(json.dumps(older))

@@ -59,7 +59,7 @@ def frequency_items(c: Comparison, flows: Sequence[Flow]) -> tuple[Picture, Tabl
         f"Averaged over all points. Each model runs free for {' and '.join(lengths)} frames from "
         "one test input, since forecasts restarted from true frames would inherit their rhythm. "
         "The truth is as many frames of that trajectory, held out or not. The grey line is one "
-        "cycle per forecast block: a peak there comes from the model."
+        "cycle per forecast block: a peak there that the truth lacks comes from the model."
     )
     note = (
         "The peaks of the spectra above, and the RMS of the fluctuations. There is no frequency "
