@@ -56,20 +56,22 @@ def devices(scratch: Path, flags: Sequence[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def killed_and_resumed(arguments: Sequence[str], run: Path, kills: int, seed: int = 0) -> int:
+def killed_and_resumed(arguments: Sequence[str], run: Path, kills: int, most_saves: int = 3) -> int:
     """Trains to the end through that many kills; returns how many left a save unfinished."""
-    rng, unfinished, command = random.Random(seed), 0, [*TRAIN, *arguments, f"--workdir={run}"]
+    rng, unfinished, command = random.Random(0), 0, [*TRAIN, *arguments, f"--workdir={run}"]
 
     def saves() -> set[Path]:
         return set(run.glob("checkpoints/*tmp*"))
 
     for kill in range(kills):
-        stale = saves()
+        before = saves()
         with subprocess.Popen(command, **QUIET) as child:
-            # Waits for a save to begin, then kills in it or at some moment of the training after.
-            while child.poll() is None and (now := saves()) <= stale:
-                stale = now
-                time.sleep(0.002)
+            # Waits for a few saves to begin, then kills in the last or at some moment after it.
+            for _ in range(rng.randint(1, most_saves)):
+                while child.poll() is None and (now := saves()) <= before:
+                    before = now
+                    time.sleep(0.01)
+                before = saves()
             time.sleep(rng.uniform(0, 1.5) if kill % 2 else rng.uniform(0, 0.05))
             if child.poll() is not None:
                 raise RuntimeError(f"The run ended before kill {kill + 1}. Give it more steps.")

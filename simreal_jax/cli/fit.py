@@ -69,12 +69,11 @@ def _workload(args: argparse.Namespace) -> "Workload":
     spec = checking.check(config)
 
     from simreal_jax.data.dataset import open_dataset
-    from simreal_jax.data.sources.realpdebench.catalogue import FLOW, SCENARIOS
+    from simreal_jax.data.sources.realpdebench.catalogue import FLOW
     from simreal_jax.training.workload import Workload
 
     if args.grid:
         return Workload(spec, dict.fromkeys(FLOW, args.grid), FLOW)
     if scenario and not spec.data.store:
-        known = SCENARIOS[scenario]
-        return Workload(spec, dict.fromkeys(known.fields, known.grid), known.fields)
+        return Workload.of_scenario(spec, scenario)
     return Workload.of(spec, open_dataset(spec.data))

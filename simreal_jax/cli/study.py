@@ -53,6 +53,7 @@ def _study(args: argparse.Namespace) -> None:
 
     cache_compilations()
     check_destination(out)
+    cache_compilations()
     failures = run_jobs(jobs, out, args.index)
     runs = {job.name: out / RUNS / job.name for job in jobs}
     states = [state_of(run)[0] for run in runs.values()]

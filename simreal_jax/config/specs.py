@@ -94,6 +94,13 @@ class RunSpec:
         """By dotted key, the settings that decide what is learned and so cannot change mid-run."""
         return {k: v for k, v in flatten(dataclasses.asdict(self)) if k not in _OPERATIONAL}
 
+    def changes_since(self, saved: "RunSpec") -> list[str]:
+        """How the defining settings differ. A store may move, so compare its contents instead."""
+        before, now = saved.defining(), self.defining()
+        if before["data.store"] and now["data.store"]:
+            del now["data.store"]
+        return [f"{k} was {before[k]!r}, now {v!r}" for k, v in now.items() if before[k] != v]
+
 
 _OPERATIONAL = {
     "micro_batch",

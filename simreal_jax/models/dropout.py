@@ -57,8 +57,10 @@ def _recomputed(function: Callable, x: Array, seeds: Array | None) -> Array:
 
 
 def _backward(function: Callable, saved: Any, cotangent: Array) -> tuple[Array, None]:
-    # Without the barriers, XLA would store what the forward pass computed from these.
-    x, seeds = map(jax.lax.optimization_barrier, saved)
+    # Without barriers, XLA would store what the forward pass computed from these: the mask, and on
+    # a CPU also GELU's error function. On a TPU, a barrier on x costs a copy.
+    x, seeds = saved[0], jax.lax.optimization_barrier(saved[1])
+    x = jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda x: x)
     return jax.vjp(lambda x: function(x, seeds), x)[1](cotangent)[0], None
 
 

@@ -40,11 +40,7 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
     if not (workdir / RESULTS).exists() and not checkpoints.checkpoint_folders(workdir):
         return None
     saved = Manifest.from_json(read_json(workdir / MANIFEST), workdir)
-    before, now = saved.config.defining(), spec.defining()
-    if before["data.store"] and now["data.store"]:
-        del now["data.store"]  # a store may move; its contents are compared instead
-    differences = [f"{k} was {before[k]!r}, now {v!r}" for k, v in now.items() if before[k] != v]
-    if differences:
+    if differences := spec.changes_since(saved.config):
         raise UserError(
             f"{workdir} holds a run with other settings: {'; '.join(differences)}. Repeat them to "
             "resume it, or give another --workdir."

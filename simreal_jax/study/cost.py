@@ -4,13 +4,8 @@ from simreal_jax.config.specs import DOMAINS, PROTOCOLS, RunSpec
 from simreal_jax.data.sources import wake
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import location
-from simreal_jax.models.flops import training_flops
 from simreal_jax.study.plan import Job
-
-# RealPDEBench's grids at its default strides and its counts of fields, until a store is made.
-_GRIDS = {"fsi": (64, 64), "combustion": (64, 64)}
-_FIELDS = {"combustion": {"sim": 16, "exp": 1}}
-_USUAL_GRID, _USUAL_FIELDS = (64, 128), {"sim": 3, "exp": 2}
+from simreal_jax.training.workload import Workload
 
 
 def budget(spec: RunSpec, skipped: int = 0) -> dict[str, int]:
@@ -32,22 +27,16 @@ def awaits_store(spec: RunSpec) -> bool:
 
 def job_flops(job: Job) -> float:
     """The useful arithmetic of the job's updates."""
-    spec, batches = job.spec, job_budget(job)
-    shapes = _shapes(spec)
-    most = max((fields for _, fields in shapes.values()), default=0)
-    total = 0.0
-    for domain, (grid, fields) in shapes.items():
-        planes = (most if spec.data.zero_fill else fields) + len(spec.data.parameters)
-        window = training_flops(spec.model, spec.data.frames, grid, planes)
-        total += batches[domain] * spec.batch_size * window
-    return total
+    workload, batches = _workload(job.spec), job_budget(job)
+    return sum(batches[domain] * workload.batch_flops(domain) for domain in workload.fields)
 
 
-def _shapes(spec: RunSpec) -> dict[str, tuple[tuple[int, int], int]]:
-    """By domain, the grid and the number of fields."""
+def _workload(spec: RunSpec) -> Workload:
+    """Without splitting the store, which may yet prove too short."""
     if awaits_store(spec):
-        grid = _GRIDS.get(spec.scenario, _USUAL_GRID)
-        return {d: (grid, count) for d, count in _FIELDS.get(spec.scenario, _USUAL_FIELDS).items()}
+        return Workload.of_scenario(spec, spec.scenario)
     store = open_store(spec.data.store or wake.wake_store())
     infos = {d: store.info(d, store.names(d)[0]) for d in store.domains}
-    return {d: (info.grid, len(info.fields)) for d, info in infos.items()}
+    return Workload(
+        spec, {d: t.grid for d, t in infos.items()}, {d: t.fields for d, t in infos.items()}
+    )

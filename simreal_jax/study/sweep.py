@@ -93,10 +93,7 @@ def _check_settings(job: Job, out: Path) -> None:
         saved = Manifest.from_json(read_json(workdir / MANIFEST), workdir).config
     except (UserError, FileNotFoundError):
         return  # the job will fail and say why, and the others can go on
-    before, now = saved.defining(), job.spec.defining()
-    if before["data.store"] and now["data.store"]:
-        del now["data.store"]  # it may have moved
-    if changed := [f"{k} was {before[k]!r}, now {v!r}" for k, v in now.items() if before[k] != v]:
+    if changed := job.spec.changes_since(saved):
         raise UserError(
             f"{out} holds a study with other settings: {listing(changed)}. Repeat them to "
             "continue it, or give another --out."

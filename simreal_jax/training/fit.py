@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax.experimental import topologies
@@ -70,11 +71,12 @@ def check_fit(workload: Workload, device: str, count: int, memory_gb: float | No
             step = workload.compiled(objective, stage)
         except jax.errors.JaxRuntimeError as error:
             raise objective.explained(error, workload.spec.batch_size) from None
-        memory = step.memory_analysis()
+        memory: Any = step.memory_analysis()
+        cost: Any = step.cost_analysis() if device == "v5e" else None
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes
         held += memory.generated_code_size_in_bytes - memory.alias_size_in_bytes
         # XLA counts a loop's body once, and the step has no other loop and no custom kernel.
-        accessed = parts * step.cost_analysis()["bytes accessed"] / 1e9 if device == "v5e" else None
+        accessed = cost and parts * cost["bytes accessed"] / 1e9
         fits.append(
             Fit(
                 stage.name,

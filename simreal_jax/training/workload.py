@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
+from simreal_jax.data.sources.realpdebench.catalogue import SCENARIOS
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.flops import training_flops
 from simreal_jax.models.layers import Params
@@ -41,13 +42,23 @@ class Workload:
         """That of a run on this data."""
         return cls(spec, {d: dataset.grid(d) for d in dataset.fields}, dataset.fields)
 
+    @classmethod
+    def of_scenario(cls, spec: RunSpec, scenario: str) -> "Workload":
+        """That of a run on a RealPDEBench scenario at its default strides, before any download."""
+        known = SCENARIOS[scenario]
+        return cls(spec, dict.fromkeys(known.fields, known.grid), known.fields)
+
+    def batch_flops(self, domain: str) -> float:
+        """The useful FLOPs of training on one of the domain's batches."""
+        spec, every = self.spec, {name for names in self.fields.values() for name in names}
+        planes = len(every if spec.data.zero_fill else self.fields[domain])
+        planes += len(spec.data.parameters)
+        window = training_flops(spec.model, spec.data.frames, self.grids[domain], planes)
+        return spec.batch_size * window
+
     def flops(self, stage: Stage) -> float:
         """The useful FLOPs of one update."""
-        spec, extra = self.spec, len(self.spec.data.parameters)
-        return spec.batch_size * sum(
-            training_flops(spec.model, spec.data.frames, self.grids[d], len(self.fields[d]) + extra)
-            for d in stage.weights
-        )
+        return sum(map(self.batch_flops, stage.weights))
 
     def objective(
         self, statistics: Statistics | None = None, devices: list | None = None, memory: float = 0

@@ -36,7 +36,7 @@ def test_a_resumed_run_is_the_same_run(trained, pair, tmp_path, protocol, step):
 def test_a_run_killed_twice_ends_as_an_unbroken_one(trained, pair, tmp_path):
     arguments = command("sim_to_exp", pair, tmp_path)[1:-1]
     expected = simreal_jax.load(trained("sim_to_exp"))
-    killed_and_resumed(arguments, tmp_path, kills=2)
+    killed_and_resumed(arguments, tmp_path, kills=2, most_saves=1)
     assert_same_weights(simreal_jax.load(tmp_path), expected)
     assert logged(tmp_path, "loss/sim") == logged(trained("sim_to_exp"), "loss/sim")
 
