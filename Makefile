@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	.venv/bin/python -m simreal_jax.main --config=configs/joint.py $(ARGS)
 
 test: $(INSTALLED)
-	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+	.venv/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

@@ -52,6 +52,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises
     try:
         if "overrides" in args:
             args.overrides = train.parse_overrides(rest)

@@ -63,6 +63,6 @@ def _data(manifest: Manifest) -> str:
         identity = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
         lines.append(
             f"{domain}: {listing(manifest.fields[domain])}; identity {identity[:16]}; "
-            f"{len(contents)} trajectories: {listing(contents, 6)}"
+            f"from {listing(contents, 6)}"
         )
     return "\n".join(lines)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
@@ -42,6 +44,8 @@ class DamagedCheckpointError(UserError):
 
 
 def _short(error: Exception) -> str:
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):  # at the end of TensorStore's text
+        return os.strerror(int(code[1]))
     return str(error).split(" [source")[0].strip().partition("\n")[0][:300] or repr(error)
 
 

@@ -107,7 +107,7 @@ def _absent(device: str, count: int) -> list:
             )
     except (RuntimeError, NotImplementedError) as error:
         raise UserError(
-            f"Cannot compile for {device} ({str(error)[:200]}). In the project's folder, run: "
-            f"pip install '.[{DEVICES[device].extra}]'"
+            f"Cannot compile for {device} ({str(error)[:200]}). If its compiler is missing, run "
+            f"in the project's folder: pip install '.[{DEVICES[device].extra}]'"
         ) from None
     return list(topology.devices)[:count]

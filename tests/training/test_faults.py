@@ -95,7 +95,9 @@ def test_a_failed_write_is_reported_and_the_last_checkpoint_survives(
     before = files(run / "checkpoints" / "4")
     with no_room_for_files_over(60_000):
         message = refused(*command("exp_only", pair, run, "--config.keep_checkpoints=1"))
-    assert "Cannot save a checkpoint" in message and "free some space" in message
+    assert (
+        "Cannot save a checkpoint" in message and "(File too large). If the disk is full" in message
+    )
     assert files(run / "checkpoints" / "4") == before and not (run / "results.json").exists()
     assert newest_sound_checkpoint(run).step == 4
 
