@@ -11,8 +11,8 @@ from simreal_jax.training.workload import Workload
 
 def trainer(
     checkout: str, workload: Workload, program: str
-) -> tuple[Callable[[int], str], Callable[[], int]]:
-    """A function that makes n updates and returns their precision, and one for the peak bytes.
+) -> tuple[Callable[[int], None], Callable[[], dict]]:
+    """A function that makes n updates, and one that gives their precision and peak memory.
 
     "torch eager" is the model as shipped. "torch compiled" adds torch.compile, and on a GPU
     bfloat16, TF32 and fused Adam. Neither pays for augmentation, and both free one domain's
@@ -55,7 +55,7 @@ def trainer(
             (torch.randn(shape, device=device), torch.randn(shape, device=device).flatten())
         )
 
-    def updates(count: int) -> str:
+    def updates(count: int) -> None:
         for _ in range(count):
             optimizer.zero_grad()
             for batch in batches:
@@ -63,6 +63,11 @@ def trainer(
             optimizer.step()
         if device == "cuda":
             torch.cuda.synchronize()
-        return "bfloat16" if mixed else "float32"
+            if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
+                torch.cuda.empty_cache()  # the other programs need room for their turns
 
-    return updates, torch.cuda.max_memory_allocated if device == "cuda" else peak_host_bytes
+    def usage() -> dict:
+        peak = torch.cuda.max_memory_allocated() if device == "cuda" else peak_host_bytes()
+        return {"precision": "bfloat16" if mixed else "float32", "peak_gb": peak / 1e9}
+
+    return updates, usage

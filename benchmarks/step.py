@@ -3,12 +3,15 @@
     python benchmarks/step.py --size Ti --batch 1 --grid 32x64 --json
     python benchmarks/step.py --size Ti S --morph PATH/TO/MORPH      # beside the PyTorch original
 
-Each case runs in a process of its own, one after the other, so that peak memory is its own.
+Each program has a process of its own, so that peak memory is its own. They take turns at being
+timed, so that a machine whose speed drifts slows them alike.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +29,8 @@ from simreal_jax.data.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training.protocols import stages_of
 from simreal_jax.training.workload import Workload
 
+ROUNDS = 7
+
 
 def workload_of(case: dict[str, Any]) -> Workload:
     """The paper's Joint run at this size, grid, batch and precision."""
@@ -34,20 +39,26 @@ def workload_of(case: dict[str, Any]) -> Workload:
     return Workload(check(config), dict.fromkeys(FLOW, grid(case["grid"])), FLOW)
 
 
-def seconds_per_call(run: Callable[[int], None], budget: float) -> float:
-    """The median of five rounds that share the budget. `run(n)` makes n calls and waits."""
+def seconds_per_call(run: Callable[[int], Any], calls: int = 1) -> float:
+    """`run(n)` makes n calls and waits for them."""
+    start = time.perf_counter()
+    run(calls)
+    return (time.perf_counter() - start) / calls
 
-    def timed(calls: int) -> float:
-        start = time.perf_counter()
-        run(calls)
-        return (time.perf_counter() - start) / calls
 
-    calls = max(1, int(budget / 5 / timed(1)))
-    return statistics.median(timed(calls) for _ in range(5))
+def in_turns(run: Callable[[int], Any], budget: float) -> float:
+    """The median of one round for each line of input. Empty lines out say that it is idle."""
+    calls, rounds = max(1, int(budget / ROUNDS / seconds_per_call(run))), []
+    print(flush=True)
+    for _ in sys.stdin:
+        rounds.append(seconds_per_call(run, calls))
+        print(flush=True)
+    return statistics.median(rounds)
 
 
 def ours(workload: Workload, budget: float) -> dict[str, Any]:
     """Compiles the step, never from a cache, and times it and a large matmul."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the GPU
     import jax
     import numpy as np
 
@@ -76,7 +87,7 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
             state, _ = step(state, losses, batches)
         jax.block_until_ready(state)
 
-    seconds = seconds_per_call(updates, budget)
+    seconds = in_turns(updates, budget)
     device = jax.local_devices()[0]
     on_cpu = device.platform == "cpu"
     peak = peak_host_bytes() if on_cpu else device.memory_stats()["peak_bytes_in_use"]
@@ -91,28 +102,58 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
             product = square(matrix)
         product.block_until_ready()
 
+    matmul_seconds = statistics.median(seconds_per_call(matmuls, 4) for _ in range(ROUNDS))
     return {
         "precision": network.precision,
         "step_seconds": seconds,
         "peak_gb": peak / 1e9,
         "compile_seconds": compile_seconds,
-        "ceiling_tflops": objective.mesh.size * 2 * n**3 / seconds_per_call(matmuls, 2) / 1e12,
+        "ceiling_tflops": objective.mesh.size * 2 * n**3 / matmul_seconds / 1e12,
     }
 
 
-def measure(case: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    """Runs the case in a new process, and adds the rates that follow from its time."""
-    command = [sys.executable, __file__, f"--case={json.dumps(case)}", f"--seconds={args.seconds}"]
-    done = subprocess.run([*command, f"--morph={args.morph}"], stdout=subprocess.PIPE)
-    if done.returncode:
-        return {**case, "failed": "see above"}
-    row, workload = {**case, **json.loads(done.stdout.splitlines()[-1])}, workload_of(case)
-    row["windows_per_second"] = len(FLOW) * case["batch"] / row["step_seconds"]
-    row["tflops"] = workload.flops(*stages_of(workload.spec)) / row["step_seconds"] / 1e12
+def theirs(checkout: str, workload: Workload, program: str, budget: float) -> dict[str, Any]:
+    """Times the original. Its first update compiles."""
+    import original
+
+    updates, usage = original.trainer(checkout, workload, program)
+    first, seconds = seconds_per_call(updates), in_turns(updates, budget)
+    return {"step_seconds": seconds, "compile_seconds": max(0.0, first - seconds), **usage()}
+
+
+def measure(cases: list[dict[str, Any]], args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Starts each case in its own process, gives them their turns, and collects their rows."""
+    children, flags = [], [f"--seconds={args.seconds}", f"--morph={args.morph}"]
+    for case in cases:
+        command = [sys.executable, __file__, f"--case={json.dumps(case)}", *flags]
+        children.append(subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        children[-1].stdout.readline()
+    for child in children * ROUNDS:
+        with contextlib.suppress(BrokenPipeError):  # it has failed, and said why
+            child.stdin.write(b"\n")
+            child.stdout.readline()
+    rows = []
+    for case, child in zip(cases, children, strict=True):
+        output = child.communicate()[0]
+        found = {"failed": "yes"} if child.returncode else json.loads(output.splitlines()[-1])
+        rows.append(case | found)
+    return rows
+
+
+def with_rates(row: dict[str, Any], reference: dict[str, Any]) -> dict[str, Any]:
+    """Adds what follows from the row's time."""
+    if "failed" in row:
+        return row
+    workload, seconds = workload_of(row), row["step_seconds"]
+    rates = {
+        "windows_per_second": len(FLOW) * row["batch"] / seconds,
+        "tflops": workload.flops(*stages_of(workload.spec)) / seconds / 1e12,
+    }
     if "ceiling_tflops" in row:
-        row["share_of_ceiling"] = row["tflops"] / row["ceiling_tflops"]
-    print(json.dumps(row), file=sys.stderr)  # in case the rest is cut short
-    return row
+        rates["share_of_ceiling"] = rates["tflops"] / row["ceiling_tflops"]
+    if "failed" not in reference:
+        rates["times_ours"] = seconds / reference["step_seconds"]
+    return row | rates
 
 
 def main() -> None:
@@ -130,22 +171,8 @@ def main() -> None:
     if args.case and args.case["program"] == "simreal_jax":
         print(json.dumps(ours(workload_of(args.case), args.seconds)))
     elif args.case:
-        import original
-
-        update, peak = original.trainer(args.morph, workload_of(args.case), args.case["program"])
-        start = time.perf_counter()
-        precision = update(1)
-        first, seconds = time.perf_counter() - start, seconds_per_call(update, args.seconds)
-        print(
-            json.dumps(
-                {
-                    "precision": precision,
-                    "step_seconds": seconds,
-                    "peak_gb": peak() / 1e9,
-                    "compile_seconds": max(0.0, first - seconds),
-                }
-            )
-        )
+        workload, program = workload_of(args.case), args.case["program"]
+        print(json.dumps(theirs(args.morph, workload, program, args.seconds)))
     else:
         compare(args)
 
@@ -155,12 +182,12 @@ def compare(args: argparse.Namespace) -> None:
     rows = []
     for size, shape, batch in itertools.product(args.size, args.grid, args.batch):
         case = {"program": "simreal_jax", "size": size, "grid": shape, "batch": batch}
-        rows += [measure({**case, "precision": precision}, args) for precision in args.precision]
-        reference = rows[-len(args.precision)]
+        cases = [{**case, "precision": precision} for precision in args.precision]
         for program in ("torch eager", "torch compiled") if args.morph else ():
-            rows.append(row := measure({**case, "program": program, "precision": "auto"}, args))
-            if "failed" not in row | reference:
-                row["times_ours"] = row["step_seconds"] / reference["step_seconds"]
+            cases.append({**case, "program": program, "precision": "auto"})
+        found = measure(cases, args)
+        rows += [with_rates(row, found[0]) for row in found]
+        print(json.dumps(found), file=sys.stderr)  # in case the rest is cut short
     show(rows, rows[0], args.json)
     sys.exit(any("failed" in row for row in rows))
 

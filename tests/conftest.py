@@ -46,12 +46,15 @@ def steps_traced_once():
         yield
 
 
-@pytest.fixture(scope="module")
-def optimised():
+def optimising():
     """Compiles as for users: for parity, the compiler's own bugs, and heavy work."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+optimised = pytest.fixture(optimising, scope="module", name="optimised")
+optimised_once = pytest.fixture(optimising, name="optimised_once")
 
 
 @pytest.fixture(scope="session")

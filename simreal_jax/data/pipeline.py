@@ -1,6 +1,7 @@
 """Batches of windows, read ahead by Grain and placed on the devices."""
 
 import contextlib
+import math
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def _read(
     """The indexed windows, padded to B. Frames that are not `wanted` (B, T) are left unset."""
     store, (size, frames) = dataset.store, wanted.shape
     shape = (2, size, frames, *dataset.grid(domain))
-    fields = {field: np.empty(shape, np.float32) for field in dataset.fields[domain]}
+    fields = {field: _aligned(shape) for field in dataset.fields[domain]}
     parameters: dict = {name: np.full(size, np.nan, np.float32) for name in dataset.parameters}
     for row, index in enumerate(indexes):
         name, start = windows[index]
@@ -123,10 +124,15 @@ def _read(
         if wanted[row].any():
             first, last = np.flatnonzero(wanted[row])[[0, -1]]
             for half, offset in enumerate((start, start + frames)):
-                read = store.read(domain, name, offset + first, offset + last + 1)
-                for field, values in read.items():
-                    fields[field][half, row, first : last + 1] = values
+                out = {field: x[half, row, first : last + 1] for field, x in fields.items()}
+                store.read_into(domain, name, offset + first, out)
     for values in fields.values():
         values[:, len(indexes) :] = np.nan
     inputs, targets = ({field: values[i] for field, values in fields.items()} for i in (0, 1))
     return Batch(inputs, targets, parameters)
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Unset float32 that starts on 64 bytes, which a CPU device takes without copying."""
+    flat = np.empty(math.prod(shape) + 16, np.float32)
+    return flat[-flat.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

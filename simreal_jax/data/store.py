@@ -87,15 +87,23 @@ class Store:
         """Frames [start:stop] as {field: (T, H, W) float32}, NaN where a vector is invalid."""
         info = self.info(domain, name)
         frames = range(info.frames)[start:stop]
-        span = slice(frames.start, frames.start + len(frames))
+        fields = {field: np.empty((len(frames), *info.grid), np.float32) for field in info.fields}
+        self.read_into(domain, name, frames.start, fields)
+        return fields
+
+    def read_into(self, domain: str, name: str, start: int, out: Mapping[str, np.ndarray]) -> None:
+        """Fills each field's (T, H, W) array with the frames from `start` on, without a copy."""
         folder = self.path / domain / zarr.folder_name(name)
         try:
-            reads = {}
-            for field in info.fields:
+            reads = []
+            for field, array in out.items():
                 if (key := (domain, name, field)) not in self._arrays:
                     self._arrays[key] = zarr.open_array(folder / zarr.folder_name(field))
-                reads[field] = self._arrays[key][span].read()
-            return {field: read.result() for field, read in reads.items()}
+                if len(array):
+                    frames = self._arrays[key][start : start + len(array)].translate_to[0]
+                    reads.append(ts.array(array, copy=False, write=True).write(frames))
+            for read in reads:
+                read.result()
         except ValueError as error:
             raise zarr.damaged(folder, error) from None
 

@@ -6,7 +6,7 @@ import pytest
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import open_dataset
-from simreal_jax.data.pipeline import data_mesh, ordered_batches, training_batches
+from simreal_jax.data.pipeline import _read, data_mesh, ordered_batches, training_batches
 from tests.support import write_store
 
 
@@ -46,9 +46,18 @@ def test_ordered_batches_hold_each_window_once_and_then_padding(clock):
 
 
 def test_reading_ahead_is_bounded(clock, monkeypatch):
-    reads, read = [], clock.store.read
-    monkeypatch.setattr(clock.store, "read", lambda *args: reads.append(args) or read(*args))
+    reads, read = [], clock.store.read_into
+    monkeypatch.setattr(clock.store, "read_into", lambda *args: reads.append(args) or read(*args))
     batches = training_batches(clock, "sim", 1, 0, 0, data_mesh())
     next(batches)
     time.sleep(0.3)  # lets the readers run as far ahead as they will
-    assert 1 <= len(reads) <= 6
+    assert 1 <= len(reads) / 2 <= 6  # a window is two reads: its input and its target
+
+
+def test_a_host_reads_only_its_own_windows_and_frames(clock, monkeypatch):
+    reads, read = [], clock.store.read_into
+    monkeypatch.setattr(clock.store, "read_into", lambda *args: reads.append(args) or read(*args))
+    ours = np.array([[False, False], [False, True]])  # the second frame of the second window
+    batch = _read(clock, "sim", clock.windows["sim"]["train"], np.array([3, 40]), ours)
+    assert [(start, len(out["u"])) for *_, start, out in reads] == [(41, 1), (43, 1)]
+    assert (batch.inputs["u"][1, 1, 0, 0], batch.targets["u"][1, 1, 0, 0]) == (41, 43)

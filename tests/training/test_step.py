@@ -18,8 +18,6 @@ from simreal_jax.training.protocols import Stage, batches_drawn, stages_of
 from simreal_jax.training.step import Objective, State, empty_losses, make_step
 from tests.support import REFERENCE, relative_error
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 CASES = np.load(REFERENCE / "sequence_cases.npz")
 
 
@@ -57,7 +55,7 @@ def flat(leaves):
     return np.concatenate([np.ravel(leaves[name]) for name in sorted(leaves)])
 
 
-def test_the_joint_gradient_matches_the_original():
+def test_the_joint_gradient_matches_the_original(optimised_once):
     ours, risks = gradient(*reference(), {"sim": 1.0, "exp": 1.0}, BATCHES)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     assert risks == pytest.approx({d: float(CASES[f"{d}_risk"]) for d in risks}, rel=1e-5)
@@ -116,7 +114,7 @@ def test_gaps_leave_the_risk_and_the_experiment_is_not_augmented():
     assert np.isfinite(flat(grads)).all()
 
 
-def test_bfloat16_gives_nearly_the_same_float32_gradient():
+def test_bfloat16_gives_nearly_the_same_float32_gradient(optimised_once):
     ours, _ = gradient(*reference(precision="bfloat16"), {"sim": 1.0, "exp": 1.0}, BATCHES)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     assert flat(ours).dtype == np.float32
