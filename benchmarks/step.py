@@ -62,7 +62,7 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
     import jax
     import numpy as np
 
-    from simreal_jax.models.morph import initial_params
+    from simreal_jax.models.architectures import initial_params
     from simreal_jax.training.step import State, empty_losses
 
     jax.config.update("jax_enable_compilation_cache", False)

@@ -36,7 +36,8 @@ def steps_traced_once():
     def compiled(workload, objective, stage):
         spec = workload.spec
         shapes = workload.grids, workload.fields, spec.batch_size, spec.data.frames
-        key = objective, repr([shapes, stage.weights, spec.steps, spec.learning_rate])
+        settings = stage.weights, stage.steps, stage.cosine, spec.init, spec.warmup, spec.beta2
+        key = objective, repr([shapes, settings, spec.learning_rate])
         if key not in steps:
             steps[key] = compile_step(workload, objective, stage)
         return steps[key]

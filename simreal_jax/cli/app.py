@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from simreal_jax.cli import (
+    blend,
+    calibrate,
     evaluate,
     export,
     fit,
@@ -24,8 +26,10 @@ _COMMANDS = {
     "prepare": prepare,
     "import": importing,
     "inspect": inspect,
+    "calibrate": calibrate,
     "fit": fit,
     "train": train,
+    "blend": blend,
     "evaluate": evaluate,
     "study": study,
     "report": report,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 def add_checkpoint_arguments(parser: ArgumentParser) -> None:
     """--stage and --step, which choose among a run's checkpoints."""
     add = parser.add_argument
-    add("--stage", help="the checkpoint of this stage: joint, sim or exp")
+    add("--stage", help="the checkpoint of this stage, such as joint, sim or exp")
     add("--step", type=int, help="the checkpoint of this step, counted over all stages")
 
 

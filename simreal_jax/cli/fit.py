@@ -70,8 +70,10 @@ def _workload(args: argparse.Namespace) -> "Workload":
 
     from simreal_jax.data.dataset import open_dataset
     from simreal_jax.data.sources.realpdebench.catalogue import FLOW
+    from simreal_jax.training.origin import with_its_model
     from simreal_jax.training.workload import Workload
 
+    spec = with_its_model(spec)
     if args.grid:
         return Workload(spec, dict.fromkeys(FLOW, args.grid), FLOW)
     if scenario and not spec.data.store:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from simreal_jax.cli.arguments import add_checkpoint_arguments, positive
+from simreal_jax.cli.arguments import add_checkpoint_arguments, names, positive
 from simreal_jax.cli.reading import add_reading_arguments, recordings
 from simreal_jax.errors import listing
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="the first input frame, from 0; default: use the last",
     )
+    add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
     add_checkpoint_arguments(parser)
     add("--store", metavar="DIR", help="the store that --grid sim or --grid exp refers to")
     add_reading_arguments(parser, "model")
@@ -40,7 +41,9 @@ def _predict(args: argparse.Namespace) -> None:
     out = output_path(args.out, forecast_file.SUFFIXES, inputs)
     model = load(args.run, args.stage, args.step)
     for recording in recordings([args.input], args):
-        forecast = forecast_recording(model, recording, args.start, args.frames, args.stride)
+        forecast = forecast_recording(
+            model, recording, args.start, args.frames, args.stride, args.infer
+        )
         forecast_file.write_forecast(out, forecast)
         t, y, x = forecast.coordinates.values()
         print(

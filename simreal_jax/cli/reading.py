@@ -1,13 +1,14 @@
 """The flags that say how to read PIV and CFD files, which `import` and `predict` share."""
 
 import argparse
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simreal_jax.cli.arguments import assignments, names, number, positive
+from simreal_jax.cli.arguments import assignments, grid, names, number, positive
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.errors import UserError
 
@@ -81,9 +82,9 @@ def _grid(args: argparse.Namespace) -> Any:
     from simreal_jax.data.recording import check_grid
     from simreal_jax.data.store import open_store
 
-    if size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", args.grid or ""):
-        check_grid("--grid", *map(int, size.groups()))
-        return int(size[1]), int(size[2])
+    with contextlib.suppress(argparse.ArgumentTypeError):
+        check_grid("--grid", *(size := grid(args.grid or "")))
+        return size
     if args.view or args.grid not in (None, *DOMAINS):
         raise UserError("Give --grid as sim, exp, or HxW such as 64x128. --view goes with HxW.")
     if not args.grid:

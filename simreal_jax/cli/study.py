@@ -26,20 +26,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--words",
         action="append",
         default=[],
-        help="scenarios, sizes and recipes, all of whose combinations are run; may be repeated",
+        help="scenarios, sizes, recipes and architectures, run in all combinations; may be repeated",
     )
     add("--paper", action="append_const", dest="words", const=PAPER, help="the paper's 32 runs")
-    add("--protocols", type=names, default=_PROTOCOLS, metavar="A,B", help="default: all four")
+    add("--protocols", type=names, default=_PROTOCOLS, metavar="A,B", help="default: the paper's")
     add("--seeds", type=names, default=[], metavar="0,1,2", help="default: 0")
+    add(
+        "--sweep",
+        type=_sweep,
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="run each value of a config key, such as sim_weight=0.1,1,10; may be repeated",
+    )
     add("--stores", default="stores", metavar="DIR", help="holds SCENARIO/; default: stores")
     add("--list", action="store_true", help="print the runs and their cost, and run nothing")
     add("--index", type=int, metavar="N", help="only this run of the list; the last to end reports")
     parser.set_defaults(command=_study, overrides={})
 
 
+def _sweep(text: str) -> tuple[str, list[str]]:
+    key, _, values = text.partition("=")
+    if not names(values):
+        raise argparse.ArgumentTypeError(f"expected KEY=A,B, such as blend=0.2,0.5, not {text!r}")
+    return key.strip(), names(values)
+
+
 def _study(args: argparse.Namespace) -> None:
     protocols, out = [name.lower() for name in args.protocols], local_path(args.out)
-    jobs = plan(args.words, protocols, args.seeds, args.overrides, location(args.stores))
+    jobs = plan(
+        args.words, protocols, args.seeds, args.overrides, location(args.stores), args.sweep
+    )
     if args.index is not None and not 0 <= args.index < len(jobs):
         raise UserError(f"--index is {args.index}. Give one from 0 to {len(jobs) - 1}; see --list.")
     if args.list:
@@ -51,7 +68,6 @@ def _study(args: argparse.Namespace) -> None:
     from simreal_jax.study.sweep import run_jobs
     from simreal_jax.training.compilation import cache_compilations
 
-    cache_compilations()
     check_destination(out)
     cache_compilations()
     failures = run_jobs(jobs, out, args.index)
@@ -84,7 +100,7 @@ def _list(jobs: Sequence[Job], out: Path) -> None:
     )
     print(aligned(rows))
     if any(job.first_stage for job in jobs):
-        print("\nsim_to_exp takes its first stage from sim_only, so that is counted once.")
+        print("\nStages that runs share, as sim_to_exp does with sim_only, are counted once.")
     if any(awaits_store(job.spec) for job in jobs):
         print("Where there is no store yet, TFLOP assumes RealPDEBench's default grids.")
 

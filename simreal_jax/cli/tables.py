@@ -27,9 +27,10 @@ def format_results(results: Mapping[str, Any]) -> str:
         for metrics in (_METRICS, _OTHERS)
     )
     by_field = [
-        (_GROUPS[g], field, [row[g]["fields"].get(field, {}).get("rmse") for row in rows.values()])
+        (_GROUPS[g], f + suffix, [r[g].get(key, {}).get(f, {}).get("rmse") for r in rows.values()])
         for g in groups
-        for field in baselines["mean"][g].get("fields", ())
+        for key, suffix in (("fields", ""), ("inferred", " inferred"))
+        for f in dict.fromkeys(f for r in reversed(rows.values()) for f in r[g].get(key, ()))
     ]
     by_lead = [
         (_GROUPS[g], str(lead), [row[g]["by_lead"][lead - 1] for row in rows.values()])

@@ -6,8 +6,9 @@ import logging
 import os
 import runpy
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -15,11 +16,13 @@ from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.tables import format_results
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
+from simreal_jax.config.stages import plans_of
 from simreal_jax.errors import UserError, is_remote, listing
 
 _EPILOG = (
     f"WORDS, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
-    f"({listing(presets.SCENARIOS)}), a recipe ({listing(presets.RECIPES)}). Set any key with "
+    f"({listing(presets.SCENARIOS)}), a recipe ({listing(presets.RECIPES)}), an architecture "
+    f"({listing(presets.ARCHITECTURES)}). Set any key with "
     "--config.KEY=VALUE, such as data.store, data.frames, steps, batch_size, learning_rate, seed, "
     "checkpoint_every or precision. Without data.store, the built-in wake is used."
 )
@@ -114,12 +117,26 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     results = train(spec, workdir)
     if hosts.is_first():
         print(format_results(results))
+        _suggest_tuned(spec, results)
         print(f"\nEvery score is in {os.fspath(workdir).rstrip('/')}/results.json")
+
+
+def _suggest_tuned(spec: RunSpec, results: Mapping[str, Any]) -> None:
+    """If the paper's model lost to persistence in a domain that its last training used."""
+    last, held = results["stages"][-1], results["baselines"]["persistence"]
+    domains = [plan.weights for plan in plans_of(spec) if plan.weights][-1]
+    lost = [d for d in domains if d in last and last[d]["rmse"] > held[d]["rmse"]]
+    if lost and not spec.model.residual and not spec.init.source:
+        print(
+            f"\nRepeating the last frame beats this model on {' and '.join(lost)}. Try the tuned "
+            f"recipe, which learns the change from that frame, as in {spec.protocol}:tuned."
+        )
 
 
 def default_workdir(spec: RunSpec) -> Path:
     """runs/PROTOCOL for the plain job, and a folder of its own for any other settings."""
-    plain, settings = checking.check(presets.get_config(spec.protocol)).defining(), spec.defining()
+    plain = RunSpec.from_dict(presets.get_config(spec.protocol).to_dict()).defining()
+    settings = spec.defining()
     if spec.data.store and not is_remote(spec.data.store):
         settings["data.store"] = os.path.relpath(spec.data.store)  # survives a move
     changed = sorted((key, value) for key, value in settings.items() if value != plain[key])

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from simreal_jax.config.presets import SCENARIOS
 from simreal_jax.config.specs import PROTOCOLS, ModelSpec, RunSpec, flatten
+from simreal_jax.config.stages import plans_of
 from simreal_jax.errors import UserError, location, unknown
 
 _DEFAULTS = dict(flatten(dataclasses.asdict(RunSpec())))
@@ -28,8 +29,23 @@ _MAY_BE_ZERO = {
     "model.dropout",
     "augment.mask_probability",
     "augment.noise",
+    "augment.withhold",
+    "augment.sensor",
+    "blend",
+    "warmup",
 }
-_AT_MOST = {"seed": 2**31 - 1, "model.dropout": 0.99, "augment.mask_probability": 1}
+_AT_MOST = {
+    "seed": 2**31 - 1,
+    "model.dropout": 0.99,
+    "augment.mask_probability": 1,
+    "augment.withhold": 1,
+    "augment.sensor": 5,
+    "data.exp_fraction": 1,
+    "init.level": 4,
+    "blend": 1,
+    "warmup": 0.9,
+    "beta2": 0.99999,
+}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
@@ -61,6 +77,12 @@ def check(config: ConfigDict) -> RunSpec:
         _check_value(key, value)
     spec = RunSpec.from_dict(config.to_dict())
     check_model(spec.model)
+    plans_of(spec)
+    if spec.init.level < 4 and not spec.init.source:
+        raise UserError(
+            f"init.level={spec.init.level} would freeze random weights. Name a trained model with "
+            "--config.init.source."
+        )
     store = spec.data.store and str(location(spec.data.store))
     if spec.scenario and not (store and location(store).exists()):
         place = shlex.quote(spec.data.store or f"stores/{spec.scenario}")

@@ -1,4 +1,4 @@
-"""The words after a config file's name: a scenario, a size and a recipe."""
+"""The words after a config file's name: a scenario, a size, a recipe and an architecture."""
 
 import dataclasses
 from typing import Any
@@ -41,14 +41,29 @@ SIZES: dict[str, dict[str, Any]] = {
     "L": {**_size(1024, 16, 16), "model.position": "bilinear"},
 }
 
-RECIPES: dict[str, dict[str, Any]] = {"paper": {}}
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "tuned": {
+        "model.architecture": "stacked",
+        "model.residual": True,
+        "model.dropout": 0.0,
+        "augment.mask_probability": 0.0,
+        "augment.noise": 0.0,
+        "augment.withhold": 0.25,
+        "warmup": 0.05,
+        "beta2": 0.95,
+    },
+}
+_TUNED_RATE = 0.36  # over the model's dim
 
-_KINDS = {"scenario": SCENARIOS, "size": SIZES, "recipe": RECIPES}
+ARCHITECTURES = {name: {"model.architecture": name} for name in ("morph", "stacked", "unet", "fno")}
+
+KINDS = {"scenario": SCENARIOS, "size": SIZES, "recipe": RECIPES, "architecture": ARCHITECTURES}
 
 
 def parse_words(words: str) -> dict[str, str]:
     """The words by kind, spelled as in the tables above: "ti,FSI" gives a size and a scenario."""
-    known = {name.lower(): (kind, name) for kind, table in _KINDS.items() for name in table}
+    known = {name.lower(): (kind, name) for kind, table in KINDS.items() for name in table}
     chosen: dict[str, str] = {}
     for word in filter(None, map(str.strip, words.split(","))):
         if word.lower() not in known:
@@ -66,11 +81,18 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     chosen = parse_words(words)
     scenario = chosen.get("scenario", "")
     config = ConfigDict(dataclasses.asdict(RunSpec(protocol, scenario))).lock()
+    size = SIZES[chosen.get("size", "Ti" if scenario else "nano")]
+    recipe = chosen.get("recipe", "paper")
     config.update_from_flattened_dict(
         {
-            **SIZES[chosen.get("size", "Ti" if scenario else "nano")],
+            **size,
             **SCENARIOS.get(scenario, {}),
-            **RECIPES[chosen.get("recipe", "paper")],
+            **RECIPES[recipe],
+            **ARCHITECTURES.get(chosen.get("architecture", ""), {}),
         }
     )
+    if recipe == "tuned":
+        config.learning_rate = float(f"{_TUNED_RATE / size['model.dim']:.2g}")
+    if protocol == "replay":
+        config.sim_weight = 0.1
     return config

@@ -7,18 +7,22 @@ from typing import Any
 
 DOMAINS = ("sim", "exp")
 
-# A protocol is a sequence of named stages, and a stage weighs the risk of each domain it uses.
-PROTOCOLS: dict[str, dict[str, dict[str, float]]] = {
-    "joint": {"joint": {"sim": 1.0, "exp": 1.0}},
-    "sim_only": {"sim": {"sim": 1.0}},
-    "exp_only": {"exp": {"exp": 1.0}},
-    "sim_to_exp": {"sim": {"sim": 1.0}, "exp": {"exp": 1.0}},
+# A protocol is a sequence of stages, as stages.py reads them. Those of "staged" are the user's.
+PROTOCOLS: dict[str, tuple[str, ...]] = {
+    "joint": ("joint",),
+    "sim_only": ("sim",),
+    "exp_only": ("exp",),
+    "sim_to_exp": ("sim", "exp"),
+    "replay": ("sim", "joint"),
+    "sim_joint_exp": ("sim", "joint", "exp"),
+    "blend": ("sim", "exp", "blend"),
+    "staged": (),
 }
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """MORPH's architecture; by default size Ti."""
+    """A network's architecture; by default MORPH at size Ti."""
 
     dim: int = 256
     depth: int = 4
@@ -33,6 +37,8 @@ class ModelSpec:
     max_patches: int = 2048
     position: str = "linear"
     dropout: float = 0.1
+    architecture: str = "morph"
+    residual: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class DataSpec:
     test: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
     zero_fill: bool = False
+    exp_fraction: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,18 @@ class AugmentSpec:
 
     mask_probability: float = 0.1
     noise: float = 0.1
+    withhold: float = 0.0
+    sensor: float = 0.0
+
+
+@dataclass(frozen=True)
+class InitSpec:
+    """The trained model that a run starts from, if any, and which of its weights are trained."""
+
+    source: str = ""
+    level: int = 4
+    attention_rank: int = 16
+    mlp_rank: int = 12
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,13 @@ class RunSpec:
     validation_windows: int = 32
     log_every: int = 20
     profile_step: int = 0
+    log_cosine: bool = False
+    init: InitSpec = InitSpec()
+    stages: tuple[str, ...] = ()
+    sim_weight: float = 1.0
+    blend: float = 0.5
+    warmup: float = 0.0
+    beta2: float = 0.999
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
@@ -87,6 +113,8 @@ class RunSpec:
             "model": ModelSpec(**values["model"]),
             "data": DataSpec(**data),
             "augment": AugmentSpec(**values["augment"]),
+            "init": InitSpec(**values.get("init", {})),
+            "stages": tuple(values.get("stages", ())),
         }
         return cls(**{**values, **nested})
 
@@ -94,12 +122,21 @@ class RunSpec:
         """By dotted key, the settings that decide what is learned and so cannot change mid-run."""
         return {k: v for k, v in flatten(dataclasses.asdict(self)) if k not in _OPERATIONAL}
 
-    def changes_since(self, saved: "RunSpec") -> list[str]:
-        """How the defining settings differ. A store may move, so compare its contents instead."""
+    def differences(self, saved: "RunSpec") -> dict[str, tuple[Any, Any]]:
+        """The defining settings that differ, as they were and as they are.
+
+        A store may move, so compare its contents instead. `init.source` decides the architecture.
+        """
         before, now = saved.defining(), self.defining()
         if before["data.store"] and now["data.store"]:
             del now["data.store"]
-        return [f"{k} was {before[k]!r}, now {v!r}" for k, v in now.items() if before[k] != v]
+        if self.init.source:
+            now = {k: v for k, v in now.items() if k == "model.dropout" or k[:6] != "model."}
+        return {key: (before[key], value) for key, value in now.items() if before[key] != value}
+
+    def changes_since(self, saved: "RunSpec") -> list[str]:
+        """The differences in words."""
+        return [f"{k} was {a!r}, now {b!r}" for k, (a, b) in self.differences(saved).items()]
 
 
 _OPERATIONAL = {
@@ -111,6 +148,7 @@ _OPERATIONAL = {
     "log_every",
     "parallelism",
     "profile_step",
+    "log_cosine",
 }
 
 

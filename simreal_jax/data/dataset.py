@@ -46,6 +46,12 @@ class Dataset:
         return self.store.info(domain, self.windows[domain]["train"].names[0]).grid
 
 
+def unmeasured_fields(fields: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """Of the domains' fields, the simulation's that the experiment lacks."""
+    simulated = fields.get("sim", ())
+    return tuple(name for name in simulated if name not in fields.get("exp", simulated))
+
+
 def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
     """Opens and splits the store, or `only` some of its trajectories, as `spec` asks."""
     if not spec.store and 2 * spec.frames > wake.FRAMES:
@@ -69,6 +75,8 @@ def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
     for domain, trajectories in infos.items():
         _check_parameters(domain, trajectories, spec.parameters)
         splits[domain], windows[domain] = split(store, domain, trajectories, spec)
+    if "exp" in windows:
+        windows["exp"]["train"] = windows["exp"]["train"].shortened(spec.exp_fraction)
     fields = {domain: trajectories[0].fields for domain, trajectories in infos.items()}
     contents = {
         d: {t.name: _identity(t, spec) for t in trajectories} for d, trajectories in infos.items()

@@ -59,6 +59,24 @@ class Windows:
         starts = {name: self.start[self.trajectory == i] for i, name in enumerate(self.names)}
         return {name: np.unique(start[:, None] + offsets) for name, start in starts.items()}
 
+    def shortened(self, fraction: float) -> "Windows":
+        """The windows there would be with that fraction of the frames: each recording stops early.
+
+        Where that would leave recordings shorter than a window, fewer are kept, evenly spread.
+        """
+        if fraction == 1:
+            return self
+        covered, window = list(self.covered().values()), 2 * self.frames
+        wanted = fraction * sum(map(len, covered))
+        count = int(np.clip(wanted // window, 1, len(covered)))
+        chosen = (2 * np.arange(count) + 1) * len(covered) // (2 * count)
+        share = min(1, wanted / sum(len(covered[i]) for i in chosen))
+        last = np.full(len(covered), -1)
+        for i in chosen:
+            last[i] = covered[i][max(window, round(share * len(covered[i]))) - 1]
+        kept = np.flatnonzero(self.start + window - 1 <= last[self.trajectory])
+        return Windows.listed([self[int(i)] for i in kept], self.frames)
+
     def thinned(self, most: int) -> "Windows":
         """At most that many of the windows, evenly spread."""
         keep = np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)

@@ -9,6 +9,7 @@ import jax
 from tqdm import tqdm
 
 from simreal_jax.data.dataset import Dataset, in_test_mode
+from simreal_jax.data.pipeline import Batch
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation.balanced import balanced_scores
@@ -17,6 +18,7 @@ from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
 from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
+from simreal_jax.models.autoregression import Fields
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.loading import find_checkpoints, predictor_of
 from simreal_jax.runs.manifest import RESULTS_FORMAT
@@ -59,7 +61,8 @@ def evaluate_run(
         )
     windows = {d: rollout_windows(dataset, d, found, blocks) for d, found in windows.items()}
 
-    forecasts = {c.step: forecast_of(predictor_of(c)) for c in checkpoints}
+    models = {c.step: predictor_of(c) for c in checkpoints}
+    forecasts = {step: forecast_of(model) for step, model in models.items()}
     probes = {domain: benchmark_probes(dataset.store, domain) for domain in windows}
     scores: dict[Any, dict[str, Scores]] = {}
     for domain in windows:
@@ -71,6 +74,9 @@ def evaluate_run(
             probes=probes[domain],
             full_spectrum=True,
         )
+        for key, model in models.items():
+            if blocks == 1:
+                results[key] |= _inferred(dataset, domain, windows[domain], model, spec.batch_size)
         for key, result in results.items():
             scores.setdefault(key, {})[domain] = result
     scores = {key: with_balanced(by_domain) for key, by_domain in scores.items()}
@@ -102,15 +108,27 @@ def validate(
     dataset: Dataset, predictor: Predictor, most: int, batch_size: int
 ) -> dict[str, Scores]:
     """Scores by domain, and balanced, on at most that many validation windows of each."""
-    entrant = {"model": forecast_of(predictor)}
-    return with_balanced(
-        {
-            domain: score_domain(dataset, domain, splits["val"].thinned(most), entrant, batch_size)[
-                "model"
-            ]
-            for domain, splits in dataset.windows.items()
-        }
-    )
+    scores, entrant = {}, {"model": forecast_of(predictor)}
+    for domain, splits in dataset.windows.items():
+        windows = splits["val"].thinned(most)
+        scores[domain] = score_domain(dataset, domain, windows, entrant, batch_size)["model"]
+        scores[domain] |= _inferred(dataset, domain, windows, predictor, batch_size)
+    return with_balanced(scores)
+
+
+def _inferred(
+    dataset: Dataset, domain: str, windows: Windows, model: Predictor, batch_size: int
+) -> Scores:
+    """Under "inferred", the scores of the fields that the model can forecast from the others."""
+    if not (names := tuple(name for name in model.inferable if name in dataset.fields[domain])):
+        return {}
+
+    def forecast(batch: Batch) -> Fields:
+        given = {f: x for f, x in batch.inputs.items() if f in model.fields and f not in names}
+        return model.forecaster.infer(model.params, given, batch.parameters, names)
+
+    scores = score_domain(dataset, domain, windows, {"": forecast}, batch_size, shared=names)
+    return {"inferred": scores[""]["fields"]}
 
 
 def forecast_of(predictor: Predictor) -> Forecast:

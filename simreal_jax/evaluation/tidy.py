@@ -47,6 +47,9 @@ def _rows(one: Scored) -> Iterator[Row]:
             windows = one.results["data"]["windows"].get(domain)
             where = {"model": model, "step": step, "domain": domain, "windows": windows}
             by_field = [("shared", scores[domain]), *scores[domain].get("fields", {}).items()]
+            by_field += [
+                (f"inferred {f}", s) for f, s in scores[domain].get("inferred", {}).items()
+            ]
             for field, metrics in by_field:
                 yield from (_about(one) | where | {"field": field} | n for n in _numbers(metrics))
 

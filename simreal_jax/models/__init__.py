@@ -1,1 +1,1 @@
-"""MORPH, its PyTorch checkpoints, and the predictor around it."""
+"""The networks, MORPH's PyTorch checkpoints, and the predictor around a network."""

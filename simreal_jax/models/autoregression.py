@@ -26,4 +26,5 @@ def _masked(block: Fields, inputs: Fields) -> Fields:
     return {
         field: jnp.where(jnp.isfinite(inputs[field]).any(1, keepdims=True), x, jnp.nan)
         for field, x in block.items()
+        if field in inputs
     }

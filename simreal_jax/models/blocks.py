@@ -1,15 +1,15 @@
 """MORPH's transformer block: attention along time, then along each spatial axis, then an MLP."""
 
+from collections.abc import Sequence
+
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.models.attention import AxialAttention
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.layers import Affine, Norm, fold_norm, linear, normalise
+from simreal_jax.models.layers import Affine, Norm, fold_norm, gelu, linear, normalise
 
 
 class Block(nn.Module):
@@ -17,6 +17,7 @@ class Block(nn.Module):
 
     spec: ModelSpec
     dtype: DTypeLike
+    over_time: bool = True  # whether it owns weights for attention along time
 
     @nn.compact
     def __call__(self, x: Array, seeds: Array | None) -> Array:
@@ -25,7 +26,7 @@ class Block(nn.Module):
         scale, bias = Norm(spec.dim, name="attention_norm")()
         y = normalise(x) * scale + bias
         # With one frame the original skips this layer but still owns its weights.
-        if x.shape[1] > 1 or self.is_initializing():
+        if self.over_time and (x.shape[1] > 1 or self.is_initializing()):
             along_time = AxialAttention(spec, 1, name="attention_t")(y.astype(self.dtype), seeds)
             y = y + along_time if x.shape[1] > 1 else y
         x = x + y
@@ -34,12 +35,12 @@ class Block(nn.Module):
 
         widen = Norm(spec.dim, name="mlp_norm")(), Affine(spec.dim, spec.mlp_dim, name="mlp_in")()
         y = linear(normalise(x).astype(self.dtype), *fold_norm(*widen))
-        y = Dropout(spec.dropout)(y, seeds, before=_gelu)
+        y = Dropout(spec.dropout)(y, seeds, before=gelu)
         y = linear(y, *Affine(spec.mlp_dim, spec.dim, name="mlp_out")())
         return x + Dropout(spec.dropout)(y, seeds)
 
 
-def _gelu(x: Array) -> Array:
-    """The exact GELU. `jax.nn.gelu` goes through erfc, which costs a CPU three times as much."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+def block_multiplications(spec: ModelSpec, axes: Sequence[int]) -> int:
+    """For each token of a plane, given the lengths of the axes that it attends along."""
+    attention = sum(4 * spec.dim**2 + 2 * spec.dim * length for length in axes) + spec.dim**2
+    return attention + 2 * spec.dim * spec.mlp_dim

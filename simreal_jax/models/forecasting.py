@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,7 +17,12 @@ _log = logging.getLogger(__name__)
 
 
 def forecast_recording(
-    model: Predictor, recording: Recording, start: int | None, frames: int | None, stride: int
+    model: Predictor,
+    recording: Recording,
+    start: int | None,
+    frames: int | None,
+    stride: int,
+    infer: Sequence[str] = (),
 ) -> Frames:
     """Forecasts from the window that begins at frame `start`, or else from the last.
 
@@ -35,7 +41,7 @@ def forecast_recording(
         )
     if missing := [name for name in model.parameters if name not in recording.parameters]:
         raise UserError(f"The model needs {listing(missing)}. Add --parameter {missing[0]}=VALUE.")
-    fields = model(_window(model, recording, start, stride), recording.parameters, frames)
+    fields = model(_window(model, recording, start, stride), recording.parameters, frames, infer)
     numbers = start + model.frames + np.arange(frames or model.frames, dtype=float)
     t = recording.t0 + recording.dt * numbers if recording.dt else numbers
     y, x = (

@@ -1,4 +1,4 @@
-"""The pieces that MORPH's layers share: PyTorch's initial values, matmuls and norms."""
+"""The pieces that layers share: PyTorch's initial values, matmuls and norms."""
 
 import math
 from typing import Any
@@ -74,6 +74,12 @@ class Norm(nn.Module):
 def fold_norm(norm: tuple[Array, Array], layer: tuple[Array, Array]) -> tuple[Array, Array]:
     """The (kernel, bias) of a linear layer with the norm's scale and bias before it."""
     return norm[0][:, None] * layer[0], norm[1] @ layer[0] + layer[1]
+
+
+def gelu(x: Array) -> Array:
+    """The exact GELU. `jax.nn.gelu` goes through erfc, which costs a CPU three times as much."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 def _normalise(x: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -2,36 +2,45 @@
 
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.specs import InitSpec, RunSpec
 from simreal_jax.data.recording import with_nan
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.models.adaptation import merged, with_lora
+from simreal_jax.models.architectures import build_model, parameter_shapes, sized
 from simreal_jax.models.autoregression import Fields, blocks_ahead
 from simreal_jax.models.layers import Params
-from simreal_jax.models.morph import Morph, build_model
+from simreal_jax.models.residual import around_last_frame
 
 
 @dataclass(frozen=True)
 class Forecaster:
     """A pure function of weights and fields. Each field keeps its decoder slot in any company."""
 
-    network: Morph
+    network: nn.Module
     statistics: Statistics
     zero_fill: bool = False
 
     @classmethod
     def of(cls, spec: RunSpec, statistics: Statistics) -> "Forecaster":
         """The forecaster that a run trains."""
-        return cls(build_model(spec.model, spec.precision), statistics, spec.data.zero_fill)
+        planes = len(statistics.fields) + len(statistics.parameters)
+        network = build_model(sized(spec.model, spec.data.frames, planes), spec.precision)
+        return cls(network, statistics, spec.data.zero_fill)
+
+    def shapes(self, init: InitSpec) -> Params:
+        """The tree of a run's weights, with a shape and a dtype for each leaf."""
+        return jax.eval_shape(lambda p: with_lora(p, init, 0), parameter_shapes(self.network.spec))
 
     def complete(self, fields: Fields) -> Fields:
         """With `zero_fill`, adds each absent field as physical zeros, with the data's gaps."""
@@ -49,13 +58,21 @@ class Forecaster:
         self, params: Params, inputs: Fields, parameters: Fields, seeds: Array | None = None
     ) -> Array:
         """The next frames of `inputs`, laid out as `standardise` does; `parameters` are (B,)."""
+        slots, variables = [*self._slots(inputs)], {"params": merged(params)}
+
+        def network(x: Array) -> Array:
+            for scale in self.statistics.parameters:
+                value = (parameters[scale.name] - scale.mean) / scale.std
+                plane = jnp.broadcast_to(value.reshape(-1, 1, 1, 1, 1), (*x.shape[:-1], 1))
+                x = jnp.concatenate([x, plane], axis=-1)
+            x = jnp.where(jnp.isfinite(x), x, 0)  # an invalid value enters as its field's mean
+            # Accelerators round the inputs of float32 matmuls unless told not to.
+            exact = self.network.precision == "float32"
+            with jax.default_matmul_precision("highest" if exact else "default"):
+                return jnp.asarray(self.network.apply(variables, x, slots, seeds))
+
         x = self.standardise(inputs)
-        for scale in self.statistics.parameters:
-            value = (parameters[scale.name] - scale.mean) / scale.std
-            plane = jnp.broadcast_to(value.reshape(-1, 1, 1, 1, 1), (*x.shape[:-1], 1))
-            x = jnp.concatenate([x, plane], axis=-1)
-        x = jnp.where(jnp.isfinite(x), x, 0)  # an invalid value enters as its field's mean
-        return jnp.asarray(self.network.apply({"params": params}, x, [*self._slots(inputs)], seeds))
+        return around_last_frame(network, x) if self.network.spec.residual else network(x)
 
     @functools.partial(jax.jit, static_argnums=0)
     def forecast(self, params: Params, inputs: Fields, parameters: Fields) -> Fields:
@@ -64,6 +81,14 @@ class Forecaster:
         y = self.standardised_forecast(params, complete, parameters)
         scales = enumerate(self._slots(complete).values())
         return {s.name: y[..., i] * s.std + s.mean for i, s in scales if s.name in inputs}
+
+    def infer(
+        self, params: Params, inputs: Fields, parameters: Fields, names: Sequence[str]
+    ) -> Fields:
+        """The next frames of the named fields, from those of `inputs` alone."""
+        withheld = dict.fromkeys(names, jnp.nan * inputs[min(inputs)])
+        forecast = self.forecast(params, inputs | withheld, parameters)
+        return {name: forecast[name] for name in names}
 
     def _slots(self, fields: Fields) -> dict[int, Scale]:
         return {i: scale for i, scale in enumerate(self.statistics.fields) if scale.name in fields}
@@ -77,6 +102,7 @@ class Predictor:
     params: Params
     frames: int
     fields: tuple[str, ...]
+    inferable: tuple[str, ...] = ()  # the fields that it can forecast without being given them
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -93,12 +119,14 @@ class Predictor:
         fields: Mapping[str, ArrayLike],
         parameters: Mapping[str, float] | None = None,
         frames: int | None = None,
+        infer: Sequence[str] = (),
     ) -> dict[str, np.ndarray]:
         """{field: (T, H, W)} in and out, in physical units, on any grid. NaN marks invalid input.
 
         A field that the run's store has but this model never trained on, such as pressure after
         Experiment only, is ignored and gets no forecast. `frames` says how many to forecast; past
-        the first T, the model is fed its own forecast.
+        the first T, the model is fed its own forecast. `infer` names fields to forecast from the
+        others, such as ["p"] from u and v.
         """
         frames = self.frames if frames is None else frames
         if not isinstance(frames, numbers.Integral) or frames < 1:
@@ -106,10 +134,11 @@ class Predictor:
         for name in fields:
             if name not in (scale.name for scale in self.forecaster.statistics.fields):
                 raise unknown("field", name, self.fields)
+        infer = self._inferring(infer)
         inputs = {
             name: with_nan(fields[name]).astype(np.float32)
             for name in self.fields
-            if name in fields
+            if name in fields and name not in infer
         }
         shapes = {array.shape for array in inputs.values()}
         if len(shapes) != 1 or any(len(s) != 3 or s[0] != self.frames or 0 in s for s in shapes):
@@ -121,15 +150,30 @@ class Predictor:
         if missing := [name for name in self.parameters if name not in given]:
             raise UserError(f"This model needs parameters={{...}} with {listing(missing)}.")
         values = {name: np.array([given[name]], np.float32) for name in self.parameters}
+        shape = frames, *shapes.pop()[1:]
         try:
-            outputs = {k: np.empty((frames, *x.shape[1:]), np.float32) for k, x in inputs.items()}
+            outputs = {name: np.empty(shape, np.float32) for name in (*inputs, *infer)}
         except (MemoryError, ValueError):
             raise UserError(f"{frames:,} frames do not fit in memory. Ask for fewer.") from None
-        ahead = blocks_ahead(
-            lambda block: self.forecaster.forecast(self.params, block, values),
-            {name: jnp.asarray(array[None]) for name, array in inputs.items()},
-        )
+
+        def step(block: Fields) -> Fields:
+            forecast = self.forecaster.forecast(self.params, block, values)
+            if infer:
+                forecast |= self.forecaster.infer(self.params, block, values, infer)
+            return forecast
+
+        ahead = blocks_ahead(step, {name: jnp.asarray(x[None]) for name, x in inputs.items()})
         for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
             for name, output in outputs.items():
                 output[start : start + self.frames] = np.asarray(block[name])[0, : frames - start]
         return outputs
+
+    def _inferring(self, names: Sequence[str]) -> tuple[str, ...]:
+        names = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+        if refused := [name for name in names if name not in self.inferable]:
+            raise UserError(
+                f"This model was not trained to infer {listing(refused)} (it can infer: "
+                f"{listing(self.inferable)}). Train on a simulation that has the field and an "
+                "experiment that lacks it, with the tuned recipe or --config.augment.withhold=0.25."
+            )
+        return names

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from simreal_jax.config.specs import ModelSpec
+from simreal_jax.errors import UserError
+from simreal_jax.models.adaptation import merged
 from simreal_jax.models.layers import Params
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.models.torch_import import CONVOLUTIONS, FUSION, StateDict
@@ -17,10 +19,15 @@ FORMAT = 1
 def torch_checkpoint(predictor: Predictor) -> dict[str, Any]:
     """The state dict, the arguments of `ViT3DRegression`, and how to standardise its inputs."""
     forecaster = predictor.forecaster
+    if (spec := forecaster.network.spec).architecture != "morph" or spec.residual:
+        raise UserError(
+            "The original MORPH can load only the paper's architecture, without model.residual. "
+            "Export this model to a .npz instead."
+        )
     return {
         "format": FORMAT,
-        "model_state_dict": state_dict(predictor.params),
-        "arguments": _arguments(forecaster.network.spec),
+        "model_state_dict": state_dict(merged(predictor.params)),
+        "arguments": _arguments(spec),
         "statistics": dataclasses.asdict(forecaster.statistics),
         "frames": predictor.frames,
     }

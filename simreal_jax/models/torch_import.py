@@ -1,7 +1,7 @@
 """The original MORPH's checkpoints as a Flax module and its parameters."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jax
@@ -13,7 +13,7 @@ from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.torch_file import read_torch_file
 from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
-from simreal_jax.models.morph import Morph
+from simreal_jax.models.networks.morph import Morph
 
 StateDict = Mapping[str, np.ndarray]
 
@@ -29,7 +29,15 @@ def from_torch(
     Shapes give the architecture, except for the numbers of heads and how the position table is
     resampled. LoRA weights are merged into their layers, at the original's default scale of 2.
     """
-    saved = read_torch_file(Path(path))
+    spec, params = read_checkpoint(Path(path), lambda _: (heads, field_heads, position))
+    return Morph(spec), params
+
+
+def read_checkpoint(
+    path: Path, heads: Callable[[int], tuple[int, int, str]]
+) -> tuple[ModelSpec, Params]:
+    """`heads` gives what shapes cannot tell, from the model's dim: heads, field heads, position."""
+    saved = read_torch_file(path)
     try:
         state = saved.get("model_state_dict", saved)
         params = convert({key.removeprefix("module."): value for key, value in state.items()})
@@ -38,9 +46,9 @@ def from_torch(
             f"{path} is not a MORPH checkpoint ({error!r}). Give a file that holds the model's "
             "state dict, alone or under 'model_state_dict'."
         ) from None
-    spec = _infer_spec(params, heads, field_heads, position)
+    spec = _infer_spec(params, *heads(params["position"].shape[-1]))
     check_model(spec)
-    return Morph(spec), params
+    return spec, params
 
 
 def convert(state: StateDict) -> Params:

@@ -77,6 +77,14 @@ class Checkpoint:
         """The name of the stage it was saved in."""
         return self.manifest.stage_at(self.step)
 
+    def verify(self) -> None:
+        """Checks the files of the weights and the optimiser's state, without restoring them."""
+        try:
+            for item in ("params", "optimizer"):
+                checksums.verify(self.path, item)
+        except (FileNotFoundError, ValueError) as error:
+            raise DamagedCheckpointError(self.path, error) from error
+
     def restore(self, item: str, like: Any, sharding: Sharding) -> Any:
         """The item "params" or "optimizer", shaped as `like`, whatever devices saved it."""
         target = jax.tree.map(

@@ -4,10 +4,9 @@ import os
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
-from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
-from simreal_jax.runs.weights import Weights, read_weights
+from simreal_jax.runs.weights import Weights, read_weights, shapes_of
 
 
 def load(
@@ -66,6 +65,6 @@ def predictor_of(checkpoint: Checkpoint) -> Predictor:
 
 
 def _weights_of(checkpoint: Checkpoint) -> Weights:
-    shapes = parameter_shapes(checkpoint.manifest.config.model)
+    shapes = shapes_of(checkpoint.manifest)
     params = checkpoint.restore("params", shapes, replicated(data_mesh()))
     return Weights(checkpoint.manifest, checkpoint.step, params)

@@ -1,19 +1,22 @@
 """What defines a run. It is kept in `run.json`, and again in every checkpoint."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
-from simreal_jax.data.dataset import Contents
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.stages import plans_of
+from simreal_jax.data.dataset import Contents, unmeasured_fields
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, check_format, is_remote
 from simreal_jax.runs.environment import Environment
 
-FORMAT = 2  # 1 lacked `environments`, some config keys, and checksums of files
+# Each earlier format lacks some keys, whose defaults then hold. 1 has no checksums of files.
+FORMAT = 3
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -30,6 +33,8 @@ class Manifest:
     contents: Contents
     resumed_at: tuple[int, ...] = ()
     environments: tuple[tuple[int, Environment], ...] = ()  # each with the step it began at
+    inherited: tuple[str, ...] = ()  # the fields that `init.source` had learned
+    inherited_inference: tuple[str, ...] = ()  # those that it had learned to infer
 
     def continued_in(self, environment: Environment, step: int) -> "Manifest":
         """With a note of the environment, if it is another than the last."""
@@ -40,8 +45,8 @@ class Manifest:
     @property
     def stage_ends(self) -> dict[str, int]:
         """The last step of each stage."""
-        stages = enumerate(PROTOCOLS[self.config.protocol], start=1)
-        return {name: i * self.config.steps for i, name in stages}
+        names, steps, _ = zip(*plans_of(self.config), strict=True)
+        return dict(zip(names, itertools.accumulate(steps), strict=True))
 
     def stage_at(self, step: int) -> str:
         """The stage that made this step."""
@@ -49,10 +54,18 @@ class Manifest:
 
     def learned_fields(self, step: int) -> tuple[str, ...]:
         """The fields that had been trained on by this step, in slot order."""
-        stages = list(PROTOCOLS[self.config.protocol].items())
-        begun = stages[: list(self.stage_ends).index(self.stage_at(step)) + 1]
-        seen = {field for _, weights in begun for d in weights for field in self.fields[d]}
+        seen = {*self.inherited, *(f for d in self._domains_by(step) for f in self.fields[d])}
         return tuple(scale.name for scale in self.statistics.fields if scale.name in seen)
+
+    def inferred_fields(self, step: int) -> tuple[str, ...]:
+        """The fields that had been withheld from inputs, yet kept as targets, by this step."""
+        taught = self.config.augment.withhold and "sim" in self._domains_by(step)
+        withheld = unmeasured_fields(self.fields) if taught else ()
+        return tuple(dict.fromkeys([*self.inherited_inference, *withheld]))
+
+    def _domains_by(self, step: int) -> set[str]:
+        begun = plans_of(self.config)[: list(self.stage_ends).index(self.stage_at(step)) + 1]
+        return {domain for plan in begun for domain in plan.weights}
 
     def to_json(self) -> dict[str, Any]:
         """With the format's version."""
@@ -70,6 +83,8 @@ class Manifest:
             saved["contents"],
             tuple(saved["resumed_at"]),
             tuple((step, Environment(**e)) for step, e in saved.get("environments", ())),
+            tuple(saved.get("inherited", ())),
+            tuple(saved.get("inherited_inference", ())),
         )
 
 

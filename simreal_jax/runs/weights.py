@@ -13,7 +13,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, check_format
 from simreal_jax.models.layers import Params
-from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.models.predictor import Forecaster, Predictor
 from simreal_jax.runs.manifest import Manifest
 
@@ -30,17 +29,24 @@ class Weights:
 
     def predictor(self) -> Predictor:
         """The model that they make."""
-        spec, fields = self.manifest.config, self.manifest.learned_fields(self.step)
-        forecaster = Forecaster.of(spec, self.manifest.statistics)
-        return Predictor(forecaster, self.params, spec.data.frames, fields)
+        manifest, spec = self.manifest, self.manifest.config
+        fields = manifest.learned_fields(self.step), manifest.inferred_fields(self.step)
+        forecaster = Forecaster.of(spec, manifest.statistics)
+        return Predictor(forecaster, self.params, spec.data.frames, *fields)
+
+
+def shapes_of(manifest: Manifest) -> Params:
+    """The tree of a run's weights, with a shape and a dtype for each leaf."""
+    return Forecaster.of(manifest.config, manifest.statistics).shapes(manifest.config.init)
 
 
 def write_weights(path: Path, weights: Weights) -> None:
-    """The file is for passing on, so it leaves out the store's path and the trajectories' names."""
+    """The file is for passing on, so it leaves out paths and the trajectories' names."""
     spec = weights.manifest.config
     data = dataclasses.replace(spec.data, store="", val=(), test=())
+    init = dataclasses.replace(spec.init, source=Path(spec.init.source).name)
     manifest = dataclasses.replace(
-        weights.manifest, config=dataclasses.replace(spec, data=data), contents={}
+        weights.manifest, config=dataclasses.replace(spec, data=data, init=init), contents={}
     )
     about = {"format": FORMAT, "step": weights.step, "run": manifest.to_json()}
     with path.open("wb") as file:
@@ -54,9 +60,7 @@ def read_weights(path: Path) -> Weights:
             about = json.loads(str(saved["about"]))
             check_format(about, FORMAT, path)
             manifest, arrays = Manifest.from_json(about["run"], path), {}
-            for name, like in flatten_dict(
-                parameter_shapes(manifest.config.model), sep="/"
-            ).items():
+            for name, like in flatten_dict(shapes_of(manifest), sep="/").items():
                 arrays[name] = saved[name]
                 if arrays[name].shape != like.shape:
                     raise ValueError(f"{name} is not of shape {like.shape}")

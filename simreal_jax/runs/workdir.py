@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.stages import shared_stages
 from simreal_jax.data.dataset import Contents, changes
 from simreal_jax.errors import UserError, is_remote, listing
 from simreal_jax.runs import checkpoints
@@ -53,14 +54,18 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
     return saved
 
 
-def adopt_first_stage(
+def adopt_stages(
     source: Path, workdir: Path, spec: RunSpec, contents: Contents
 ) -> checkpoints.Checkpoint:
-    """Copies in the last checkpoint and the log of a run that equals the first stage of `spec`."""
-    alone = dataclasses.replace(spec, protocol="sim_only")
-    if not (saved := existing_run(source, alone, contents)):
-        raise UserError(f"{source} holds no run to take the first stage from.")
-    manifest = dataclasses.replace(saved, config=spec)
+    """Copies in the stages' ends and the log of a finished run that is how `spec` begins."""
+    saved = Manifest.from_json(read_json(source / MANIFEST), source)
+    ends = [c for c in checkpoints.list_checkpoints(source) if c.step in saved.stage_ends.values()]
+    if len(ends) < len(saved.stage_ends):
+        raise UserError(f"{source} lacks the last checkpoint of a stage. Finish or restore it.")
+    if not shared_stages(saved.config, spec) or (spec.data.store and saved.contents != contents):
+        raise UserError(f"{source} had other settings or data, so {workdir} cannot continue it.")
+    config = dataclasses.replace(spec, model=saved.config.model)
+    manifest = dataclasses.replace(saved, config=config)
     write_json(workdir / MANIFEST, manifest.to_json())
     shutil.copyfile(source / METRICS, workdir / METRICS)
-    return checkpoints.copy(checkpoints.list_checkpoints(source)[-1], workdir, manifest)
+    return [checkpoints.copy(end, workdir, manifest) for end in ends][-1]

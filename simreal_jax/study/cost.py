@@ -1,23 +1,25 @@
 """What a run asks for, known before it starts."""
 
-from simreal_jax.config.specs import DOMAINS, PROTOCOLS, RunSpec
+from simreal_jax.config.specs import DOMAINS, RunSpec
+from simreal_jax.config.stages import plans_of
 from simreal_jax.data.sources import wake
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import location
 from simreal_jax.study.plan import Job
+from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.workload import Workload
 
 
 def budget(spec: RunSpec, skipped: int = 0) -> dict[str, int]:
     """The "updates" of all but the first `skipped` stages, and the batches of each domain."""
-    stages = list(PROTOCOLS[spec.protocol].values())[skipped:]
-    batches = {d: spec.steps * sum(d in weights for weights in stages) for d in DOMAINS}
-    return {"updates": spec.steps * len(stages), **batches}
+    plans = [plan for plan in plans_of(spec)[skipped:] if plan.weights]
+    batches = {d: sum(plan.steps for plan in plans if d in plan.weights) for d in DOMAINS}
+    return {"updates": sum(plan.steps for plan in plans), **batches}
 
 
 def job_budget(job: Job) -> dict[str, int]:
-    """Without a first stage that another job trains."""
-    return budget(job.spec, skipped=1 if job.first_stage else 0)
+    """Without the stages that another job trains."""
+    return budget(job.spec, job.shared)
 
 
 def awaits_store(spec: RunSpec) -> bool:
@@ -27,7 +29,7 @@ def awaits_store(spec: RunSpec) -> bool:
 
 def job_flops(job: Job) -> float:
     """The useful arithmetic of the job's updates."""
-    workload, batches = _workload(job.spec), job_budget(job)
+    workload, batches = _workload(with_its_model(job.spec)), job_budget(job)
     return sum(batches[domain] * workload.batch_flops(domain) for domain in workload.fields)
 
 

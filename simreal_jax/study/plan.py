@@ -1,13 +1,15 @@
-"""The runs of a study: scenarios × sizes × recipes × seeds × protocols."""
+"""The runs of a study: words × swept values × seeds × protocols."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from simreal_jax.config import checking, presets
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
+from simreal_jax.config.specs import RunSpec, flatten
+from simreal_jax.config.stages import idle_keys, plans_of, shared_stages
 from simreal_jax.errors import UserError
 
 PAPER = "cylinder,controlled_cylinder,fsi,foil,Ti,S"
@@ -16,11 +18,12 @@ RUNS = "runs"  # the folder of a study that holds its work directories
 
 @dataclass(frozen=True)
 class Job:
-    """One run. `first_stage` names the job whose training is this one's first stage, if any is."""
+    """One run. `first_stage` names any job that trains this one's first `shared` stages."""
 
     name: str
     spec: RunSpec
-    first_stage: str | None
+    first_stage: str | None = None
+    shared: int = 0
 
 
 def plan(
@@ -29,39 +32,61 @@ def plan(
     seeds: Sequence[str],
     overrides: Mapping[str, str],
     stores: Path,
+    sweeps: Sequence[tuple[str, Sequence[str]]] = (),
 ) -> list[Job]:
-    """Every run once, Sim→Exp's last. A scenario's store is `stores`/SCENARIO unless one is set."""
+    """Every run once, by their number of stages. A scenario's store is `stores`/SCENARIO.
+
+    `sweeps` has values by key. A key that a protocol does not use does not multiply its runs.
+    """
     if "protocol" in overrides or not protocols:
         raise UserError("Choose a study's protocols with --protocols, such as joint,sim_to_exp.")
     if seeds and "seed" in overrides:
         raise UserError("Both --seeds and --config.seed are given. Keep one of them.")
+    for key, _ in sweeps:
+        if key in (*overrides, "protocol", "seed", "stages", "data.store"):
+            raise UserError(
+                f"Cannot sweep {key}: set it in one way, with its own flag or --config."
+            )
     settings = [chosen for text in words or [""] for chosen in _combinations(text)]
     if "data.store" in overrides and len({chosen["scenario"] for chosen in settings} - {""}) > 1:
         raise UserError(
             "One store cannot serve several scenarios. Instead of --config.data.store, give "
             "--stores DIR, a folder that holds a store named for each."
         )
-    jobs = {}
+    specs = {}
     seeded = [{**overrides, "seed": seed} for seed in seeds] or [dict(overrides)]
-    for chosen, given, protocol in itertools.product(settings, seeded, protocols):
-        label = "-".join(word for word in chosen.values() if word not in ("", "paper"))
-        spec = _spec(protocol, chosen, given, stores)
-        name, first = (f"{label}-{p}-seed{spec.seed}" for p in (protocol, "sim_only"))
-        shares = protocol == "sim_to_exp" and "sim_only" in protocols
-        jobs[name] = Job(name, spec, first if shares else None)
-    return sorted(jobs.values(), key=lambda job: len(PROTOCOLS[job.spec.protocol]))
+    points = itertools.product(*([(key, value) for value in values] for key, values in sweeps))
+    for chosen, point, given, protocol in itertools.product(settings, points, seeded, protocols):
+        idle = idle_keys(_spec(protocol, chosen, given, stores))
+        swept = {key: value for key, value in point if key not in idle}
+        spec = _spec(protocol, chosen, given | swept, stores)
+        values = dict(flatten(dataclasses.asdict(spec)))
+        label = [word for word in chosen.values() if word not in ("", "paper")]
+        label += [protocol, *(f"{key}={quote(str(values[key]), safe='')}" for key in swept)]
+        specs["-".join([*label, f"seed{spec.seed}"])] = spec
+    return with_shared_stages(specs)
+
+
+def with_shared_stages(specs: Mapping[str, RunSpec]) -> list[Job]:
+    """A job for each named run, after the longest other run that is how it begins."""
+    jobs: list[Job] = []
+    for name, spec in sorted(specs.items(), key=lambda item: len(plans_of(item[1]))):
+        alike = (job for job in jobs if job.spec.data.store == spec.data.store)
+        starts = [(shared_stages(job.spec, spec), job.name) for job in alike]
+        shared, first = max((s for s in starts if s[0] < len(plans_of(spec))), default=(0, ""))
+        jobs.append(Job(name, spec, first if shared else None, shared))
+    return jobs
 
 
 def _combinations(words: str) -> Iterator[dict[str, str]]:
     """Each way to take one word of every kind: "fsi,Ti,S" is fsi at both sizes."""
-    kinds: dict[str, list[str]] = {"scenario": [], "size": [], "recipe": []}
+    kinds: dict[str, list[str]] = {kind: [] for kind in presets.KINDS}
     for word in words.split(","):
         for kind, name in presets.parse_words(word).items():
             kinds[kind].append(name)
-    for scenario in kinds["scenario"] or [""]:
-        for size in kinds["size"] or ["Ti" if scenario else "nano"]:
-            for recipe in kinds["recipe"] or ["paper"]:
-                yield {"scenario": scenario, "size": size, "recipe": recipe}
+    for choice in itertools.product(*(names or [""] for names in kinds.values())):
+        chosen = dict(zip(kinds, choice, strict=True))
+        yield chosen | {"size": chosen["size"] or ("Ti" if chosen["scenario"] else "nano")}
 
 
 def _spec(
@@ -71,5 +96,7 @@ def _spec(
     if scenario := chosen["scenario"]:
         config.data.store = str(stores / scenario)
     checking.override(config, overrides)
+    if protocol != "staged":  # so that it can be studied beside the others
+        config.stages = ()
     config.scenario = ""  # so that a study can be listed before its stores are made
     return dataclasses.replace(checking.check(config), scenario=scenario)

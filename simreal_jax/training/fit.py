@@ -65,7 +65,7 @@ def check_fit(workload: Workload, device: str, count: int, memory_gb: float | No
     available = (memory_gb or kind.memory_gb) * kind.usable
     objective, fits = workload.objective(devices=devices, memory=available * 1e9), []
     parts = objective.parts(workload.spec.batch_size)
-    for stage in stages_of(workload.spec):
+    for stage in (stage for stage in stages_of(workload.spec) if stage.weights):
         start = time.perf_counter()
         try:
             step = workload.compiled(objective, stage)

@@ -42,8 +42,10 @@ class Log:
 
     def publish(self) -> None:
         """Copies the logs of a remote run to it: an object store cannot append."""
-        for file in self._folder.rglob("*") if self._copy_to else ():
-            if self._copy_to and file.is_file():
+        if not self._copy_to:
+            return
+        for file in self._folder.rglob("*"):
+            if file.is_file():
                 copy = self._copy_to / file.relative_to(self._folder)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(file.read_bytes())

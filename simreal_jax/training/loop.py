@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,12 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, replicated, training_batches
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation.scoring import validate
+from simreal_jax.models.adaptation import blended
 from simreal_jax.models.layers import Params
-from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, Save
+from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
+from simreal_jax.runs.weights import Weights
 from simreal_jax.training.interrupts import Stop
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
@@ -33,7 +36,9 @@ class Loop:
     """What stays the same from a run's first update to its last."""
 
     manifest: Manifest
+    workdir: Path
     dataset: Dataset
+    workload: Workload
     objective: Objective
     save: Save
     log: Log
@@ -48,16 +53,29 @@ class Loop:
             if done >= end:
                 continue
             # A stage starts its optimiser afresh from the weights that the last one left.
-            optimizer = jax.jit(stage.optimizer.init, out_shardings=sharding)(params)
+            optimizer = jax.jit(stage.start, out_shardings=sharding)(params)
             if resume and resume.stage == stage.name:
                 optimizer = resume.restore("optimizer", optimizer, sharding)
             drawn = {domain: jnp.int32(n) for domain, n in batches_drawn(stages, done).items()}
             state = jax.device_put(State(params, optimizer, drawn), sharding)
-            params, done = self._stage(stage, state, done, end).params, end
+            state = (
+                self._stage(stage, state, done, end) if stage.weights else self._blend(state, end)
+            )
+            params, done = state.params, end
+
+    def _blend(self, state: State, step: int) -> State:
+        """Mixes in the end of the stage before the last, whose save has finished by now."""
+        earlier = [end for end in self.manifest.stage_ends.values() if end < step][-2]
+        params = find_weights(self.workdir, step=earlier).params
+        params = jax.device_put(params, replicated(self.objective.mesh))
+        state = state._replace(params=blended(params, state.params, self.manifest.config.blend))
+        self.log.write(step, self.manifest.stage_at(step), self._validate(step, state.params))
+        self._save(step, state)
+        return state
 
     def _stage(self, stage: Stage, state: State, done: int, end: int) -> State:
         spec, mesh = self.manifest.config, self.objective.mesh
-        workload = Workload.of(spec, self.dataset)
+        workload = self.workload
         _log.info("Compiling stage %s.", stage.name)
         update = (make_step if self.objective.pmap else workload.compiled)(self.objective, stage)
         losses = empty = jax.device_put(empty_losses(stage), replicated(mesh))
@@ -103,15 +121,17 @@ class Loop:
         return state
 
     def _validate(self, step: int, params: Params) -> dict[str, float]:
-        spec, fields = self.manifest.config, self.manifest.learned_fields(step)
+        spec = self.manifest.config
         params = jax.device_put(params, replicated(data_mesh()))  # scoring splits windows alone
-        predictor = Predictor(self.objective.forecaster, params, spec.data.frames, fields)
+        predictor = Weights(self.manifest, step, params).predictor()
         results = validate(self.dataset, predictor, spec.validation_windows, spec.batch_size)
         values: dict[str, float] = {}
         for domain, scores in results.items():
             values |= {f"val/{domain}/{m}": scores[m] for m in _VALIDATION_METRICS if m in scores}
             by_field = scores.get("fields", {}).items()
             values |= {f"val/{domain}/{field}/rmse": s["rmse"] for field, s in by_field if s}
+            inferred = scores.get("inferred", {}).items()
+            values |= {f"val/{domain}/{f}/inferred_rmse": s["rmse"] for f, s in inferred if s}
         return values
 
     def _save(self, step: int, state: State) -> None:

@@ -89,6 +89,8 @@ class Progress:
         speed = self._lap(step) if report or self._since is None else {}
         if report:
             values = {f"loss/{domain}": mean for domain, mean in means.items()}
+            if cosine := averages.get("cosine"):
+                values["gradient_cosine"] = float(cosine.total / cosine.count)
             self._log.write(step, self._stage.name, values | speed)
         text = ", ".join(f"{domain} {mean:.3g}" for domain, mean in means.items())
         self._bar.set_postfix_str(f"loss {text}{self._validation}{self._speed}", refresh=False)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import optax
 
-from simreal_jax.config.specs import DOMAINS, PROTOCOLS, RunSpec
+from simreal_jax.config.specs import DOMAINS, RunSpec
+from simreal_jax.config.stages import plans_of
+from simreal_jax.models.adaptation import EVERYTHING, trainable
+from simreal_jax.models.layers import Params
 
 
 @dataclass(frozen=True)
@@ -14,15 +17,30 @@ class Stage:
 
     name: str
     steps: int
-    weights: Mapping[str, float]
+    weights: Mapping[str, float]  # none, in a stage that blends
     optimizer: optax.GradientTransformation
+    level: int = EVERYTHING  # of fine-tuning
+    cosine: bool = False  # whether to report the cosine between the domains' gradients
+
+    def start(self, params: Params) -> optax.OptState:
+        """The optimiser's first state, which has nothing for frozen weights."""
+        return self.optimizer.init(trainable(params, self.level))
 
 
 def stages_of(spec: RunSpec) -> tuple[Stage, ...]:
     """The run's stages. Each uses Adam with a cosine schedule that falls to zero."""
-    optimizer = optax.adam(optax.cosine_decay_schedule(spec.learning_rate, spec.steps))
-    stages = PROTOCOLS[spec.protocol].items()
-    return tuple(Stage(name, spec.steps, weights, optimizer) for name, weights in stages)
+    return tuple(
+        Stage(*plan, _adam(spec, plan.steps), spec.init.level, spec.log_cosine and len(plan[2]) > 1)
+        for plan in plans_of(spec)
+    )
+
+
+def _adam(spec: RunSpec, steps: int) -> optax.GradientTransformation:
+    rate, rising = spec.learning_rate, int(spec.warmup * steps)
+    schedule = optax.cosine_decay_schedule(rate, steps)
+    if rising:
+        schedule = optax.warmup_cosine_decay_schedule(rate / rising, rate, rising, steps)
+    return optax.adam(schedule, b2=spec.beta2)
 
 
 def batches_drawn(stages: Sequence[Stage], step: int) -> dict[str, int]:

@@ -7,8 +7,8 @@ from pathlib import Path
 import jax
 
 from simreal_jax.data.pipeline import data_mesh, replicated
-from simreal_jax.models.morph import parameter_shapes
 from simreal_jax.runs.checkpoints import Checkpoint, DamagedCheckpointError, checkpoint_folders
+from simreal_jax.runs.weights import shapes_of
 from simreal_jax.training import hosts
 from simreal_jax.training.protocols import stages_of
 
@@ -34,9 +34,12 @@ def newest_sound_checkpoint(run: Path) -> Checkpoint | None:
 
 def _verified(folder: Path) -> Checkpoint:
     checkpoint = Checkpoint.at(folder)
-    shapes = parameter_shapes(checkpoint.manifest.config.model)
+    if not checkpoint.array_checksums:
+        checkpoint.verify()
+        return checkpoint
+    shapes = shapes_of(checkpoint.manifest)  # format 1 can be checked only by restoring it
     (stage,) = (s for s in stages_of(checkpoint.manifest.config) if s.name == checkpoint.stage)
-    items = {"params": shapes, "optimizer": jax.eval_shape(stage.optimizer.init, shapes)}
+    items = {"params": shapes, "optimizer": jax.eval_shape(stage.start, shapes)}
     for item, like in items.items():
         checkpoint.restore(item, like, replicated(data_mesh()))
     return checkpoint

@@ -9,23 +9,25 @@ from typing import Any
 import jax
 from clu import parameter_overview
 
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.stages import plans_of
 from simreal_jax.data.dataset import Dataset, open_dataset
 from simreal_jax.data.pipeline import replicated
-from simreal_jax.data.statistics import compute_statistics
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.evaluation.scoring import evaluate_run
-from simreal_jax.models.morph import initial_params
+from simreal_jax.models.adaptation import trainable
+from simreal_jax.models.layers import Params
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.environment import environment
 from simreal_jax.runs.loading import predictor_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
-from simreal_jax.runs.workdir import adopt_first_stage, existing_run, locked
+from simreal_jax.runs.workdir import adopt_stages, existing_run, locked
 from simreal_jax.training import hosts
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
+from simreal_jax.training.origin import begin
 from simreal_jax.training.recovery import newest_sound_checkpoint
 from simreal_jax.training.workload import Workload
 
@@ -35,7 +37,7 @@ _log = logging.getLogger(__name__)
 def train(spec: RunSpec, workdir: Path | str, first_stage: Path | None = None) -> dict[str, Any]:
     """Does whatever remains of the run, and returns the content of its `results.json`.
 
-    `first_stage` is a finished run that is this one's first stage, to be copied and not repeated.
+    `first_stage` is a finished run that is how this one begins, to be copied and not repeated.
     """
     workdir = location(workdir)
     dataset = open_dataset(spec.data)
@@ -48,33 +50,38 @@ def train(spec: RunSpec, workdir: Path | str, first_stage: Path | None = None) -
             return read_json(workdir / RESULTS)
         _describe(dataset)
         latest = newest_sound_checkpoint(workdir)
-        if not (saved and latest) and first_stage:
-            _log.info("Starting %s from the end of %s.", workdir, first_stage)
-            latest = adopt_first_stage(first_stage, workdir, spec, dataset.contents)
-            _train(latest.manifest, dataset, workdir, latest)
-        elif not (saved and latest):
-            _log.info("Starting %s.", workdir)
-            statistics = compute_statistics(dataset)
-            _train(Manifest(spec, statistics, dataset.fields, dataset.contents), dataset, workdir)
+        if not (saved and latest):
+            _start(spec, dataset, workdir, first_stage)
         elif latest.step < max(saved.stage_ends.values()):
             _log.info("Resuming %s from step %d.", workdir, latest.step)
             manifest = dataclasses.replace(
                 latest.manifest,  # which has a checksum, unlike run.json
-                config=spec,
+                config=dataclasses.replace(spec, model=latest.manifest.config.model),
                 resumed_at=tuple(dict.fromkeys([*saved.resumed_at, latest.step])),
                 environments=saved.environments,
             )
-            _train(manifest, dataset, workdir, latest)
+            _train(manifest, dataset, workdir, predictor_of(latest).params, latest)
         results = evaluate_run(workdir, store=spec.data.store)
         if hosts.is_first():
             write_json(workdir / RESULTS, results)
         return results
 
 
+def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | None) -> None:
+    if first_stage:
+        _log.info("Starting %s from the end of %s.", workdir, first_stage)
+        latest = adopt_stages(first_stage, workdir, spec, dataset.contents)
+        _train(latest.manifest, dataset, workdir, predictor_of(latest).params, latest)
+    else:
+        _log.info("Starting %s.", workdir)
+        manifest, params = begin(spec, dataset)
+        _train(manifest, dataset, workdir, params)
+
+
 def _check(spec: RunSpec, dataset: Dataset) -> None:
     if spec.parallelism == "pmap" and jax.process_count() > 1:
         raise UserError("pmap mode works on one host. Leave --config.parallelism at jit.")
-    needed = {domain for weights in PROTOCOLS[spec.protocol].values() for domain in weights}
+    needed = {domain for plan in plans_of(spec) for domain in plan.weights}
     for domain in needed - set(dataset.fields):
         raise UserError(
             f"The {spec.protocol} protocol needs {domain} data, and {dataset.store.path} has none. "
@@ -85,7 +92,8 @@ def _check(spec: RunSpec, dataset: Dataset) -> None:
         raise UserError(
             f"{dataset.store.path} holds {held}, not {spec.scenario}. Use the word {held}."
         )
-    if (count := len(dataset.all_fields)) > spec.model.max_fields:
+    has_slots = spec.model.architecture == "morph" and not spec.init.source
+    if has_slots and (count := len(dataset.all_fields)) > spec.model.max_fields:
         raise UserError(f"The store has {count} fields. Set --config.model.max_fields={count}.")
 
 
@@ -110,22 +118,30 @@ def _describe(dataset: Dataset) -> None:
 
 
 def _train(
-    manifest: Manifest, dataset: Dataset, workdir: Path, latest: Checkpoint | None = None
+    manifest: Manifest,
+    dataset: Dataset,
+    workdir: Path,
+    params: Params,
+    latest: Checkpoint | None = None,
 ) -> None:
     spec, step = manifest.config, latest.step if latest else 0
     manifest = manifest.continued_in(environment(), step)
     workload = Workload.of(spec, dataset)
     objective = workload.objective(manifest.statistics)
     network, mesh = objective.forecaster.network, objective.mesh
-    params = predictor_of(latest).params if latest else initial_params(network, spec.seed)
     params = jax.device_put(params, replicated(mesh))
     if hosts.is_first():
         write_json(workdir / MANIFEST, manifest.to_json())
         table = parameter_overview.get_parameter_overview(params, include_stats=False)
         (workdir / "parameters.txt").write_text(table + "\n")
+    count, trained = (
+        parameter_overview.count_parameters(p) for p in (params, trainable(params, spec.init.level))
+    )
     _log.info(
-        "MORPH with %s parameters, in %s on %d × %s%s.",
-        f"{parameter_overview.count_parameters(params):,}",
+        "Model: %s with %s, in %s on %d × %s%s.",
+        spec.model.architecture,
+        f"{count:,} parameters"
+        + (f", of which {trained:,} are trained" if trained < count else ""),
         *(network.precision, mesh.size, jax.devices()[0].device_kind),
         f", each window's frames split {n} ways" if (n := mesh.shape["frames"]) > 1 else "",
     )
@@ -135,6 +151,7 @@ def _train(
         checkpoints.saver(workdir, manifest) as save,
     ):
         try:
-            Loop(manifest, dataset, objective, save, log, stop).run(params, latest)
+            loop = Loop(manifest, workdir, dataset, workload, objective, save, log, stop)
+            loop.run(params, latest)
         except jax.errors.JaxRuntimeError as error:
             raise objective.explained(error, spec.batch_size) from None

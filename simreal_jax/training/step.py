@@ -14,12 +14,13 @@ from jax.sharding import Mesh
 from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.pipeline import Batch, replicated
 from simreal_jax.errors import UserError
+from simreal_jax.models.adaptation import replaced, trainable
 from simreal_jax.models.layers import Params
 from simreal_jax.models.predictor import Forecaster
 from simreal_jax.training.augmentation import augment
 from simreal_jax.training.protocols import Stage
 
-# Each domain's risk, averaged over the updates since the last report.
+# Each domain's risk and perhaps the gradients' "cosine", averaged since the last report.
 Losses = dict[str, Average]
 
 
@@ -49,18 +50,18 @@ class Objective:
     def accumulate(
         self,
         gradient: Params,
-        params: Params,
+        state: State,
+        stage: Stage,
         domain: str,
-        weight: float,
         batch: Batch,
-        number: Array,
     ) -> tuple[Params, Array]:
-        """Adds the gradient of `weight` × the risk of the domain's batch; also returns the risk.
+        """Adds the trained weights' gradient of the batch's weighted risk; also returns the risk.
 
         A risk is the mean squared error, standardised, over the valid values of the batch. What is
-        random depends on the seed, the domain, the batch's `number` and the window's place in it.
+        random depends on the seed, the domain, the batch's number and the window's place in it.
         """
         forecaster, windows = self.forecaster, len(jax.tree.leaves(batch)[0])
+        params, weight, number = state.params, stage.weights[domain], state.drawn[domain]
         key = jax.random.fold_in(jax.random.key(self.seed), DOMAINS.index(domain))
         # Element i of a draw is the same whatever its length, so padding changes no window's key.
         devices = self.mesh.size if self.pmap else 1
@@ -73,13 +74,16 @@ class Objective:
         count = sum((~jnp.isnan(x)).sum(dtype=jnp.float32) for x in targets.values())
         count = jnp.maximum(self.total(count), 1)
 
-        def share_of_risk(params: Params, part: Batch, seeds: Array) -> Array:
-            forecast = forecaster.standardised_forecast(params, part.inputs, part.parameters, seeds)
+        def share_of_risk(trained: Params, part: Batch, seeds: Array) -> Array:
+            whole = replaced(params, trained)
+            forecast = forecaster.standardised_forecast(whole, part.inputs, part.parameters, seeds)
             target = forecaster.standardise(part.targets)
             return weight * (jnp.where(jnp.isnan(target), 0, forecast - target) ** 2).sum() / count
 
         def add(total: Params, part: tuple[Batch, Array]) -> tuple[Params, Array]:
-            share, addition = jax.value_and_grad(share_of_risk)(params, *part)
+            share, addition = jax.value_and_grad(share_of_risk)(
+                trainable(params, stage.level), *part
+            )
             return jax.tree.map(jnp.add, total, addition), share
 
         parts = jax.tree.map(
@@ -127,22 +131,28 @@ def _after(gradient: Params, batch: Batch) -> Batch:
     return jax.tree.map(lambda x: jnp.where(never, 0, x), batch)
 
 
+def _cosine(a: Params, b: Params) -> Array:
+    lengths = optax.tree.norm(a) * optax.tree.norm(b)
+    return optax.tree.vdot(a, b) / jnp.where(lengths > 0, lengths, 1)
+
+
 def make_step(objective: Objective, stage: Stage) -> Step:
     """One update, from a single gradient of the stage's weighted risks. It donates the state."""
 
     def step(state: State, losses: Losses, batches: Mapping[str, Batch]) -> tuple[State, Losses]:
-        gradient = jax.tree.map(jnp.zeros_like, state.params)
-        losses, drawn = dict(losses), dict(state.drawn)
-        for domain, weight in stage.weights.items():
+        trained = trainable(state.params, stage.level)
+        gradient, sums = jax.tree.map(jnp.zeros_like, trained), []
+        values, drawn = {}, dict(state.drawn)
+        for domain in stage.weights:
             batch = _after(gradient, batches[domain])
-            gradient, risk = objective.accumulate(
-                gradient, state.params, domain, weight, batch, drawn[domain]
-            )
-            losses[domain] = losses[domain].merge(Average.from_model_output(risk))
+            gradient, values[domain] = objective.accumulate(gradient, state, stage, domain, batch)
+            sums.append(objective.total(gradient))
             drawn[domain] += 1
-        gradient = objective.total(gradient)
-        updates, optimizer = stage.optimizer.update(gradient, state.optimizer, state.params)
-        params = jax.tree.map(jnp.add, state.params, updates)
+        if stage.cosine:
+            values["cosine"] = _cosine(sums[0], optax.tree.sub(sums[1], sums[0]))
+        updates, optimizer = stage.optimizer.update(sums[-1], state.optimizer, trained)
+        params = replaced(state.params, jax.tree.map(jnp.add, trained, updates))
+        losses = {k: losses[k].merge(Average.from_model_output(v)) for k, v in values.items()}
         return State(params, optimizer, drawn), losses
 
     if not objective.pmap:
@@ -157,4 +167,4 @@ def make_step(objective: Objective, stage: Stage) -> Step:
 
 def empty_losses(stage: Stage) -> Losses:
     """Averages of nothing, for the stage's domains."""
-    return dict.fromkeys(stage.weights, Average.empty())
+    return dict.fromkeys([*stage.weights, *["cosine"] * stage.cosine], Average.empty())

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from simreal_jax.config.specs import DOMAINS, RunSpec
-from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.dataset import Dataset, unmeasured_fields
 from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
 from simreal_jax.data.sources.realpdebench.catalogue import SCENARIOS
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.flops import training_flops
+from simreal_jax.models.architectures import precision_on, training_flops
 from simreal_jax.models.layers import Params
-from simreal_jax.models.morph import parameter_shapes, precision_on
 from simreal_jax.models.predictor import Forecaster
 from simreal_jax.training.compilation import release_freed_memory
 from simreal_jax.training.protocols import Stage
@@ -72,7 +71,7 @@ class Workload:
             *(tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters))
         )
         forecaster = Forecaster.of(dataclasses.replace(spec, precision=precision), statistics)
-        unmeasured = tuple(n for n in names if n not in self.fields.get("exp", names))
+        unmeasured = unmeasured_fields(self.fields)
         micro_batch = spec.micro_batch or self._micro_batch(forecaster, mesh, memory)
         return Objective(forecaster, spec.augment, unmeasured, spec.seed, mesh, micro_batch, pmap)
 
@@ -82,7 +81,9 @@ class Workload:
             return 1
         memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
         model, frames = self.spec.model, self.spec.data.frames // mesh.shape["frames"]
-        shapes = parameter_shapes(model)
+        if model.architecture != "morph":  # frames are channels; a U-Net keeps as much as four
+            frames = 4
+        shapes = forecaster.shapes(self.spec.init)
         state = 5 * 4 * sum(x.size for x in jax.tree.leaves(shapes))  # with Adam and two gradients
         width = jnp.dtype(forecaster.network.precision).itemsize * model.dim
         window = max(
@@ -110,11 +111,11 @@ class Workload:
 
         def start(params: Params) -> tuple[State, Losses]:
             drawn = dict.fromkeys(DOMAINS, jnp.int32(0))
-            return State(params, stage.optimizer.init(params), drawn), empty_losses(stage)
+            return State(params, stage.start(params), drawn), empty_losses(stage)
 
         state, losses = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
-            jax.eval_shape(start, parameter_shapes(spec.model)),
+            jax.eval_shape(start, objective.forecaster.shapes(spec.init)),
         )
         batches = {
             d: batch_layout(

@@ -10,9 +10,10 @@ import simreal_jax
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import ModelSpec
+from simreal_jax.models.architectures import build_model, initial_params
 from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.embedding import position_term
-from simreal_jax.models.morph import Morph, build_model, initial_params
+from simreal_jax.models.networks.morph import Morph
 from simreal_jax.models.torch_import import convert
 from tests.support import REFERENCE, relative_error
 

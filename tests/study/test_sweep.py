@@ -10,7 +10,7 @@ from simreal_jax import UserError
 from simreal_jax.cli.app import main
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
-from simreal_jax.models.flops import training_flops
+from simreal_jax.models.architectures import training_flops
 from simreal_jax.runs.workdir import locked
 from simreal_jax.study import sweep
 from tests.study.stand_ins import page_text, read_table, scores, write_run

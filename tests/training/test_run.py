@@ -7,7 +7,7 @@ import pytest
 import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import ModelSpec, RunSpec
-from simreal_jax.models.flops import training_flops
+from simreal_jax.models.architectures import training_flops
 from simreal_jax.training.run import train
 from tests.support import assert_same_weights, command, logged, results, waves, write_store
 

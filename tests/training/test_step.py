@@ -7,10 +7,10 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import simreal_jax
-from simreal_jax.config.specs import PROTOCOLS, AugmentSpec, RunSpec
+from simreal_jax.config.specs import AugmentSpec, RunSpec
 from simreal_jax.data.pipeline import Batch, data_mesh
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.morph import Morph
+from simreal_jax.models.networks.morph import Morph
 from simreal_jax.models.predictor import Forecaster
 from simreal_jax.models.torch_import import convert
 from simreal_jax.training.augmentation import augment
@@ -65,7 +65,7 @@ def test_the_joint_gradient_matches_the_original(optimised_once):
             assert relative_error(ours[name], expected) < 1e-4, name
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["joint", "sim_only", "exp_only", "sim_to_exp"])
 def test_each_protocols_losses_match_the_original(protocol):
     objective, params = reference()
     history = []

@@ -10,8 +10,8 @@ from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
 from simreal_jax.data import pipeline
 from simreal_jax.data.sources.realpdebench.catalogue import FLOW
-from simreal_jax.models.flops import training_flops
-from simreal_jax.models.morph import Morph, initial_params
+from simreal_jax.models.architectures import initial_params, training_flops
+from simreal_jax.models.networks.morph import Morph
 from simreal_jax.training import fit
 from simreal_jax.training.workload import Workload
 from tests.support import TINY

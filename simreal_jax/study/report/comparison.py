@@ -19,6 +19,10 @@ PROTOCOL_NAMES = {
     "exp_only": "Experiment only",
     "sim_to_exp": "Sim→Exp",
     "joint": "Joint",
+    "replay": "Replay",
+    "sim_joint_exp": "Sim→Joint→Exp",
+    "blend": "Blend",
+    "staged": "Staged",
 }
 BASELINE_NAMES = {"persistence": "Persistence", "mean": "Mean field"}
 DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
@@ -37,10 +41,16 @@ class Entry:
     runs: Sequence[Run] = ()
 
     def values(self, group: str, metric: str, field: str = "", weight: float = 0.5) -> np.ndarray:
-        """(seeds,), NaN where there is no such score. `weight` is λ, for the group "balanced"."""
+        """(seeds,), NaN where there is no such score.
+
+        `group` is a domain, "inferred" for the simulation's fields that were withheld from the
+        input, or "balanced", for which `weight` is λ.
+        """
         found = []
         for scores in self.scores:
-            if group == "balanced":
+            if group == "inferred":
+                within = scores["sim"].get(group, {}).get(field, {})
+            elif group == "balanced":
                 within = balanced_scores(scores["sim"], scores["exp"], weight)
             else:
                 within = scores[group]["fields"].get(field, {}) if field else scores[group]
@@ -103,14 +113,14 @@ class Comparison:
 
 
 def compare(runs: Sequence[Run]) -> list[Comparison]:
-    """Protocols with equal data and settings are compared; so is what is left on the same data."""
+    """Ways to combine the domains are compared under equal settings; then what is left over."""
     settings = {run: settings_of(run.spec) for run in runs}
     comparisons, seen = [], collections.Counter[str]()
-    for alike in _grouped(runs, _scored_on):
+    for alike in grouped(runs, scored_on):
         seen[name := _data_name(alike[0])] += 1
         name += f", variant {seen[name]}" if seen[name] > 1 else ""
-        groups = _grouped(alike, settings.__getitem__)
-        sets = [group for group in groups if len({run.spec.protocol for run in group}) > 1]
+        groups = grouped(alike, lambda run: settings[run].common)
+        sets = [g for g in groups if len({(r.spec.protocol, settings[r]) for r in g}) > 1]
         left = [run for group in groups if group not in sets for run in group]
         everywhere = _common(settings[run] for run in alike)
         for members in filter(None, [*sets, left]):
@@ -125,10 +135,10 @@ def _comparison(
 ) -> Comparison:
     shared, models = _common(settings[run] for run in runs), []
     for kind, name in PROTOCOL_NAMES.items():
-        for group in _grouped([r for r in runs if r.spec.protocol == kind], settings.__getitem__):
+        for group in grouped([r for r in runs if r.spec.protocol == kind], settings.__getitem__):
             own = ", ".join(word for word in settings[group[0]].words if word not in shared)
             # A repeat of a seed is no new evidence, so only its first run counts.
-            seeds = [same[0] for same in _grouped(group, lambda run: run.spec.seed)]
+            seeds = [same[0] for same in grouped(group, lambda run: run.spec.seed)]
             scores = [run.results["stages"][-1] for run in seeds]
             models.append(Entry(f"{name} ({own})" if own else name, kind, scores, seeds))
     scored = runs[0].results["baselines"]
@@ -136,7 +146,7 @@ def _comparison(
     return Comparison(data, setting, models, baselines)
 
 
-def _scored_on(run: Run) -> str:
+def scored_on(run: Run) -> str:
     """Equal for two runs if they were scored on the same windows of the same values."""
     data, scored, contents = run.spec.data, run.results["data"], run.manifest.contents
     # The built-in wake is defined by its version; its last bits depend on the machine.
@@ -157,7 +167,8 @@ def _common(settings: Iterable[Settings]) -> list[str]:
     return [word for word in first if all(word in other for other in others)]
 
 
-def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
+def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
+    """The items with equal keys, in the order of their first appearance."""
     groups: dict[Hashable, list[_T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
 from simreal_jax.study.report.comparison import Comparison, Entry
@@ -32,11 +33,15 @@ STYLE: dict[Any, Any] = {
 }
 TRUTH: dict[str, Any] = {"label": "Truth", "color": "black", "linewidth": 2.8}
 
-_COLOURS = {
+COLOURS = {
     "sim_only": "#0077BB",
     "exp_only": "#E69F00",
     "sim_to_exp": "#009988",
     "joint": "#CC3311",
+    "replay": "#AA3377",
+    "sim_joint_exp": "#332288",
+    "blend": "#999933",
+    "staged": "#33BBEE",
     "persistence": "#666666",
     "mean": "#999999",
 }
@@ -64,10 +69,17 @@ class Picture:
 
 
 def look(c: Comparison, entry: Entry) -> dict[str, Any]:
-    """The keywords of its line. A protocol keeps its colour unless any is there twice."""
-    by_number = entry.runs and not all(c.only(model.kind) for model in c.models)
-    colour = f"C{c.models.index(entry)}" if by_number else _COLOURS[entry.kind]
-    return {"label": entry.label, "color": colour, "linestyle": _DASHES.get(entry.kind, "-")}
+    """The keywords of its line. A protocol that comes again gets shades of its colour."""
+    alike = [other for other in c.entries if other.kind == entry.kind]
+    colour = np.array(to_rgb(COLOURS[entry.kind]))
+    colour += 0.75 * alike.index(entry) / len(alike) * (1 - colour)
+    if len({model.kind for model in c.models}) == 1 < len(alike):
+        colour = np.array(to_rgb(f"C{alike.index(entry)}"))
+    return {
+        "label": entry.label,
+        "color": to_hex(tuple(colour)),
+        "linestyle": _DASHES.get(entry.kind, "-"),
+    }
 
 
 def panels(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:

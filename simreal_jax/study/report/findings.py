@@ -75,6 +75,8 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     ]
     evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
     evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
+    if any(not model.runs[0].spec.model.residual for model in _beaten(c, held, c.deciding)):
+        evidence += " The tuned recipe learns the change from that frame: try --words tuned."
     everyone = "Every model" if len(c.models) > 1 else "The model"
     if losers := _beaten(c, held, c.deciding):
         yield Finding(_sentence(f"{_who(c, losers)} lost to persistence"), evidence, True)

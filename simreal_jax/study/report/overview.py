@@ -29,7 +29,8 @@ def overview_tables(comparisons: Sequence[Comparison]) -> Iterator[Table]:
     ]
     if len(shown) < 2:
         return
-    kinds = {**PROTOCOL_NAMES, **BASELINE_NAMES}
+    found = {entry.kind for c in shown for entry in c.entries}
+    kinds = {k: name for k, name in (PROTOCOL_NAMES | BASELINE_NAMES).items() if k in found}
     columns = [*_WHERE, *(("", name) for name in kinds.values())]
     for metric, name in BALANCED_NAMES.items():
         rows: list[list[Cell]] = []

@@ -18,6 +18,7 @@ from simreal_jax.study.report.findings import Finding, details, headlines
 from simreal_jax.study.report.overview import overview_tables, run_table
 from simreal_jax.study.report.records import Run, read_runs
 from simreal_jax.study.report.sections import Item, chapters, describe
+from simreal_jax.study.report.sweeps import fraction_items
 from simreal_jax.study.report.table import Table
 
 _log = logging.getLogger(__name__)
@@ -36,7 +37,8 @@ def _write(
 ) -> list[str]:
     comparisons = compare(runs)
     cautions = list(_cautions(comparisons, others))
-    overview, every_run = list(overview_tables(comparisons)), run_table(runs, comparisons, others)
+    overview: list[Item] = [*overview_tables(comparisons), *fraction_items(comparisons)]
+    every_run = run_table(runs, comparisons, others)
     files, sections = _files([*overview, every_run], ""), []
     lines = [f"{f.claim} {f.evidence}" for f in cautions]
     for number, c in enumerate(comparisons, start=1):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from simreal_jax.study.report.comparison import (
     DOMAIN_NAMES,
     METRIC_NAMES,
-    PROTOCOL_NAMES,
     Comparison,
 )
 from simreal_jax.study.report.settings import settings_of
@@ -65,7 +64,7 @@ def published_tables(c: Comparison) -> Iterator[Table]:
 def _published(scenario: str, size: str) -> dict[_Key, dict[str, float]]:
     """By score, then protocol."""
     *balanced, tuned, joint = _HEADLINES[scenario, size]
-    scores = {("balanced", "rmse", ""): dict(zip(PROTOCOL_NAMES, balanced, strict=True))}
+    scores = {("balanced", "rmse", ""): dict(zip(_CYLINDER_TI, balanced, strict=True))}
     if (scenario, size) == ("cylinder", "Ti"):
         keys = [(group, metric, "") for group in DOMAIN_NAMES for metric in METRIC_NAMES]
         scores = {key: {p: row[i] for p, row in _CYLINDER_TI.items()} for i, key in enumerate(keys)}

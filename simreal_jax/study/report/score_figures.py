@@ -21,7 +21,7 @@ _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8,
 _BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp begins on Simulation only's very line
 _DWARFING = 2
 _OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
-_MARKERS = dict(zip([*PROTOCOL_NAMES, *BASELINE_NAMES], "s^DoXP", strict=True))
+_MARKERS = dict(zip([*PROTOCOL_NAMES, *BASELINE_NAMES], "s^Dovph<XP", strict=True))
 
 
 def weight_figure(c: Comparison) -> Picture:

@@ -37,6 +37,8 @@ def score_tables(c: Comparison) -> Iterator[Table]:
     )
     if "sim" in c.domains and c.ranked("sim", field="p"):
         yield _pressure(c)
+    if "sim" in c.domains and c.ranked("inferred", field="p"):
+        yield _inferred_pressure(c)
     yield _budgets(c)
     yield from (_everything(c, domain) for domain in c.domains)
 
@@ -141,6 +143,21 @@ def _pressure(c: Comparison) -> Table:
         columns=[*table.columns, ("", "Reduction from Sim→Exp's RMSE, %")],
         rows=[[*row, cell] for row, cell in zip(table.rows, reductions, strict=True)],
     )
+
+
+def _inferred_pressure(c: Comparison) -> Table:
+    mean = c.baselines[1]
+    rows: list[list[Cell]] = []
+    for entry in [*c.ranked("inferred", field="p"), mean]:
+        rmse = entry.values("inferred" if entry.runs else "sim", "rmse", "p")
+        share = rmse / (mean.mean("sim", field="p") or np.nan)
+        rows.append([entry.label, Number.over(rmse), Number.over(share, ".2f")])
+    caption = (
+        "The forecast of pressure from the measured fields alone, on the simulation's test data. "
+        "No measurement can confirm that it is as good on the experiment."
+    )
+    columns = [_MODEL, ("", "Pressure RMSE"), ("", "Over the mean field's")]
+    return Table("inferred", "Pressure from velocity", caption + legend(rows), columns, rows, 1)
 
 
 def _budgets(c: Comparison) -> Table:

@@ -17,6 +17,7 @@ from simreal_jax.study.report.score_tables import (
     simulation_trained,
 )
 from simreal_jax.study.report.settings import settings_of
+from simreal_jax.study.report.sweeps import front_figures
 from simreal_jax.study.report.table import Table
 
 Item = Table | Picture | str  # a string is a paragraph
@@ -70,6 +71,7 @@ def _trade_off(c: Comparison) -> Iterator[Item]:
         if len(c.models) > 1:
             yield range_table(c)
         yield score_figures.trade_off_figure(c)
+        yield from front_figures(c)
         if simulation_trained(c):
             yield gap_table(c)
     elif c.deciding != "balanced":

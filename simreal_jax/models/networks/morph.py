@@ -1,6 +1,6 @@
 """MORPH (Rautela et al., arXiv:2509.21670), decoding every frame."""
 
-import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -12,10 +12,10 @@ from jax import Array
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
-from simreal_jax.models.blocks import Block
+from simreal_jax.models.blocks import Block, block_multiplications
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.embedding import Embedding, position_term
-from simreal_jax.models.layers import Affine, Norm, Params, fold_norm, linear, normalise
+from simreal_jax.models.embedding import Embedding, convolution_widths, position_term
+from simreal_jax.models.layers import Affine, Norm, fold_norm, linear, normalise
 
 
 class Morph(nn.Module):
@@ -86,23 +86,15 @@ class Morph(nn.Module):
         return y[..., : grid[0], : grid[1], : grid[2]]
 
 
-def build_model(spec: ModelSpec, precision: str) -> Morph:
-    """The model for this machine's devices."""
-    return Morph(spec, precision_on(jax.default_backend(), precision))
+Network = Morph
 
 
-def precision_on(platform: str, precision: str) -> str:
-    """With "auto" resolved to float32 on a CPU and bfloat16 elsewhere."""
-    return precision if precision != "auto" else "float32" if platform == "cpu" else "bfloat16"
-
-
-def initial_params(model: Morph, seed: int) -> Params:
-    """Random weights. Their shapes do not depend on the data."""
-    point = jax.ShapeDtypeStruct((1, 1, 1, 1, 1), jnp.float32)
-    return dict(model.lazy_init(jax.random.key(seed), point)["params"])
-
-
-@functools.cache
-def parameter_shapes(spec: ModelSpec) -> Params:
-    """The parameter tree, with a shape and a dtype for each leaf."""
-    return jax.eval_shape(lambda: initial_params(Morph(spec), 0))
+def multiplications(spec: ModelSpec, frames: int, grid: tuple[int, ...], planes: int) -> float:
+    """Of one window's forward pass, without what folding the original's layers removes."""
+    dim, cells = spec.dim, spec.patch ** len(grid)
+    axes = [frames, *(-(-n // spec.patch) for n in grid)]
+    widths = [1, *convolution_widths(spec)[1:]]
+    convolutions = cells * 3 ** len(grid) * sum(a * b for a, b in itertools.pairwise(widths))
+    fusion = cells * spec.conv_filters * (dim + spec.field_heads)
+    ends = planes * (convolutions + fusion + cells * dim) + dim**2
+    return math.prod(axes) * (ends + spec.depth * block_multiplications(spec, axes))
