@@ -26,6 +26,7 @@ from simreal_jax.training.step import Losses, Objective, State, empty_losses, ma
 # rounded up from what XLA allots on a TPU and a GPU.
 _ACTIVATIONS = 45
 _USABLE_MEMORY = 0.85
+_CACHED = 2**15  # numbers in the residual stream of a micro-batch on a CPU
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,17 @@ class Workload:
         return Objective(forecaster, spec.augment, unmeasured, spec.seed, mesh, micro_batch, pmap)
 
     def _micro_batch(self, forecaster: Forecaster, mesh: Mesh, memory: float) -> int:
-        """One window on a CPU, where more is no faster; elsewhere as many as should fit."""
-        if mesh.devices.flat[0].platform == "cpu":
-            return 1
-        memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
+        """On a CPU, as many as stay in its cache, which for the paper's model is one window.
+
+        Elsewhere, as many as should fit.
+        """
         model, frames = self.spec.model, self.spec.data.frames // mesh.shape["frames"]
-        if model.architecture != "morph":  # frames are channels; a U-Net keeps as much as four
-            frames = 4
+        if mesh.devices.flat[0].platform == "cpu":
+            stream = max(map(math.prod, self.grids.values())) * model.dim // model.patch**2
+            return 1 if model.architecture == "morph" else max(1, _CACHED // stream)
+        memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
+        if model.architecture != "morph":  # frames are channels; a U-Net keeps as much as eight
+            frames = 8
         shapes = forecaster.shapes(self.spec.init)
         state = 5 * 4 * sum(x.size for x in jax.tree.leaves(shapes))  # with Adam and two gradients
         width = jnp.dtype(forecaster.network.precision).itemsize * model.dim

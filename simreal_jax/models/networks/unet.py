@@ -1,6 +1,5 @@
 """A U-Net (Ronneberger et al., 2015) with frames as channels and `depth` halvings of the grid."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from jax import Array
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames, padded
-from simreal_jax.models.layers import gelu
+from simreal_jax.models.layers import Affine, gelu, linear, normalise
 
 
 def _widths(spec: ModelSpec) -> list[int]:
@@ -28,19 +27,30 @@ class Network(nn.Module):
         """(B, T, H, W, planes) → (B, T, H, W, len(slots))."""
         spec, (_, frames, height, width, _) = self.spec, x.shape
         first, *deeper = _widths(spec)
-        conv = functools.partial(nn.Conv, dtype=self.precision)
+
+        def dense(x: Array, channels: int) -> Array:
+            return linear(x.astype(self.precision), *Affine(x.shape[-1], channels)())
+
+        def convolve(x: Array) -> Array:
+            """As a matmul: on a CPU, a convolution's gradient is ten times slower."""
+            (_, rows, columns, channels), wide = (
+                x.shape,
+                jnp.pad(x, [(0, 0), *[(1, 1)] * 2, (0, 0)]),
+            )
+            near = [wide[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
+            return dense(jnp.concatenate(near, -1), channels)
 
         def level(x: Array) -> Array:
-            y = conv(x.shape[-1], (3, 3))(nn.LayerNorm()(x))
-            return x + conv(x.shape[-1], (3, 3))(gelu(y))
+            return x + convolve(gelu(convolve(normalise(x.astype(jnp.float32)))))
 
         x = padded(as_channels(x.astype(self.precision)), 2**spec.depth)
         x, skips = level(FromFields(spec, first, name="embedding")(x, slots)), []
         for channels in deeper:
             skips.append(x)
-            x = level(conv(channels, (2, 2), strides=2)(x))
+            cells = x.reshape(len(x), -1, 2, x.shape[2] // 2, 2 * x.shape[3]).swapaxes(2, 3)
+            x = level(dense(cells.reshape(*cells.shape[:3], -1), channels))
         for skip in reversed(skips):
-            x = nn.Dense(skip.shape[-1], dtype=self.precision)(x)
+            x = dense(x, skip.shape[-1])
             x = level(skip + jnp.repeat(jnp.repeat(x, 2, axis=1), 2, axis=2))
         return as_frames(ToFields(spec, frames, name="decoder")(x[:, :height, :width], slots))
 
