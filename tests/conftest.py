@@ -36,7 +36,7 @@ def steps_traced_once():
     def compiled(workload, objective, stage):
         spec = workload.spec
         shapes = workload.grids, workload.fields, spec.batch_size, spec.data.frames
-        settings = stage.weights, stage.steps, stage.cosine, spec.init, spec.warmup, spec.beta2
+        settings = stage.weights, stage.steps, stage.cosine, spec.init, spec.beta2
         key = objective, repr([shapes, settings, spec.learning_rate])
         if key not in steps:
             steps[key] = compile_step(workload, objective, stage)
@@ -69,7 +69,7 @@ def trained(pair, tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
 
     def workdir(protocol):
-        if not (run := runs / protocol).exists():
+        if not (run := runs / protocol.replace(":", "-")).exists():
             main(["train", protocol, *TINY, f"--config.data.store={pair}", f"--workdir={run}"])
         return run
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--words",
         action="append",
         default=[],
-        help="scenarios, sizes, recipes and architectures, run in all combinations; may be repeated",
+        help="scenarios, sizes, recipes and architectures, in all combinations; may be repeated",
     )
     add("--paper", action="append_const", dest="words", const=PAPER, help="the paper's 32 runs")
     add("--protocols", type=names, default=_PROTOCOLS, metavar="A,B", help="default: the paper's")

@@ -32,7 +32,6 @@ _MAY_BE_ZERO = {
     "augment.withhold",
     "augment.sensor",
     "blend",
-    "warmup",
 }
 _AT_MOST = {
     "seed": 2**31 - 1,
@@ -43,7 +42,6 @@ _AT_MOST = {
     "data.exp_fraction": 1,
     "init.level": 4,
     "blend": 1,
-    "warmup": 0.9,
     "beta2": 0.99999,
 }
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}

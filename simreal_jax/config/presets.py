@@ -50,7 +50,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "augment.mask_probability": 0.0,
         "augment.noise": 0.0,
         "augment.withhold": 0.25,
-        "warmup": 0.05,
         "beta2": 0.95,
     },
 }

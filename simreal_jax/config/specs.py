@@ -102,7 +102,6 @@ class RunSpec:
     stages: tuple[str, ...] = ()
     sim_weight: float = 1.0
     blend: float = 0.5
-    warmup: float = 0.0
     beta2: float = 0.999
 
     @classmethod

@@ -36,11 +36,7 @@ def stages_of(spec: RunSpec) -> tuple[Stage, ...]:
 
 
 def _adam(spec: RunSpec, steps: int) -> optax.GradientTransformation:
-    rate, rising = spec.learning_rate, int(spec.warmup * steps)
-    schedule = optax.cosine_decay_schedule(rate, steps)
-    if rising:
-        schedule = optax.warmup_cosine_decay_schedule(rate / rising, rate, rising, steps)
-    return optax.adam(schedule, b2=spec.beta2)
+    return optax.adam(optax.cosine_decay_schedule(spec.learning_rate, steps), b2=spec.beta2)
 
 
 def batches_drawn(stages: Sequence[Stage], step: int) -> dict[str, int]:

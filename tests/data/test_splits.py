@@ -80,3 +80,15 @@ def test_users_name_the_held_out_trajectories(tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             open_dataset(spec)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_fraction_keeps_about_that_share_of_the_frames(seed):
+    rng = np.random.default_rng(seed)
+    lengths, fraction = rng.integers(60, 120, rng.integers(1, 9)), rng.uniform(0.01, 0.6) ** 2
+    windows = Windows.within({str(i): range(n) for i, n in enumerate(lengths)}, 5)
+    kept = windows.shortened(fraction)
+    frames = sum(map(len, kept.covered().values()))
+    assert frames == pytest.approx(max(10, fraction * lengths.sum()), rel=0.15)
+    for held in kept.covered().values():
+        assert held.tolist() == list(range(len(held)))  # a recording that stopped early

@@ -145,3 +145,14 @@ def test_joint_and_fine_tuning_draw_as_many_batches():
     joint, tuned = (stages_of(RunSpec(protocol, steps=10)) for protocol in ("joint", "sim_to_exp"))
     assert batches_drawn(joint, 10) == batches_drawn(tuned, 20) == {"sim": 10, "exp": 10}
     assert batches_drawn(tuned, 13) == {"sim": 10, "exp": 3}
+
+
+def test_the_logged_cosine_is_that_of_the_domains_gradients():
+    objective, params = reference()
+    sim, exp = (flat(gradient(objective, params, {d: 1.0}, BATCHES)[0]) for d in BATCHES)
+    stage = Stage("joint", 1, {"sim": 0.3, "exp": 1.0}, optax.sgd(1.0), cosine=True)
+    before = flat(flatten_dict(params))
+    state, losses = make_step(objective, stage)(start(stage, params), empty_losses(stage), BATCHES)
+    expected = sim @ exp / np.linalg.norm(sim) / np.linalg.norm(exp)
+    assert losses["cosine"].compute() == pytest.approx(expected, abs=1e-5)
+    assert relative_error(before - flat(flatten_dict(state.params)), 0.3 * sim + exp) < 1e-4

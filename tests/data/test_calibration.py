@@ -1,0 +1,66 @@
+import re
+
+import numpy as np
+import pytest
+
+import simreal_jax
+from simreal_jax.cli.app import main
+from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.calibration import calibrate
+from simreal_jax.data.dataset import open_dataset
+from tests.support import assert_fields, files, write_store
+
+
+def flow(times, grid, speed=1.0):
+    """Two travelling waves on a stream, exact at any time and on any grid."""
+    t, y, x = np.meshgrid(times, *((np.arange(n) + 0.5) / n for n in grid), indexing="ij")
+    u = 1 + 0.4 * np.sin(4 * np.pi * x - 0.25 * t) + 0.2 * np.sin(2 * np.pi * y - 0.11 * t)
+    v = 0.5 * np.cos(4 * np.pi * x - 0.25 * t)
+    return {"u": speed * u, "v": speed * v, "p": speed**2 * u * v}
+
+
+def planted(path, scale, clock, spoil=lambda fields: None):
+    """The experiment starts at another time, on another grid, with noise and gaps."""
+    rng, measured = np.random.default_rng(0), flow(17 + clock * np.arange(150), (7, 10), scale)
+    del measured["p"]
+    for x in measured.values():
+        x += rng.normal(0, 0.05 * scale, x.shape)
+        x[rng.random(x.shape) < 0.05] = np.nan
+    spoil(measured)
+    return write_store(path, sim={"cfd": flow(np.arange(200), (8, 12))}, exp={"piv": measured})
+
+
+@pytest.mark.parametrize(("scale", "clock"), [(1, 1), (0.03, 0.4), (1.7, 1.3), (250, 3)])
+def test_a_planted_scale_and_clock_are_recovered_from_training_frames(tmp_path, scale, clock):
+    def spoil(fields):
+        fields["u"][110:] *= 100  # validation and test
+
+    found = calibrate(open_dataset(DataSpec(str(planted(tmp_path, scale, clock, spoil)), 4)))
+    assert (found.scale, found.clock) == pytest.approx((scale, clock), rel=0.02)
+    assert not found.is_doubtful
+
+
+def test_inspect_shows_it_and_calibrate_makes_the_simulation_match(tmp_path, capsys, refused):
+    store, out = planted(tmp_path / "store", 2, 1.5), tmp_path / "matched"
+    before = files(store)
+    main(["inspect", str(store), f"--out={tmp_path}/store.png"])
+    shown = re.findall(r"(?:velocity scale|clock ratio) ([\d.]+)", capsys.readouterr().out)
+    assert list(map(float, shown)) == pytest.approx([2, 1.5], rel=0.02)
+    main(["calibrate", str(store), f"--out={out}"])
+    assert calibrate(open_dataset(DataSpec(str(out), 10)))[:2] == pytest.approx((1, 1), rel=0.01)
+
+    main(["calibrate", str(store), f"--out={tmp_path}/exact", "--scale=2", "--clock=1.5"])
+    old, new = simreal_jax.open_store(store), simreal_jax.open_store(tmp_path / "exact")
+    assert_fields(new.read("sim", "cfd"), flow(1.5 * np.arange(133), (8, 12), 2), atol=2e-3)
+    assert_fields(new.read("exp", "piv"), old.read("exp", "piv"))
+    assert "exists" in refused("calibrate", store, "--out", store) and files(store) == before
+
+
+def test_unrelated_flows_get_no_clock(tmp_path, refused):
+    def spoil(fields):
+        for x in fields.values():
+            x[:] = np.random.default_rng(1).normal(size=x.shape)
+
+    store = planted(tmp_path / "store", 1, 1, spoil)
+    assert "--clock 1" in refused("calibrate", store, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
