@@ -1,6 +1,7 @@
 """The pieces that layers share: PyTorch's initial values, matmuls and norms."""
 
 import math
+import operator
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +11,8 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 Params = dict[str, Any]
+
+_WIDE = 1024
 
 
 def uniform(bound: float) -> Initializer:
@@ -44,15 +47,32 @@ class Affine(nn.Module):
 def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
     """(..., inputs) → (..., outputs) in the dtype of `x`."""
 
-    def whole(x: Array, kernel: Array, bias: Array | None) -> Array:
-        y = x @ kernel.astype(x.dtype)
+    def whole(x: Array, kernel: Array, bias: Array | None, times: Any = operator.matmul) -> Array:
+        y = times(x, kernel.astype(x.dtype))
         return y if bias is None else y + bias.astype(x.dtype)
 
-    def flat(x: Array, *layer: Any) -> Array:
-        return whole(x.reshape(-1, x.shape[-1]), *layer).reshape(*x.shape[:-1], -1)
+    def flat(x: Array, kernel: Array, bias: Array | None) -> Array:
+        times = _wide_matmul if max(kernel.shape) >= _WIDE else operator.matmul
+        return whole(x.reshape(-1, x.shape[-1]), kernel, bias, times).reshape(*x.shape[:-1], -1)
 
     # A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
+
+
+@jax.custom_vjp
+def _wide_matmul(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+def _wide_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    """Copying the narrow side's transpose lets a CPU use a kernel that is nearly twice as fast."""
+    x, kernel = saved
+    if x.shape[1] <= g.shape[1]:
+        return g @ kernel.T, jax.lax.optimization_barrier(x.T) @ g
+    return g @ kernel.T, jax.lax.optimization_barrier(jax.lax.optimization_barrier(g.T) @ x).T
+
+
+_wide_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _wide_backward)
 
 
 def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
