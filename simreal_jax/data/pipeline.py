@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.splits import Windows
+from simreal_jax.data.store import fill
 
 # Grain's default holds 500 elements, which would be gigabytes of batches.
 _READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
@@ -123,9 +124,11 @@ def _read(
             column[row] = store.info(domain, name).parameters[parameter]
         if wanted[row].any():
             first, last = np.flatnonzero(wanted[row])[[0, -1]]
-            for half, offset in enumerate((start, start + frames)):
-                out = {field: x[half, row, first : last + 1] for field, x in fields.items()}
-                store.read_into(domain, name, offset + first, out)
+            spans = {
+                offset + first: {field: x[i, row, first : last + 1] for field, x in fields.items()}
+                for i, offset in enumerate((start, start + frames))
+            }
+            fill(store, domain, name, spans)
     for values in fields.values():
         values[:, len(indexes) :] = np.nan
     inputs, targets = ({field: values[i] for field, values in fields.items()} for i in (0, 1))

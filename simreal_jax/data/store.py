@@ -53,7 +53,7 @@ class Store:
         # For a RealPDEBench scenario: its name, data version, strides, frames and probes.
         self.benchmark: dict[str, Any] = attributes.get("benchmark", {})
         self.description: str = attributes["description"]
-        self._arrays: dict[tuple[str, str, str], ts.TensorStore] = {}
+        self._arrays: dict[tuple[Path, str], ts.TensorStore] = {}
         self._trajectories: dict[str, dict[str, Trajectory]] = {}
         for domain in DOMAINS:
             found = [Trajectory.read(folder) for folder in trajectory_folders(path, domain)]
@@ -93,19 +93,32 @@ class Store:
 
     def read_into(self, domain: str, name: str, start: int, out: Mapping[str, np.ndarray]) -> None:
         """Fills each field's (T, H, W) array with the frames from `start` on, without a copy."""
-        folder = self.path / domain / zarr.folder_name(name)
-        try:
-            reads = []
-            for field, array in out.items():
-                if (key := (domain, name, field)) not in self._arrays:
-                    self._arrays[key] = zarr.open_array(folder / zarr.folder_name(field))
-                if len(array):
-                    frames = self._arrays[key][start : start + len(array)].translate_to[0]
-                    reads.append(ts.array(array, copy=False, write=True).write(frames))
-            for read in reads:
-                read.result()
-        except ValueError as error:
-            raise zarr.damaged(folder, error) from None
+        fill(self, domain, name, {start: out})
+
+    def _array(self, folder: Path, field: str) -> ts.TensorStore:
+        if (folder, field) not in self._arrays:
+            self._arrays[folder, field] = zarr.open_array(folder / zarr.folder_name(field))
+        return self._arrays[folder, field]
+
+
+def fill(
+    store: Store, domain: str, name: str, spans: Mapping[int, Mapping[str, np.ndarray]]
+) -> None:
+    """`Store.read_into` for several spans of one trajectory, by their first frames."""
+    folder, reads = store.path / domain / zarr.folder_name(name), []
+    try:
+        with ts.Batch() as batch:  # so that neighbouring spans share their reads
+            for start, out in spans.items():
+                for field, array in out.items():
+                    source = store._array(folder, field)
+                    if len(array):
+                        frames = source[start : start + len(array)].translate_to[0]
+                        target = ts.array(array, copy=False, write=True)
+                        reads.append(target.write(frames, batch=batch))
+        for read in reads:
+            read.result()
+    except ValueError as error:
+        raise zarr.damaged(folder, error) from None
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:

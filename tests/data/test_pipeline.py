@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from simreal_jax.config.specs import DataSpec
+from simreal_jax.data import pipeline
 from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.pipeline import _read, data_mesh, ordered_batches, training_batches
+from simreal_jax.data.store import fill
 from tests.support import write_store
 
 
@@ -45,19 +47,24 @@ def test_ordered_batches_hold_each_window_once_and_then_padding(clock):
     np.testing.assert_array_equal(batches[0].parameters["Re"], [100] * 5)
 
 
-def test_reading_ahead_is_bounded(clock, monkeypatch):
-    reads, read = [], clock.store.read_into
-    monkeypatch.setattr(clock.store, "read_into", lambda *args: reads.append(args) or read(*args))
+@pytest.fixture
+def reads(monkeypatch):
+    """The spans of each window that the pipeline reads."""
+    seen = []
+    monkeypatch.setattr(pipeline, "fill", lambda *args: seen.append(args[-1]) or fill(*args))
+    return seen
+
+
+def test_reading_ahead_is_bounded(clock, reads):
     batches = training_batches(clock, "sim", 1, 0, 0, data_mesh())
     next(batches)
     time.sleep(0.3)  # lets the readers run as far ahead as they will
-    assert 1 <= len(reads) / 2 <= 6  # a window is two reads: its input and its target
+    assert 1 <= len(reads) <= 6
 
 
-def test_a_host_reads_only_its_own_windows_and_frames(clock, monkeypatch):
-    reads, read = [], clock.store.read_into
-    monkeypatch.setattr(clock.store, "read_into", lambda *args: reads.append(args) or read(*args))
+def test_a_host_reads_only_its_own_windows_and_frames(clock, reads):
     ours = np.array([[False, False], [False, True]])  # the second frame of the second window
     batch = _read(clock, "sim", clock.windows["sim"]["train"], np.array([3, 40]), ours)
-    assert [(start, len(out["u"])) for *_, start, out in reads] == [(41, 1), (43, 1)]
+    (spans,) = reads
+    assert [(start, len(out["u"])) for start, out in spans.items()] == [(41, 1), (43, 1)]
     assert (batch.inputs["u"][1, 1, 0, 0], batch.targets["u"][1, 1, 0, 0]) == (41, 43)
