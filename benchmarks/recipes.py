@@ -25,6 +25,7 @@ from simreal_jax.runs.curves import curve
 from simreal_jax.runs.environment import environment
 from simreal_jax.study.cost import job_flops
 from simreal_jax.study.plan import RUNS, Job, with_shared_stages
+from simreal_jax.study.report.drawing import baseline_line
 from simreal_jax.study.sweep import run_jobs
 from simreal_jax.training.compilation import cache_compilations
 
@@ -174,8 +175,7 @@ def draw(flows: Sequence[Flow], path: Path) -> None:
             errors = np.array([flow.rmse(setting, "exp") for setting in line])
             axes.plot(errors.mean(1), "o-", label=protocol)
             axes.fill_between(range(len(line)), errors.min(1), errors.max(1), alpha=0.15)
-        held = flow.rmse("persistence", "exp")[0]
-        axes.axhline(held, color="grey", ls="--", label="persistence")
+        baseline_line(axes, flow.rmse("persistence", "exp")[0], "grey", "persistence")
         axes.set(title=flow.name + " (synthetic)" * (flow.name == "wake"), ylim=0)
         axes.set_xticks(range(3), ["10%", "30%", "100%"])
     figure.axes[0].set_ylabel("Experiment test RMSE")

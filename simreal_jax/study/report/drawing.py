@@ -105,6 +105,15 @@ def plot_seeds(axes: Axes, x: Sequence[float] | np.ndarray, seeds: np.ndarray, *
         axes.fill_between(x, seeds.min(0), seeds.max(0), color=line["color"], alpha=0.15, lw=0)
 
 
+def baseline_line(axes: Axes, error: float, colour: str, label: str) -> None:
+    """Across the curves drawn so far; or in words, if it is so high that they would flatten."""
+    if error < 2 * axes.dataLim.ymax:
+        axes.axhline(error, color=colour, ls="--", label=label)
+    else:
+        place: dict[str, Any] = {"transform": axes.transAxes, "ha": "right", "va": "top"}
+        axes.text(0.98, 0.97, f"{label}: {error:.3g} ↑", color=colour, **place)
+
+
 def plain_log_ticks(axis: Axis) -> None:
     """For a logarithmic axis, whose usual labels are mathematical text."""
     low, high = axis.get_view_interval()

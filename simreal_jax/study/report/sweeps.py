@@ -16,6 +16,7 @@ from simreal_jax.study.report.drawing import (
     COLOURS,
     Picture,
     add_legend,
+    baseline_line,
     panels,
     plain_log_ticks,
     plot_seeds,
@@ -91,7 +92,7 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
         ticks = sorted({_value(model, _FRACTION) for line in lines for model in line})
         for axes, group in zip(row, groups, strict=True):
             held = c.baselines[0]
-            axes.axhline(held.mean(group), color=COLOURS[held.kind], ls="--", label=held.label)
+            baseline_line(axes, held.mean(group), COLOURS[held.kind], held.label)
             axes.set(title=DOMAIN_NAMES[group], ylabel="Test RMSE", xscale="log", xticks=ticks)
             axes.set(xlabel="Share of the measured training frames", ylim=0)
             axes.xaxis.set(major_formatter=PercentFormatter(1), minor_locator=NullLocator())
