@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.ndimage import uniform_filter
 
+from simreal_jax import add_trajectory, open_store
 from simreal_jax.cli.app import main as simreal
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import RunSpec
@@ -56,7 +58,23 @@ SETTINGS = {
     "fsi": [*SHARED, BFLOAT16],
     "wake": [*SHARED, SHORT, *ZERO_SHOT],
     "calibrated": ZERO_SHOT,  # the wake, with its simulation calibrated
+    "sensed": ZERO_SHOT,  # the wake's simulation, and the same seen through a sensor
 }
+VARIANTS = ["calibrated", "sensed"]
+
+
+def write_sensed(store: Path) -> None:
+    """The sensor averages 3×3 points, reads 10% high, adds noise of 0.02 and drops 0.5%."""
+    wake, rng = open_store(wake_store()), np.random.default_rng(0)
+    for name in wake.names("sim"):
+        fields = wake.read("sim", name)
+        gaps = rng.random(fields["u"].shape) < 0.005
+        seen = {}
+        for field in "uv":
+            smooth = uniform_filter(fields[field], (1, 3, 3), mode="nearest")
+            seen[field] = np.where(gaps, np.nan, 1.1 * smooth + rng.normal(0, 0.02, gaps.shape))
+        add_trajectory(store, "sim", name, fields)
+        add_trajectory(store, "exp", name, seen)
 
 
 def store_of(flow: str, data: Path, out: Path) -> str:
@@ -64,6 +82,8 @@ def store_of(flow: str, data: Path, out: Path) -> str:
     store = out / "stores" / flow
     if flow == "calibrated" and not store.exists():
         simreal(["calibrate", str(wake_store()), f"--out={store}"])
+    if flow == "sensed" and not store.exists():
+        write_sensed(store)
     for domain in ("sim", "exp") if flow in ("cylinder", "fsi") else ():
         if not (store / domain).exists():
             file = str(data / "wake_pairs" / f"{flow}_{domain}.npz")
@@ -139,10 +159,8 @@ def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) ->
 
 
 def report(flows: dict[str, Flow]) -> None:
-    whole, groups = (
-        [f for f in flows.values() if f.name != "calibrated"],
-        ("sim", "exp", "balanced"),
-    )
+    whole = [flow for flow in flows.values() if flow.name not in VARIANTS]
+    groups = "sim", "exp", "balanced"
     for flow in whole:
         extra = [s for s in (SHORT, BFLOAT16) if s in SETTINGS[flow.name]]
         settings = dict.fromkeys([*MODELS, *extra, *COMBINATIONS, "persistence"])
@@ -156,9 +174,10 @@ def report(flows: dict[str, Flow]) -> None:
     ]
     table("Experiment RMSE by data.exp_fraction", ["Flow", "Protocol", "0.1", "0.3", "1"], rows)
     if wake := flows.get("wake"):
-        stores = wake, flows["calibrated"]
+        stores = wake, *(flows[name] for name in VARIANTS)
         rows = [[f"`{s}`", *(flow.cell(s, "exp") for flow in stores)] for s in ZERO_SHOT]
-        table("Zero-shot experiment RMSE", ["Setting", "As simulated", "Calibrated"], rows)
+        headings = ["Setting", "As simulated", "Calibrated", "Only the sensor differs"]
+        table("Zero-shot experiment RMSE", headings, rows)
         rows = [
             [f"`{s}`", wake.cell(s, "sim", "fields", "p"), wake.cell(s, "sim", "inferred", "p")]
             for s in (*MODELS[1:], "replay:tuned", "sim_to_exp:tuned")
@@ -193,7 +212,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", default=[0, 1, 2], type=int)
     args = parser.parse_args()
     cache_compilations()
-    names = [*args.flows, *["calibrated"] * ("wake" in args.flows)]
+    names = [*args.flows, *VARIANTS * ("wake" in args.flows)]
     flows = {name: Flow(name, args) for name in names}
     report(flows)
     draw([flows[name] for name in args.flows], args.out / "fraction.png")
