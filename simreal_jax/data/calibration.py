@@ -22,9 +22,7 @@ class Calibration(NamedTuple):
 
     scale: float  # the experiment's velocities over the simulation's
     clock: float  # simulation frames that pass in one frame of the experiment
-    misfit: (
-        float  # the share of the experiment's change over time that the clock leaves unexplained
-    )
+    misfit: float  # the share of the experiment's change over time that is left unexplained
 
     @property
     def is_doubtful(self) -> bool:

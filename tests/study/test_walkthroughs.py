@@ -22,7 +22,7 @@ BRIEF = [*TINY, "--config.checkpoint_every=6", "--config.validate_every=6"]
 
 def commands(name):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S)
-    lines = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    lines = [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]
     assert all(line[0] == "simreal" for line in lines)
     return [line[1:] for line in lines]
 
@@ -48,13 +48,12 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
             command = study = [*command, *BRIEF, "--protocols=sim_only,joint,sim_to_exp"]
         main(command)
     with np.load("forecast.npz") as forecast:
-        assert forecast["u"].shape == (30, 7, 10) and forecast["t"][0] == pytest.approx(0.02)
+        assert forecast["u"].shape == forecast["p"].shape == (30, 7, 10)
+        assert forecast["t"][0] == pytest.approx(0.02)
 
     out = Path("runs/rig")
-    tuned = out / "runs/nano-sim_to_exp-seed0"
-    ours, alone = (
-        json.loads((r / "results.json").read_text()) for r in (tuned, trained("sim_to_exp"))
-    )
+    runs = out / "runs/nano-tuned-sim_to_exp-seed0", trained("sim_to_exp:tuned")
+    ours, alone = (json.loads((run / "results.json").read_text()) for run in runs)
     assert ours["stages"] == alone["stages"]
     first_rows = {(r / "metrics.jsonl").read_text().split("\n")[0] for r in out.glob("runs/*sim*")}
     assert len(first_rows) == 1  # with its timing, so the first stage was copied and not repeated

@@ -148,8 +148,8 @@ def test_joint_and_fine_tuning_draw_as_many_batches():
 
 
 def test_the_logged_cosine_is_that_of_the_domains_gradients():
+    sim, exp = (flat(gradient(*reference(), {d: 1.0}, BATCHES)[0]) for d in BATCHES)
     objective, params = reference()
-    sim, exp = (flat(gradient(objective, params, {d: 1.0}, BATCHES)[0]) for d in BATCHES)
     stage = Stage("joint", 1, {"sim": 0.3, "exp": 1.0}, optax.sgd(1.0), cosine=True)
     before = flat(flatten_dict(params))
     state, losses = make_step(objective, stage)(start(stage, params), empty_losses(stage), BATCHES)
