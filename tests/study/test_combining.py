@@ -77,4 +77,5 @@ def test_the_report_draws_the_front_the_worth_of_measurements_and_inferred_press
     assert "Joint,0.25,0.7," in (out / "tables" / "fraction.csv").read_text()
     inferred = read_table(out, "1-gone-store-nano-inferred")
     assert float(inferred["Joint (sim_weight=4.0)"]["Pressure RMSE"]) == pytest.approx(0.05)
+    assert float(inferred["Joint (sim_weight=1.0)"]["Pressure RMSE"]) == pytest.approx(0.1)
     assert "Replay" in page_text(out)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from simreal_jax.config.specs import DOMAINS
+from simreal_jax.config.stages import idle_keys
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.study.report.records import Run
 from simreal_jax.study.report.settings import Settings, settings_of
@@ -135,8 +136,10 @@ def _comparison(
 ) -> Comparison:
     shared, models = _common(settings[run] for run in runs), []
     for kind, name in PROTOCOL_NAMES.items():
-        for group in grouped([r for r in runs if r.spec.protocol == kind], settings.__getitem__):
-            own = ", ".join(word for word in settings[group[0]].words if word not in shared)
+        alike = [run for run in runs if run.spec.protocol == kind]
+        for group in grouped(alike, settings.__getitem__):
+            words = dict.fromkeys([*settings[group[0]].words, *_swept(group[0], alike)])
+            own = ", ".join(word for word in words if word not in shared)
             # A repeat of a seed is no new evidence, so only its first run counts.
             seeds = [same[0] for same in grouped(group, lambda run: run.spec.seed)]
             scores = [run.results["stages"][-1] for run in seeds]
@@ -144,6 +147,13 @@ def _comparison(
     scored = runs[0].results["baselines"]
     baselines = [Entry(name, kind, [scored[kind]]) for kind, name in BASELINE_NAMES.items()]
     return Comparison(data, setting, models, baselines)
+
+
+def _swept(run: Run, alike: Sequence[Run]) -> list[str]:
+    """Its place in a sweep, which its label names even where that is the default."""
+    keys = [key for key in ("sim_weight", "blend") if key not in idle_keys(run.spec)]
+    varied = [key for key in keys if len({getattr(other.spec, key) for other in alike}) > 1]
+    return [f"{key}={getattr(run.spec, key)}" for key in varied]
 
 
 def scored_on(run: Run) -> str:

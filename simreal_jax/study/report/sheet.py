@@ -42,7 +42,9 @@ def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
     columns = max(len(row.maps) for row in rows)
     aspects = [np.clip(_side(row.flow.y) / _side(row.flow.x), 0.15, 3) for row in rows]
     width = min((WIDTH - _LEFT - _RIGHT) / columns - _GAP, _WIDEST, _TALLEST / max(aspects))
-    letters = max(8, int(width * 14))
+    longest = max(len(word) for row in rows for title, _ in row.maps for word in title.split())
+    points = float(np.clip(126 * width / longest, 6.5, 9))  # smaller type before a broken word
+    letters = max(8, round(126 * width / points))
     titles = [[textwrap.fill(title, letters) for title, _ in row.maps] for row in rows]
     headroom = [0.12 + _LINE * max(t.count("\n") + 1 for t in row) for row in titles]
     size = _LEFT + columns * (width + _GAP) + _RIGHT, sum(headroom) + width * sum(aspects) + 0.12
@@ -58,7 +60,9 @@ def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
         for i, (title, (_, values)) in enumerate(zip(names, row.maps, strict=True)):
             axes = figure.add_axes(box(_LEFT + i * (width + _GAP), width, height))
             axes.set_axis_off()
-            axes.text(0.5, 1.03, title, ha="center", va="bottom", size=9, transform=axes.transAxes)
+            axes.text(
+                0.5, 1.03, title, ha="center", va="bottom", size=points, transform=axes.transAxes
+            )
             if values is None:
                 axes.text(0.5, 0.5, "not learned", ha="center", va="center", color="#777777")
                 drawn.append(None)
@@ -71,7 +75,10 @@ def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
         figure.colorbar(image, bar, ticks=MaxNLocator(4), format="{x:g}").outline.set_visible(False)
         bar.tick_params(labelsize=8)
         middle = (_LEFT / 2 / size[0], (top + height / 2) / size[1])
-        figure.text(*middle, row.label, rotation=90, ha="center", va="center", weight="bold")
+        fitting = min(10, 110 * (height + 0.2) / max(map(len, row.label.split("\n"))))
+        figure.text(
+            *middle, row.label, rotation=90, ha="center", va="center", weight="bold", size=fitting
+        )
         images.append(drawn)
     return figure, images
 
