@@ -36,4 +36,7 @@ def _blend(args: argparse.Namespace) -> None:
         spec = dataclasses.replace(
             spec, protocol="staged", stages=(*stages, "blend"), blend=args.share
         )
-    print(format_results(train(spec, local_path(args.out), run)))
+    try:
+        print(format_results(train(spec, local_path(args.out), run)))
+    except UserError as error:
+        raise UserError(str(error).replace("--workdir", "--out")) from None

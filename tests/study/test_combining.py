@@ -30,6 +30,7 @@ def test_a_blend_lies_between_the_stages_and_needs_no_training(pair, trained, tm
 
     main(command("blend", pair, tmp_path / "whole", "--config.blend=0.25"))
     assert_same_weights(simreal_jax.load(tmp_path / "whole"), blend)
+    assert "another --out" in refused("blend", run, "--share=0.5", "--out", out)
     assert "such as sim_to_exp" in refused("blend", trained("joint"), "--out", tmp_path / "no")
 
 
