@@ -28,6 +28,7 @@ PROTOCOL_NAMES = {
 BASELINE_NAMES = {"persistence": "Persistence", "mean": "Mean field"}
 DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 METRIC_NAMES = {"rmse": "RMSE", "rel_l2": "relative L2", "frmse": "fRMSE"}
+FRONT_KEYS = ("sim_weight", "blend")  # each trades one domain's error for the other's
 
 _T = TypeVar("_T")
 
@@ -151,7 +152,7 @@ def _comparison(
 
 def _swept(run: Run, alike: Sequence[Run]) -> list[str]:
     """Its place in a sweep, which its label names even where that is the default."""
-    keys = [key for key in ("sim_weight", "blend") if key not in idle_keys(run.spec)]
+    keys = [key for key in FRONT_KEYS if key not in idle_keys(run.spec)]
     varied = [key for key in keys if len({getattr(other.spec, key) for other in alike}) > 1]
     return [f"{key}={getattr(run.spec, key)}" for key in varied]
 

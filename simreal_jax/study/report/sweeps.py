@@ -7,6 +7,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from simreal_jax.study.report.comparison import (
     DOMAIN_NAMES,
+    FRONT_KEYS,
     PROTOCOL_NAMES,
     Comparison,
     Entry,
@@ -45,7 +46,7 @@ def _lines(models: Sequence[Entry], key: str) -> list[list[Entry]]:
 def front_figures(c: Comparison) -> Iterator[Picture]:
     """Simulation against experiment error, if a weight or a blend was swept."""
     models = c.ranked("balanced")
-    if not (lines := [(k, line) for k in ("sim_weight", "blend") for line in _lines(models, k)]):
+    if not (lines := [(k, line) for k in FRONT_KEYS for line in _lines(models, k)]):
         return
     figure, ((axes,),) = panels(1, 1, 4.6)
     for key, line in lines:
