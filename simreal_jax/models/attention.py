@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array
 
 from simreal_jax.config.specs import ModelSpec
+from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.layers import Affine, fold, linear, softmax
+from simreal_jax.models.layers import Affine, fold, linear, precision_of, softmax
 
 
 class AxialAttention(nn.Module):
@@ -83,26 +84,21 @@ def _by_platform(split: Callable, masked: Callable, a: Array, b: Array, heads: i
             return jax.lax.optimization_barrier(split(*wide, heads)).astype(a.dtype)
 
         forms["cpu"] = widened
-    return jax.lax.platform_dependent(a, b, **forms)
+    with jax.default_matmul_precision(precision_of(a)):
+        return jax.lax.platform_dependent(a, b, **forms)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def scores(a: Array, b: Array, heads: int) -> Array:
     """Each head's dot products: (..., L, dim) twice → (..., heads, L, L)."""
-    return _by_platform(_split_scores, _masked_scores, a, b, heads)
+    return with_backward(
+        lambda a, b: (_by_platform(_split_scores, _masked_scores, a, b, heads), (a, b)),
+        lambda ab, g: (mix(g, ab[1], heads), mix(g.mT, ab[0], heads)),
+    )(a, b)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def mix(weights: Array, b: Array, heads: int) -> Array:
     """Each head's weighted sums: (..., heads, L, L) and (..., L, dim) → (..., L, dim)."""
-    return _by_platform(_split_mix, _masked_mix, weights, b, heads)
-
-
-scores.defvjp(
-    lambda a, b, heads: (scores(a, b, heads), (a, b)),
-    lambda heads, ab, g: (mix(g, ab[1], heads), mix(g.mT, ab[0], heads)),
-)
-mix.defvjp(
-    lambda weights, b, heads: (mix(weights, b, heads), (weights, b)),
-    lambda heads, wb, g: (scores(g, wb[1], heads), mix(wb[0].mT, g, heads)),
-)
+    return with_backward(
+        lambda w, b: (_by_platform(_split_mix, _masked_mix, w, b, heads), (w, b)),
+        lambda wb, g: (scores(g, wb[1], heads), mix(wb[0].mT, g, heads)),
+    )(weights, b)

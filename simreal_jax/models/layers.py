@@ -1,7 +1,6 @@
 """The pieces that layers share: PyTorch's initial values, matmuls and norms."""
 
 import math
-import operator
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
+
+from simreal_jax.models.derivatives import with_backward
 
 Params = dict[str, Any]
 
@@ -43,36 +44,40 @@ class Affine(nn.Module):
         return kernel, self.param("bias", self.bias_init or default, (self.outputs,))
 
 
+def precision_of(x: Array) -> str:
+    """The precision for a matmul of `x`. Accelerators round float32 operands unless told not to."""
+    return "highest" if x.dtype == jnp.float32 else "default"
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision=precision_of(a))
+
+
 @jax.jit
 def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
     """(..., inputs) → (..., outputs) in the dtype of `x`."""
 
-    def whole(x: Array, kernel: Array, bias: Array | None, times: Any = operator.matmul) -> Array:
+    def whole(x: Array, kernel: Array, bias: Array | None, times: Any = _matmul) -> Array:
         y = times(x, kernel.astype(x.dtype))
         return y if bias is None else y + bias.astype(x.dtype)
 
     def flat(x: Array, kernel: Array, bias: Array | None) -> Array:
-        times = _wide_matmul if max(kernel.shape) >= _WIDE else operator.matmul
+        times = _wide_matmul if max(kernel.shape) >= _WIDE else _matmul
         return whole(x.reshape(-1, x.shape[-1]), kernel, bias, times).reshape(*x.shape[:-1], -1)
 
     # A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
 
 
-@jax.custom_vjp
-def _wide_matmul(x: Array, kernel: Array) -> Array:
-    return x @ kernel
-
-
 def _wide_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     """Copying the narrow side's transpose lets a CPU use a kernel that is nearly twice as fast."""
-    x, kernel = saved
+    (x, kernel), copied = saved, jax.lax.optimization_barrier
     if x.shape[1] <= g.shape[1]:
-        return g @ kernel.T, jax.lax.optimization_barrier(x.T) @ g
-    return g @ kernel.T, jax.lax.optimization_barrier(jax.lax.optimization_barrier(g.T) @ x).T
+        return _matmul(g, kernel.T), _matmul(copied(x.T), g)
+    return _matmul(g, kernel.T), copied(_matmul(copied(g.T), x)).T
 
 
-_wide_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _wide_backward)
+_wide_matmul = with_backward(lambda x, kernel: (_matmul(x, kernel), (x, kernel)), _wide_backward)
 
 
 def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -114,19 +119,14 @@ def _normalise_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
     return (gain * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)),)
 
 
-@jax.custom_vjp
 def normalise(x: Array) -> Array:
     """Zero mean and unit variance along the last axis, with PyTorch's epsilon."""
-    return _normalise(x)[0]
+    return with_backward(_normalise, _normalise_backward)(x)
 
 
-normalise.defvjp(_normalise, _normalise_backward)
-
-
-@jax.custom_vjp
-def softmax(x: Array) -> Array:
-    """Along the last axis, computed in float32 and kept in the dtype of `x`."""
-    return nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
+def _softmax(x: Array) -> tuple[Array, Array]:
+    y = nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
+    return y, y
 
 
 def _softmax_backward(y: Array, cotangent: Array) -> tuple[Array]:
@@ -134,4 +134,6 @@ def _softmax_backward(y: Array, cotangent: Array) -> tuple[Array]:
     return ((p * (g - (p * g).sum(-1, keepdims=True))).astype(y.dtype),)
 
 
-softmax.defvjp(lambda x: (softmax(x),) * 2, _softmax_backward)
+def softmax(x: Array) -> Array:
+    """Along the last axis, computed in float32 and kept in the dtype of `x`."""
+    return with_backward(_softmax, _softmax_backward)(x)

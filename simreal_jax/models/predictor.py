@@ -67,8 +67,7 @@ class Forecaster:
                 x = jnp.concatenate([x, plane], axis=-1)
             x = jnp.where(jnp.isfinite(x), x, 0)  # an invalid value enters as its field's mean
             # Accelerators round the inputs of float32 matmuls unless told not to.
-            exact = self.network.precision == "float32"
-            with jax.default_matmul_precision("highest" if exact else "default"):
+            with jax.default_matmul_precision("highest"):
                 return jnp.asarray(self.network.apply(variables, x, slots, seeds))
 
         x = self.standardise(inputs)

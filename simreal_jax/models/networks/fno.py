@@ -11,7 +11,7 @@ from jax import Array
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames
-from simreal_jax.models.layers import gelu
+from simreal_jax.models.layers import gelu, precision_of
 
 _LAYERS = 4
 _MARGIN = 1.125  # the period of the waves over the extent of the grid, since flows are not periodic
@@ -69,9 +69,9 @@ class Network(nn.Module):
         """(B, T, H, W, planes) → (B, T, H, W, len(slots))."""
         spec, (_, frames, height, width, _) = self.spec, x.shape
         channels, modes = _sizes(spec)
-        dense = functools.partial(nn.Dense, dtype=self.precision)
         place = (np.indices((height, width)).transpose(1, 2, 0) + 0.5) / (height, width) - 0.5
         x = as_channels(x.astype(self.precision))
+        dense = functools.partial(nn.Dense, dtype=x.dtype, precision=precision_of(x))
         x = FromFields(spec, channels, name="embedding")(x, slots) + dense(channels)(place)
         for _ in range(_LAYERS):
             x += gelu(Spectral(modes)(x) + dense(channels)(x))

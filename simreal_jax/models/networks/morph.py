@@ -45,7 +45,7 @@ class Morph(nn.Module):
         if planar:
             x = jnp.moveaxis(x, -1, 2)[:, :, :, None, None]
         # Accelerators round the inputs of float32 matmuls unless told not to.
-        with jax.default_matmul_precision("highest" if self.precision == "float32" else "default"):
+        with jax.default_matmul_precision("highest"):
             y = self._volumes(x, range(x.shape[2]) if slots is None else slots, seeds)
         return jnp.moveaxis(y[:, :, :, 0, 0], 2, -1) if planar else y
 

@@ -1,0 +1,85 @@
+"""The hand-written backward passes, in both modes, and the precision of every matmul."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from simreal_jax.config.specs import ModelSpec, RunSpec
+from simreal_jax.data.statistics import Scale, Statistics
+from simreal_jax.models.architectures import build_model, sized
+from simreal_jax.models.derivatives import with_backward
+from simreal_jax.models.layers import linear
+from simreal_jax.models.predictor import Forecaster
+from tests.support import relative_error
+
+NETWORKS = ["morph", "stacked", "unet", "fno"]
+
+
+def forecast_function(architecture, precision):
+    """A function of (weights, u) with dropout on, and random values for both."""
+    spec = ModelSpec(12, 1, 2, 2, 8, max_frames=3, max_patches=8, architecture=architecture)
+    model = Forecaster(build_model(sized(spec, 3, 1), precision), Statistics((Scale("u", 0, 1),)))
+    rng, seeds = np.random.default_rng(0), np.uint32([[1, 2]])
+    shapes = model.shapes(RunSpec().init), np.empty((1, 3, 7, 10))
+    point = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.3, x.shape)), shapes)
+    return lambda p, u: model.standardised_forecast(p, {"u": u}, {}, seeds), point
+
+
+@pytest.mark.parametrize("architecture", NETWORKS)
+def test_the_tangent_is_the_slope_of_the_forecast(architecture):
+    forecast, point = forecast_function(architecture, "float32")
+    rng, step = np.random.default_rng(1), 1e-3
+    direction = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.3, x.shape)), point)
+    along = jax.jit(lambda t: jax.jvp(forecast, moved(point, direction, t), direction))
+    slope = (along(step)[0] - along(-step)[0]) / (2 * step)
+    assert relative_error(along(0.0)[1], slope) < 1e-2  # the error of the finite difference
+
+
+def moved(point, direction, distance):
+    return jax.tree.map(lambda x, d: x + distance * d, point, direction)
+
+
+def test_a_backward_pass_serves_every_kind_of_derivative():
+    def plain(x, n):
+        return jnp.sin(x) * n
+
+    ours = with_backward(
+        lambda x, n: (plain(x, n), (x, n)), lambda s, g: (g * jnp.cos(s[0]) * s[1], None)
+    )
+    x, n = jnp.float32([0.3, -1.2, 2.0]), jnp.int32([1, 2, 3])
+    for derivative in (
+        jax.jacfwd,
+        jax.jacrev,
+        jax.hessian,
+        lambda f: jax.jacfwd(jax.jacfwd(f)),
+        lambda f: jax.jacrev(jax.jacfwd(f)),
+        lambda f: jax.vmap(jax.grad(f)),
+        lambda f: jax.grad(lambda x, n: jax.vmap(f)(x, n).sum()),
+    ):
+        np.testing.assert_allclose(derivative(ours)(x, n), derivative(plain)(x, n), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(24, 1024), (1024, 24), (24, 40)])
+def test_a_linear_layers_gradients_match_numpy(optimised_once, inputs, outputs):
+    rng = np.random.default_rng(0)
+    x, kernel, bias, g = (
+        rng.standard_normal(shape, np.float32)
+        for shape in [(3, 5, inputs), (inputs, outputs), (outputs,), (3, 5, outputs)]
+    )
+    expected = g @ kernel.T, np.einsum("abi,abo->io", x, g), g.sum((0, 1))
+    for ours, theirs in zip(jax.vjp(linear, x, kernel, bias)[1](g), expected, strict=True):
+        assert relative_error(ours, theirs) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("architecture", NETWORKS)
+def test_no_float32_matmul_is_rounded_on_an_accelerator(architecture, precision):
+    forecast, point = forecast_function(architecture, precision)
+    gradient = jax.jit(jax.grad(lambda *point: (forecast(*point) ** 2).sum()))
+    text = jax.export.export(gradient, platforms=["cuda", "tpu"])(*point).mlir_module()
+    matmuls = re.findall(r"dot_general(.*): \(tensor<(?:\d+x)*(\w+)>", text)
+    found = {(dtype, "HIGHEST" in attributes) for attributes, dtype in matmuls}
+    assert found == {("f32", True), *[("bf16", False)] * (precision == "bfloat16")}
