@@ -9,22 +9,25 @@ from report import peak_host_bytes
 from simreal_jax.training.workload import Workload
 
 
-def trainer(
-    checkout: str, workload: Workload, program: str
-) -> tuple[Callable[[int], None], Callable[[], dict]]:
-    """A function that makes n updates, and one that gives their precision and peak memory.
+def device() -> str:
+    """Where PyTorch computes, by the name that JAX gives it."""
+    return "gpu" if torch.cuda.is_available() else "cpu"
 
-    "torch eager" is the model as shipped. "torch compiled" adds torch.compile, and on a GPU
-    bfloat16, TF32 and fused Adam. Neither pays for augmentation, and both free one domain's
-    activations before they start on the other.
+
+def trainer(checkout: str, workload: Workload, mode: str) -> Callable[[int], None]:
+    """A function that makes n updates.
+
+    The mode "eager" is the model as shipped. "compiled" adds torch.compile and fused Adam, and on
+    a GPU also CUDA graphs and TF32. "bfloat16" adds autocast to that. None of them pays for
+    augmentation, and all free one domain's activations before they start on the other.
     """
     sys.path.insert(0, checkout)
     from src.utils.vit_conv_xatt_axialatt2 import ViT3DRegression
 
     spec, size = workload.spec, workload.spec.model
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    mixed = program == "torch compiled" and device == "cuda"
-    if mixed:
+    place, compiled = "cuda" if device() == "gpu" else "cpu", mode != "eager"
+    graphs = compiled and place == "cuda"
+    if graphs:
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.benchmark = True
     model = ViT3DRegression(
@@ -36,38 +39,50 @@ def trainer(
         max_fields=size.max_fields,
         dropout=size.dropout,
         emb_dropout=size.dropout,
-    ).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), spec.learning_rate, fused=mixed or None)
+    ).to(place)
+    optimizer = torch.optim.Adam(model.parameters(), spec.learning_rate, fused=compiled or None)
 
     def risk(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Decodes every frame, where the shipped forward pass returns only the last."""
-        with torch.autocast(device, torch.bfloat16, enabled=mixed):
+        with torch.autocast(place, torch.bfloat16, enabled=mode == "bfloat16"):
             _, latent, _ = model(inputs)
             patches = model.decoder(latent, inputs.shape[2], 1, size.patch**2)
         return ((patches.float().flatten() - targets) ** 2).mean()
 
-    if program == "torch compiled":
-        risk = torch.compile(risk, dynamic=False)
+    if compiled:
+        risk = torch.compile(risk, dynamic=False, mode="reduce-overhead" if graphs else None)
+    if graphs:  # a graph's replay overwrites its own outputs, so gradients must add up elsewhere
+        for weight in model.parameters():
+            weight.grad = torch.zeros_like(weight)
     batches = []
     for domain, fields in workload.fields.items():
         shape = (spec.batch_size, spec.data.frames, len(fields), 1, 1, *workload.grids[domain])
         batches.append(
-            (torch.randn(shape, device=device), torch.randn(shape, device=device).flatten())
+            (torch.randn(shape, device=place), torch.randn(shape, device=place).flatten())
         )
 
     def updates(count: int) -> None:
         for _ in range(count):
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=not graphs)
             for batch in batches:
+                if graphs:
+                    torch.compiler.cudagraph_mark_step_begin()
                 risk(*batch).backward()
             optimizer.step()
-        if device == "cuda":
+        if place == "cuda":
             torch.cuda.synchronize()
-            if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
-                torch.cuda.empty_cache()  # the other programs need room for their turns
 
-    def usage() -> dict:
-        peak = torch.cuda.max_memory_allocated() if device == "cuda" else peak_host_bytes()
-        return {"precision": "bfloat16" if mixed else "float32", "peak_gb": peak / 1e9}
+    return updates
 
-    return updates, usage
+
+def make_room() -> bool:
+    """Frees the GPU's cached memory if the other programs need it, and says whether it did."""
+    if device() == "cpu" or torch.cuda.memory_reserved() < torch.cuda.mem_get_info()[1] / 2:
+        return False
+    torch.cuda.empty_cache()
+    return True
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has used on its device."""
+    return torch.cuda.max_memory_allocated() if device() == "gpu" else peak_host_bytes()

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import grid, number
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--count", type=int, default=1, choices=(1, 2, 4, 8), help="devices; default: 1")
     add("--memory", type=number, metavar="GB", help="of each, to stand in for a smaller device")
     add("--grid", type=grid, metavar="HxW", help="suppose u, v, p and u, v on this grid")
+    add("--hlo", type=Path, metavar="FILE", help="write the compiled step there, as HLO text")
     add("--json", action="store_true", help="end with a line of JSON")
     parser.set_defaults(command=_fit, overrides={})
 
@@ -37,13 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _fit(args: argparse.Namespace) -> None:
     if args.memory is not None and args.memory <= 0:
         raise UserError(f"--memory is {args.memory:g}. Give a device's memory in GB, such as 24.")
+    if args.hlo and args.hlo.exists():
+        _check_replaceable(args.hlo)
     workload = _workload(args)
 
     from simreal_jax.runs.environment import environment
     from simreal_jax.training.fit import check_fit
 
     print(f"Compiling for {args.count} × {args.device}. Nothing is run.", file=sys.stderr)
-    fits = check_fit(workload, args.device, args.count, args.memory)
+    fits = check_fit(workload, args.device, args.count, args.memory, args.hlo)
     rows = [dataclasses.asdict(fit) for fit in fits]
     cells = [[key.replace("_", " "), *(_cell(row[key]) for row in rows)] for key in rows[0]]
     print(aligned(cells))
@@ -54,6 +58,13 @@ def _fit(args: argparse.Namespace) -> None:
         print(json.dumps({"fits": fitting, "stages": rows, **about}))
     if not fitting:
         sys.exit(1)
+
+
+def _check_replaceable(path: Path) -> None:
+    """Only an empty file or earlier HLO text may be overwritten."""
+    with path.open("rb") as file:
+        if file.read(9) not in (b"", b"HloModule"):
+            raise UserError(f"{path} exists and is not HLO text. Give another --hlo.")
 
 
 def _cell(value: object) -> str:

@@ -18,6 +18,7 @@ _CHOICES = {
     "protocol": tuple(PROTOCOLS),
     "scenario": ("", *SCENARIOS),
     "precision": ("auto", "float32", "bfloat16"),
+    "kernels": ("auto", "plain", "fused"),
     "parallelism": ("jit", "pmap"),
     "data.splits": ("shipped", "clean"),
     "model.position": ("linear", "bilinear"),

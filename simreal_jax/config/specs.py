@@ -103,6 +103,7 @@ class RunSpec:
     sim_weight: float = 1.0
     blend: float = 0.5
     beta2: float = 0.999
+    kernels: str = "auto"
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
@@ -148,6 +149,7 @@ _OPERATIONAL = {
     "parallelism",
     "profile_step",
     "log_cosine",
+    "kernels",
 }
 
 

@@ -1,23 +1,15 @@
-"""Multi-head self-attention along one axis of the token grid.
-
-Two products, `scores` and `mix`, make up both the forward and the backward pass. Each has two forms
-with equal results. CPUs and GPUs split the features into heads. A TPU would pad those narrow heads
-to its tiles and copy them, so there every head spans all features, with the others' zeroed.
-"""
-
-import functools
-from collections.abc import Callable
+"""Multi-head self-attention along one axis of the token grid: the layer that owns the weights."""
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from simreal_jax.config.specs import ModelSpec
-from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.layers import Affine, fold, linear, precision_of, softmax
+from simreal_jax.models.kernels.attention import Axis, attention
+from simreal_jax.models.kernels.heads import mix, scores
+from simreal_jax.models.layers import Affine, fold, linear
+
+__all__ = ["AxialAttention", "mix", "scores"]
 
 
 class AxialAttention(nn.Module):
@@ -26,79 +18,17 @@ class AxialAttention(nn.Module):
     spec: ModelSpec
     axis: int
 
-    @nn.compact
     def __call__(self, x: Array, seeds: Array | None) -> Array:
         """(B, T, D, H, W, dim) → the same."""
-        dim, heads = self.spec.dim, self.spec.heads
+        weights = self.weights(seeds)
+        if x.shape[self.axis] == 1:  # each token attends to itself alone
+            return linear(x, *fold(weights.value, weights.output))
+        return attention(x, [weights], self.spec.heads, self.spec.dropout)[0]
+
+    @nn.compact
+    def weights(self, seeds: Array | None) -> Axis:
+        """What a kernel needs to compute this layer."""
+        dim, scale = self.spec.dim, (self.spec.dim // self.spec.heads) ** -0.5
         q, k, v, output = (Affine(dim, dim, name=name)() for name in ("q", "k", "v", "out"))
-        if x.shape[self.axis] == 1:
-            return linear(x, *fold(v, output))
-        scale = (dim // heads) ** -0.5
-        # A key's bias adds the same to all of a query's logits, and the softmax ignores it.
-        queries, keys, values = (
-            jnp.moveaxis(y, self.axis, -2)
-            for y in (linear(x, q[0] * scale, q[1] * scale), linear(x, k[0]), linear(x, *v))
-        )
-        weights = Dropout(self.spec.dropout)(softmax(scores(queries, keys, heads)), seeds)
-        return linear(jnp.moveaxis(mix(weights, values, heads), -2, self.axis), *output)
-
-
-def _split(x: Array, heads: int) -> Array:
-    """(..., L, dim) → (..., heads, L, dim / heads)."""
-    return x.reshape(*x.shape[:-1], heads, -1).swapaxes(-2, -3)
-
-
-def _masked(x: Array, heads: int) -> Array:
-    """(..., L, dim) → (..., heads, L, dim)."""
-    head_of_feature = np.arange(x.shape[-1]) * heads // x.shape[-1]
-    return jnp.where(head_of_feature == np.arange(heads)[:, None, None], x[..., None, :, :], 0)
-
-
-def _split_scores(a: Array, b: Array, heads: int) -> Array:
-    return jnp.einsum("...qc,...kc->...qk", _split(a, heads), _split(b, heads))
-
-
-def _masked_scores(a: Array, b: Array, heads: int) -> Array:
-    return jnp.einsum("...qd,...hkd->...hqk", a, _masked(b, heads))
-
-
-def _split_mix(weights: Array, b: Array, heads: int) -> Array:
-    return (
-        jnp.einsum("...qk,...kc->...qc", weights, _split(b, heads))
-        .swapaxes(-2, -3)
-        .reshape(b.shape)
-    )
-
-
-def _masked_mix(weights: Array, b: Array, heads: int) -> Array:
-    return jnp.einsum("...hqk,...hkd->...qd", weights, _masked(b, heads))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 4))
-def _by_platform(split: Callable, masked: Callable, a: Array, b: Array, heads: int) -> Array:
-    forms = {"default": lambda *x: split(*x, heads), "tpu": lambda *x: masked(*x, heads)}
-    if a.dtype == jnp.bfloat16:  # jax 0.12.1 aborts when a CPU transposes bfloat16 heads
-
-        def widened(*operands: Array) -> Array:
-            wide = jax.lax.optimization_barrier([x.astype(jnp.float32) for x in operands])
-            return jax.lax.optimization_barrier(split(*wide, heads)).astype(a.dtype)
-
-        forms["cpu"] = widened
-    with jax.default_matmul_precision(precision_of(a)):
-        return jax.lax.platform_dependent(a, b, **forms)
-
-
-def scores(a: Array, b: Array, heads: int) -> Array:
-    """Each head's dot products: (..., L, dim) twice → (..., heads, L, L)."""
-    return with_backward(
-        lambda a, b: (_by_platform(_split_scores, _masked_scores, a, b, heads), (a, b)),
-        lambda ab, g: (mix(g, ab[1], heads), mix(g.mT, ab[0], heads)),
-    )(a, b)
-
-
-def mix(weights: Array, b: Array, heads: int) -> Array:
-    """Each head's weighted sums: (..., heads, L, L) and (..., L, dim) → (..., L, dim)."""
-    return with_backward(
-        lambda w, b: (_by_platform(_split_mix, _masked_mix, w, b, heads), (w, b)),
-        lambda wb, g: (scores(g, wb[1], heads), mix(wb[0].mT, g, heads)),
-    )(weights, b)
+        seeds = Dropout(self.spec.dropout).own(seeds)
+        return Axis(self.axis, (q[0] * scale, q[1] * scale), k[0], v, output, seeds)

@@ -16,7 +16,7 @@ from simreal_jax.errors import UserError, check_format, is_remote
 from simreal_jax.runs.environment import Environment
 
 # Each earlier format lacks some keys, whose defaults then hold. 1 has no checksums of files.
-FORMAT = 3
+FORMAT = 4
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -35,6 +35,8 @@ class Manifest:
     environments: tuple[tuple[int, Environment], ...] = ()  # each with the step it began at
     inherited: tuple[str, ...] = ()  # the fields that `init.source` had learned
     inherited_inference: tuple[str, ...] = ()  # those that it had learned to infer
+    precision: str = ""  # that of the updates, never "auto"; empty where it was not recorded
+    kernels: str = "plain"  # those of the latest updates, never "auto"
 
     def continued_in(self, environment: Environment, step: int) -> "Manifest":
         """With a note of the environment, if it is another than the last."""
@@ -85,6 +87,8 @@ class Manifest:
             tuple((step, Environment(**e)) for step, e in saved.get("environments", ())),
             tuple(saved.get("inherited", ())),
             tuple(saved.get("inherited_inference", ())),
+            saved.get("precision", ""),
+            saved.get("kernels", "plain"),
         )
 
 

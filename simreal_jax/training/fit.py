@@ -3,13 +3,16 @@
 import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax.experimental import topologies
 
 from simreal_jax.config.devices import DEVICES
+from simreal_jax.data.output import replacing
 from simreal_jax.errors import UserError
+from simreal_jax.training.arithmetic import fused_if_possible
 from simreal_jax.training.protocols import stages_of
 from simreal_jax.training.workload import Workload
 
@@ -52,6 +55,7 @@ class Fit:
     accessed_gb: float | None  # exact for one micro-batch, else an upper bound; TPUs only
     useful_tflop: float
     compile_seconds: float
+    kernels: str = "plain"
 
     @property
     def fits(self) -> bool:
@@ -59,18 +63,29 @@ class Fit:
         return self.needed_gb <= self.available_gb
 
 
-def check_fit(workload: Workload, device: str, count: int, memory_gb: float | None) -> list[Fit]:
-    """For each stage, on `count` of the device, with its own memory or with `memory_gb`."""
+def check_fit(
+    workload: Workload, device: str, count: int, memory_gb: float | None, hlo: Path | None = None
+) -> list[Fit]:
+    """For each stage, on `count` of the device, with its own memory or with `memory_gb`.
+
+    With `kernels=auto` it compiles the fused kernels wherever a run would try them. The file `hlo`
+    gets the optimised HLO text of the stage with the most arithmetic.
+    """
     devices, kind = _absent(device, count), DEVICES[device]
+    workload = fused_if_possible(workload, devices[0])
+    stages = [stage for stage in stages_of(workload.spec) if stage.weights]
     available = (memory_gb or kind.memory_gb) * kind.usable
     objective, fits = workload.objective(devices=devices, memory=available * 1e9), []
     parts = objective.parts(workload.spec.batch_size)
-    for stage in (stage for stage in stages_of(workload.spec) if stage.weights):
+    for stage in stages:
         start = time.perf_counter()
         try:
             step = workload.compiled(objective, stage)
         except jax.errors.JaxRuntimeError as error:
             raise objective.explained(error, workload.spec.batch_size) from None
+        if hlo and stage is max(stages, key=workload.flops):
+            with replacing(hlo) as partial:
+                partial.write_text(step.as_text() or "")
         memory: Any = step.memory_analysis()
         cost: Any = step.cost_analysis() if device == "v5e" else None
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes
@@ -88,6 +103,7 @@ def check_fit(workload: Workload, device: str, count: int, memory_gb: float | No
                 accessed,
                 workload.flops(stage) / count / 1e12,
                 time.perf_counter() - start,
+                workload.spec.kernels,
             )
         )
     return fits

@@ -1,6 +1,7 @@
 """Several processes that make one run. All compute and save; the first also writes the rest."""
 
 import jax
+import numpy as np
 from jax.experimental import multihost_utils
 
 from simreal_jax.errors import UserError
@@ -38,3 +39,10 @@ def meet(name: str) -> None:
     """Returns once every process has come this far."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+def all_agree(answer: bool) -> bool:
+    """Whether every process says yes. All of them must ask."""
+    if jax.process_count() == 1:
+        return answer
+    return bool(multihost_utils.process_allgather(np.array(answer)).all())

@@ -24,6 +24,7 @@ from simreal_jax.runs.loading import predictor_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
 from simreal_jax.runs.workdir import adopt_stages, existing_run, locked
 from simreal_jax.training import hosts
+from simreal_jax.training.arithmetic import settled
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
@@ -125,10 +126,15 @@ def _train(
     latest: Checkpoint | None = None,
 ) -> None:
     spec, step = manifest.config, latest.step if latest else 0
-    manifest = manifest.continued_in(environment(), step)
-    workload = Workload.of(spec, dataset)
+    recorded = (manifest.precision, manifest.kernels) if latest else ()
+    workload = settled(Workload.of(spec, dataset), *recorded)
+    manifest = dataclasses.replace(
+        manifest.continued_in(environment(), step),
+        precision=workload.spec.precision,
+        kernels=workload.spec.kernels,
+    )
     objective = workload.objective(manifest.statistics)
-    network, mesh = objective.forecaster.network, objective.mesh
+    mesh = objective.mesh
     params = jax.device_put(params, replicated(mesh))
     if hosts.is_first():
         write_json(workdir / MANIFEST, manifest.to_json())
@@ -138,11 +144,11 @@ def _train(
         parameter_overview.count_parameters(p) for p in (params, trainable(params, spec.init.level))
     )
     _log.info(
-        "Model: %s with %s, in %s on %d × %s%s.",
+        "Model: %s with %s, in %s with %s kernels on %d × %s%s.",
         spec.model.architecture,
         f"{count:,} parameters"
         + (f", of which {trained:,} are trained" if trained < count else ""),
-        *(network.precision, mesh.size, jax.devices()[0].device_kind),
+        *(manifest.precision, manifest.kernels, mesh.size, jax.devices()[0].device_kind),
         f", each window's frames split {n} ways" if (n := mesh.shape["frames"]) > 1 else "",
     )
     with (

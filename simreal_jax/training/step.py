@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from clu.metrics import Average
 from jax import Array
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 
 from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.pipeline import Batch, replicated
@@ -81,9 +81,8 @@ class Objective:
             return weight * (jnp.where(jnp.isnan(target), 0, forecast - target) ** 2).sum() / count
 
         def add(total: Params, part: tuple[Batch, Array]) -> tuple[Params, Array]:
-            share, addition = jax.value_and_grad(share_of_risk)(
-                trainable(params, stage.level), *part
-            )
+            differentiate = self._on_each_device(jax.value_and_grad(share_of_risk))
+            share, addition = differentiate(trainable(params, stage.level), *part)
             return jax.tree.map(jnp.add, total, addition), share
 
         parts = jax.tree.map(
@@ -101,11 +100,15 @@ class Objective:
         each = -(-windows // self.mesh.shape["batch"])
         return each // max(n for n in range(1, min(each, self.micro_batch) + 1) if each % n == 0)
 
+    def at_a_time(self, windows: int) -> int:
+        """How many of a batch's windows are in one device's micro-batch."""
+        return -(-windows // self.mesh.shape["batch"]) // self.parts(windows)
+
     def explained(self, error: Exception, windows: int) -> Exception:
         """If the error is a device running out of memory, one that says what to do about it."""
         if "RESOURCE_EXHAUSTED" not in str(error):
             return error
-        at_a_time = -(-windows // self.mesh.shape["batch"]) // self.parts(windows)
+        at_a_time = self.at_a_time(windows)
         advice = (
             f"Set --config.micro_batch={at_a_time // 2}, which gives the same updates"
             if at_a_time > 1
@@ -113,6 +116,19 @@ class Objective:
         )
         return UserError(
             f"A device ran out of memory with {at_a_time} window(s) at a time. {advice}."
+        )
+
+    def _on_each_device(self, function: Callable) -> Callable:
+        """XLA cannot split a fused kernel, so each device calls it on its own windows."""
+        if self.pmap or self.mesh.size == 1 or not getattr(self.forecaster.network, "fused", False):
+            return function
+        whole, windows = PartitionSpec(), PartitionSpec("batch")
+        return jax.shard_map(
+            lambda *arguments: jax.lax.psum(function(*arguments), "batch"),
+            mesh=self.mesh,
+            in_specs=(whole, windows, windows),
+            out_specs=whole,
+            check_vma=False,
         )
 
     def _in_parts(self, x: Array) -> Array:

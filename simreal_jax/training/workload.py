@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,10 @@ class Workload:
         known = SCENARIOS[scenario]
         return cls(spec, dict.fromkeys(known.fields, known.grid), known.fields)
 
+    def using(self, kernels: str) -> "Workload":
+        """The same workload with "plain" or "fused" kernels."""
+        return dataclasses.replace(self, spec=dataclasses.replace(self.spec, kernels=kernels))
+
     def batch_flops(self, domain: str) -> float:
         """The useful FLOPs of training on one of the domain's batches."""
         spec, every = self.spec, {name for names in self.fields.values() for name in names}
@@ -63,18 +67,36 @@ class Workload:
     def objective(
         self, statistics: Statistics | None = None, devices: list | None = None, memory: float = 0
     ) -> Objective:
-        """What the step minimises; by default on unit scales and this process's devices."""
+        """What the step minimises; by default on unit scales and this process's devices.
+
+        Its kernels are plain unless the spec says "fused". `arithmetic.settled` resolves "auto".
+        """
         spec, pmap = self.spec, self.spec.parallelism == "pmap"
-        mesh = data_mesh(spec.batch_size, 1 if pmap else spec.data.frames, devices)
+        mesh = self._mesh(devices or jax.devices())
         precision = precision_on(mesh.devices.flat[0].platform, spec.precision)
         names = dict.fromkeys(name for fields in self.fields.values() for name in fields)
         statistics = statistics or Statistics(
             *(tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters))
         )
         forecaster = Forecaster.of(dataclasses.replace(spec, precision=precision), statistics)
+        if spec.kernels == "fused":
+            network = forecaster.network.clone(fused=True)
+            forecaster = dataclasses.replace(forecaster, network=network)
         unmeasured = unmeasured_fields(self.fields)
         micro_batch = spec.micro_batch or self._micro_batch(forecaster, mesh, memory)
         return Objective(forecaster, spec.augment, unmeasured, spec.seed, mesh, micro_batch, pmap)
+
+    def _mesh(self, devices: list) -> Mesh:
+        """Frames are split only where the work splits with them. Elsewhere the batch is padded."""
+        spec, padding = self.spec, -self.spec.batch_size % len(devices)
+        splits = (
+            spec.model.architecture == "morph"  # every other network takes frames as channels
+            and spec.parallelism == "jit"
+            and spec.kernels != "fused"
+            # A CPU's flat matmuls gather some frames again, which costs more than a little padding.
+            and (devices[0].platform != "cpu" or 2 * padding > spec.batch_size)
+        )
+        return data_mesh(spec.batch_size, spec.data.frames if splits else 1, devices)
 
     def _micro_batch(self, forecaster: Forecaster, mesh: Mesh, memory: float) -> int:
         """On a CPU, as many as stay in its cache, which for the paper's model is one window.
@@ -85,7 +107,8 @@ class Workload:
         if mesh.devices.flat[0].platform == "cpu":
             stream = max(map(math.prod, self.grids.values())) * model.dim // model.patch**2
             return 1 if model.architecture == "morph" else max(1, _CACHED // stream)
-        memory = memory or jax.local_devices()[0].memory_stats()["bytes_limit"]
+        if not (memory := memory or _memory_of(jax.local_devices()[0])):
+            return self.spec.batch_size  # if that is too many, the error says what to set
         if model.architecture != "morph":  # frames are channels; a U-Net keeps as much as eight
             frames = 8
         shapes = forecaster.shapes(self.spec.init)
@@ -133,3 +156,8 @@ class Workload:
             for d in stage.weights
         }
         return state, losses, batches
+
+
+def _memory_of(device: Any) -> int:
+    """The bytes that JAX may use there, or 0 if its allocator does not say."""
+    return (device.memory_stats() or {}).get("bytes_limit", 0)

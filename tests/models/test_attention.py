@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from simreal_jax.models import attention
+from simreal_jax.models.kernels import heads as attention
 from tests.support import relative_error
 
 

@@ -1,5 +1,6 @@
 """The same run on other numbers of devices and processes, with dropout and augmentation on."""
 
+import json
 import os
 import socket
 import subprocess
@@ -49,6 +50,13 @@ def test_pmap_agrees_with_jit_from_the_main_command(trained, pair, tmp_path):
     launcher = [sys.executable, "-m", "simreal_jax.main", "--config=configs/exp_only.py:NANO"]
     resumed(launcher, run, arguments, 4)
     assert_same_run(run, trained("exp_only"))
+
+
+def test_eight_devices_share_the_work_of_every_network_and_of_the_fused_kernels():
+    env = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    script = [sys.executable, "-m", "tests.training.eight_devices"]
+    found = json.loads(subprocess.check_output(script, cwd=ROOT, env=env))
+    assert max(found["shares"].values()) <= 1.5 / 8 and found["fused"] < 1e-5, found
 
 
 @pytest.mark.parametrize(

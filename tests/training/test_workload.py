@@ -53,6 +53,7 @@ def test_an_accelerator_takes_as_many_windows_as_its_memory_holds():
 
     large = dataclasses.replace(ModelSpec(), dim=768, depth=8, heads=12)
     assert windows(large, 16e9) == 1 < 6 <= windows(ModelSpec(), 16e9) < windows(ModelSpec(), 64e9)
+    assert windows(large, 0) == 6  # this device does not say how much memory it has
 
 
 def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pair):
@@ -65,3 +66,14 @@ def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pai
     with pytest.raises(SystemExit, match="1"):
         main([*arguments, f"--memory={stage['needed_gb']}"])  # of which JAX takes three quarters
     assert "does not fit" in capsys.readouterr().out
+
+
+def test_fit_writes_the_compiled_step_but_over_no_other_file(monkeypatch, refused, pair, tmp_path):
+    monkeypatch.setattr(fit, "_absent", lambda *_: jax.devices())
+    hlo = tmp_path / "step.txt"
+    arguments = ["fit", "exp_only", *TINY, f"--config.data.store={pair}", "--device=h100"]
+    hlo.write_text("HloModule of an earlier step")
+    main([*arguments, f"--hlo={hlo}"])
+    assert "is_scheduled=true" in hlo.read_text() and "ENTRY" in hlo.read_text()
+    hlo.write_text("notes")
+    assert "not HLO text" in refused(*arguments, f"--hlo={hlo}") and hlo.read_text() == "notes"

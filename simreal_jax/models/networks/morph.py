@@ -23,6 +23,7 @@ class Morph(nn.Module):
 
     spec: ModelSpec
     precision: str = "float32"
+    fused: bool = False  # whether the blocks use the fused kernels
 
     @nn.compact
     def __call__(
@@ -72,7 +73,7 @@ class Morph(nn.Module):
 
         tokens = tokens.reshape(batch, frames, *patches, spec.dim)
         for i in range(spec.depth):
-            tokens = Block(spec, x.dtype, name=f"block_{i}")(tokens, seeds)
+            tokens = Block(spec, x.dtype, fused=self.fused, name=f"block_{i}")(tokens, seeds)
 
         width = components * math.prod(patch)
         columns = (np.asarray(slots)[:, None] * width + np.arange(width)).ravel()

@@ -23,6 +23,7 @@ class Network(nn.Module):
 
     spec: ModelSpec
     precision: str = "float32"
+    fused: bool = False  # whether the blocks use the fused kernels
 
     @nn.compact
     def __call__(self, x: Array, slots: Sequence[int], seeds: Array | None = None) -> Array:
@@ -38,7 +39,9 @@ class Network(nn.Module):
         tokens = tokens + jax.image.resize(table, (rows, columns, spec.dim), "linear")
         tokens = tokens[:, None, None]
         for i in range(spec.depth):
-            tokens = Block(spec, self.precision, False, name=f"block_{i}")(tokens, seeds)
+            tokens = Block(spec, self.precision, False, self.fused, name=f"block_{i}")(
+                tokens, seeds
+            )
         scale, bias = Norm(spec.dim, name="decoder_norm")()
         tokens = normalise(tokens[:, 0, 0]) * scale + bias
 

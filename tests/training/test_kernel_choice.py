@@ -1,0 +1,102 @@
+"""How a run chooses between plain and fused kernels. A CPU is taken for an H100 throughout."""
+
+import json
+import types
+
+import numpy as np
+import pytest
+
+from simreal_jax.cli.app import main
+from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
+from simreal_jax.models.kernels import fused_mlp
+from simreal_jax.training import arithmetic, hosts, trial
+from simreal_jax.training.workload import Workload
+from tests.interpreter import interpreted
+from tests.support import command, logged, unfinished
+
+COVERED = [f"--config.model.{size}" for size in ("dim=64", "heads=1", "mlp_dim=128")]
+MODEL = ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked")
+WORKLOAD = Workload(
+    RunSpec(model=MODEL, data=DataSpec(frames=2), batch_size=2, precision="bfloat16"),
+    {"exp": (4, 12)},
+    {"exp": ("u",)},
+)
+
+
+@pytest.fixture
+def hopper(monkeypatch):
+    monkeypatch.setattr(arithmetic, "_is_hopper", lambda _: True)
+
+
+def train(store, run):
+    main(command("exp_only:stacked", store, run, *COVERED, "--config.precision=bfloat16"))
+    return json.loads((run / "run.json").read_text())["kernels"]
+
+
+def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one(
+    hopper, monkeypatch, capsys, pair, tmp_path
+):
+    plain, fused = tmp_path / "plain", tmp_path / "fused"
+    assert train(pair, plain) == "plain"  # a CPU cannot compile them
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "Leaving out" in line)
+    assert "their trial failed" in line
+
+    monkeypatch.setattr(trial, "objection", lambda _: "")
+    assert train(pair, unfinished(plain, tmp_path / "still plain", 4)) == "plain"
+    with interpreted():
+        assert train(pair, fused) == "fused"
+        monkeypatch.setattr(trial, "objection", None)
+        assert train(pair, unfinished(fused, tmp_path / "still fused", 4)) == "fused"
+    assert logged(fused, "loss/exp") != logged(plain, "loss/exp")
+    np.testing.assert_allclose(logged(fused, "loss/exp"), logged(plain, "loss/exp"), rtol=2**-8)
+
+    monkeypatch.undo()
+    assert train(pair, unfinished(fused, tmp_path / "moved to a CPU", 4)) == "plain"
+    assert "they need an H100" in capsys.readouterr().err
+
+
+def test_the_trial_wants_agreement_and_speed(monkeypatch):
+    with interpreted():
+        assert trial.compare(WORKLOAD, extra_work=0) == ""
+        assert "times as long" in trial.compare(WORKLOAD, extra_work=1e6)
+        right = fused_mlp.kept
+        monkeypatch.setattr(fused_mlp, "kept", lambda index, *rest: right(index + 1, *rest))
+        other = Workload(WORKLOAD.spec, {"exp": (4, 8)}, WORKLOAD.fields)  # so it is traced anew
+        assert "differs" in trial.compare(other, extra_work=0)
+
+
+def test_a_trial_that_hangs_or_crashes_is_an_objection(monkeypatch):
+    monkeypatch.setattr(trial.sys, "executable", "false")
+    assert "crashed" in trial.objection(WORKLOAD)
+    monkeypatch.undo()
+    monkeypatch.setattr(trial, "_LIMIT_SECONDS", 0.01)
+    assert "did not end" in trial.objection(WORKLOAD)
+
+
+def test_one_hosts_objection_holds_for_all(hopper, monkeypatch):
+    monkeypatch.setattr(trial, "objection", lambda _: "")
+    assert arithmetic.settled(WORKLOAD).spec.kernels == "fused"
+    monkeypatch.setattr(hosts, "all_agree", lambda _: False)
+    assert arithmetic.settled(WORKLOAD).spec.kernels == "plain"
+
+
+@pytest.mark.parametrize(
+    ("capability", "settings", "kernels"),
+    [
+        ("9.0", {}, "fused"),
+        ("9.0", {"kernels": "plain"}, "plain"),
+        ("9.0", {"precision": "float32"}, "plain"),
+        ("9.0", {"model": ModelSpec(heads=2)}, "plain"),
+        ("9.0", {"model": ModelSpec(architecture="unet")}, "plain"),
+        ("8.0", {}, "plain"),
+    ],
+)
+def test_what_the_fused_kernels_cover(capability, settings, kernels):
+    gpu = types.SimpleNamespace(platform="gpu", device_kind="GPU", compute_capability=capability)
+    workload = Workload(RunSpec(**settings), {}, {})
+    assert arithmetic.fused_if_possible(workload, gpu).spec.kernels == kernels
+
+
+def test_fused_kernels_are_refused_where_they_cannot_run(refused, pair, tmp_path):
+    arguments = command("joint", pair, tmp_path / "run", "--config.kernels=fused")
+    assert "Set --config.kernels=auto" in refused(*arguments)
