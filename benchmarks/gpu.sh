@@ -7,5 +7,6 @@ set -euo pipefail
 morph=${1:?a checkout of lanl/MORPH} out=${2:?a folder for the results}
 benchmarks=$(dirname "$0")
 mkdir -p "$out"
-python "$benchmarks/step.py" --size Ti S --morph "$morph" --seconds 2 --json | tee "$out/step.txt"
+python "$benchmarks/step.py" --size Ti S --kernels auto plain --morph "$morph" --device gpu \
+  --seconds 2 --json | tee "$out/step.txt"
 python "$benchmarks/pipeline.py" "$out" Ti | tee "$out/pipeline.txt"

@@ -8,20 +8,22 @@ timed, so that a machine whose speed drifts slows them alike.
 """
 
 import argparse
-import contextlib
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from subprocess import PIPE
 from typing import Any
 
-from report import peak_host_bytes, show
+from report import cpu_bfloat16, peak_host_bytes, show
 
 from simreal_jax.cli.arguments import grid, positive
+from simreal_jax.cli.pages import use_huge_pages
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SIZES
@@ -30,12 +32,16 @@ from simreal_jax.training.protocols import stages_of
 from simreal_jax.training.workload import Workload
 
 ROUNDS = 7
+TORCH_MODES = "eager", "compiled", "bfloat16"
+# A slow program that takes this many times the fastest is timed once, not in every round.
+_FAR_BEHIND = 6
 
 
 def workload_of(case: dict[str, Any]) -> Workload:
     """The paper's Joint run at this size, grid, batch and precision."""
     config = get_config("joint", case["size"])
     config.batch_size, config.precision = case["batch"], case["precision"]
+    config.kernels = case.get("kernels", "auto")
     return Workload(check(config), dict.fromkeys(FLOW, grid(case["grid"])), FLOW)
 
 
@@ -46,37 +52,37 @@ def seconds_per_call(run: Callable[[int], Any], calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def in_turns(run: Callable[[int], Any], budget: float) -> float:
-    """The median of one round for each line of input. Empty lines out say that it is idle."""
-    calls, rounds = max(1, int(budget / ROUNDS / seconds_per_call(run))), []
-    print(flush=True)
+def in_turns(
+    run: Callable[[int], Any], budget: float, make_room: Callable[[], bool] = lambda: False
+) -> dict[str, Any]:
+    """Times one round for each line of input. Each line out is the latest time, and means idle.
+
+    The first call is not timed, since it may compile. Nor is the first after making room.
+    """
+    run(1)
+    seconds, rounds, emptied = seconds_per_call(run), [], make_room()
+    calls = max(1, int(budget / ROUNDS / seconds))
+    print(seconds, flush=True)
     for _ in sys.stdin:
+        if emptied:
+            run(1)
         rounds.append(seconds_per_call(run, calls))
-        print(flush=True)
-    return statistics.median(rounds)
+        emptied = make_room()
+        print(rounds[-1], flush=True)
+    return {"step_seconds": statistics.median(rounds or [seconds]), "rounds": len(rounds)}
 
 
 def ours(workload: Workload, budget: float) -> dict[str, Any]:
     """Compiles the step, never from a cache, and times it and a large matmul."""
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the GPU
     import jax
     import numpy as np
 
-    from simreal_jax.models.architectures import initial_params
-    from simreal_jax.training.step import State, empty_losses
+    from simreal_jax.training import arithmetic, trial
 
     jax.config.update("jax_enable_compilation_cache", False)
+    workload = arithmetic.settled(workload)
     objective, (stage,) = workload.objective(), stages_of(workload.spec)
-    network, shapes = objective.forecaster.network, workload.arguments(objective, stage)
-    params, rng = initial_params(network, 0), np.random.default_rng(0)
-    state, losses, batches = jax.device_put(
-        (
-            State(params, stage.optimizer.init(params), dict.fromkeys(FLOW, np.int32(0))),
-            empty_losses(stage),
-            jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), shapes[2]),
-        ),
-        jax.tree.map(lambda x: x.sharding, shapes),
-    )
+    state, losses, batches = trial.synthetic_arguments(workload, objective, stage)
     start = time.perf_counter()
     step = workload.compiled(objective, stage)
     compile_seconds = time.perf_counter() - start
@@ -87,13 +93,13 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
             state, _ = step(state, losses, batches)
         jax.block_until_ready(state)
 
-    seconds = in_turns(updates, budget)
-    device = jax.local_devices()[0]
+    times, device = in_turns(updates, budget), jax.local_devices()[0]
     on_cpu = device.platform == "cpu"
-    peak = peak_host_bytes() if on_cpu else device.memory_stats()["peak_bytes_in_use"]
+    peak = peak_host_bytes() if on_cpu else (device.memory_stats() or {}).get("peak_bytes_in_use")
 
     n = 2048 if on_cpu else 8192
-    matrix = jax.numpy.asarray(rng.standard_normal((n, n)), network.precision)
+    values = np.random.default_rng(0).standard_normal((n, n))
+    matrix = jax.numpy.asarray(values, workload.spec.precision)
     square = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
     square(matrix).block_until_ready()
 
@@ -104,38 +110,67 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
 
     matmul_seconds = statistics.median(seconds_per_call(matmuls, 4) for _ in range(ROUNDS))
     return {
-        "precision": network.precision,
-        "step_seconds": seconds,
-        "peak_gb": peak / 1e9,
+        "precision": workload.spec.precision,
+        "kernels": workload.spec.kernels,
+        **times,
+        "peak_gb": peak and peak / 1e9,
         "compile_seconds": compile_seconds,
         "ceiling_tflops": objective.mesh.size * 2 * n**3 / matmul_seconds / 1e12,
     }
 
 
-def theirs(checkout: str, workload: Workload, program: str, budget: float) -> dict[str, Any]:
-    """Times the original. Its first update compiles."""
+def theirs(checkout: str, workload: Workload, mode: str, budget: float) -> dict[str, Any]:
+    """Times the original in one of its modes."""
     import original
 
-    updates, usage = original.trainer(checkout, workload, program)
-    first, seconds = seconds_per_call(updates), in_turns(updates, budget)
-    return {"step_seconds": seconds, "compile_seconds": max(0.0, first - seconds), **usage()}
+    times = in_turns(original.trainer(checkout, workload, mode), budget, original.make_room)
+    return {**times, "peak_gb": original.peak_bytes() / 1e9}
+
+
+def child(case: dict[str, Any], args: argparse.Namespace) -> None:
+    """One program's process. Its first line out names its device, and its last is its result."""
+    if mode := case["program"].removeprefix("simreal_jax").removeprefix("torch "):
+        import original
+
+        print(original.device(), flush=True)
+        result = theirs(args.morph, workload_of(case), mode, args.seconds)
+    else:
+        use_huge_pages()  # as the `simreal` command does
+        import jax
+
+        print(jax.default_backend(), flush=True)
+        result = ours(workload_of(case), args.seconds)
+    print(json.dumps(result))
 
 
 def measure(cases: list[dict[str, Any]], args: argparse.Namespace) -> list[dict[str, Any]]:
     """Starts each case in its own process, gives them their turns, and collects their rows."""
-    children, flags = [], [f"--seconds={args.seconds}", f"--morph={args.morph}"]
+    flags = [f"--seconds={args.seconds}", f"--morph={args.morph}"]
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # they share the GPU
+    if args.morph:  # the original uses one GPU, and JAX would take them all
+        environment["CUDA_VISIBLE_DEVICES"] = os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    children, latest, expected = [], {}, args.device
     for case in cases:
         command = [sys.executable, __file__, f"--case={json.dumps(case)}", *flags]
-        children.append(subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        children[-1].stdout.readline()
-    for child in children * ROUNDS:
-        with contextlib.suppress(BrokenPipeError):  # it has failed, and said why
-            child.stdin.write(b"\n")
-            child.stdout.readline()
+        process = subprocess.Popen(command, 0, stdin=PIPE, stdout=PIPE, env=environment)
+        children.append(process)
+        device = process.stdout.readline().decode().strip()
+        if device and device != (expected := expected or device):
+            for started in children:
+                started.kill()
+            sys.exit(
+                f"error: {case['program']} would run on the {device.upper()}, not the "
+                f"{expected.upper()}. Install its build for that device."
+            )
+        latest[process] = float(process.stdout.readline() or math.inf)  # inf if it has failed
+    for process in children * ROUNDS:
+        if latest[process] < max(_FAR_BEHIND * min(latest.values()), args.seconds):
+            process.stdin.write(b"\n")
+            latest[process] = float(process.stdout.readline() or math.inf)
     rows = []
-    for case, child in zip(cases, children, strict=True):
-        output = child.communicate()[0]
-        found = {"failed": "yes"} if child.returncode else json.loads(output.splitlines()[-1])
+    for case, process in zip(cases, children, strict=True):
+        output = process.communicate()[0]
+        found = {"failed": "yes"} if process.returncode else json.loads(output.splitlines()[-1])
         rows.append(case | found)
     return rows
 
@@ -163,16 +198,16 @@ def main() -> None:
     add("--grid", nargs="+", default=["64x128"], metavar="HxW")
     add("--batch", nargs="+", default=[6], type=positive, help="windows of each domain")
     add("--precision", nargs="+", default=["auto"], choices=("auto", "float32", "bfloat16"))
+    add("--kernels", nargs="+", default=["auto"], choices=("auto", "plain", "fused"))
     add("--morph", default="", metavar="DIR", help="a checkout of lanl/MORPH; needs PyTorch")
+    add("--torch", nargs="+", default=TORCH_MODES, choices=TORCH_MODES, help="its modes to time")
+    add("--device", choices=("cpu", "gpu", "tpu"), help="stop if a program would run elsewhere")
     add("--seconds", type=float, default=5, help="how long to time each case, at least")
     add("--json", action="store_true", help="end with a line of JSON")
     add("--case", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.case and args.case["program"] == "simreal_jax":
-        print(json.dumps(ours(workload_of(args.case), args.seconds)))
-    elif args.case:
-        workload, program = workload_of(args.case), args.case["program"]
-        print(json.dumps(theirs(args.morph, workload, program, args.seconds)))
+    if args.case:
+        child(args.case, args)
     else:
         compare(args)
 
@@ -182,13 +217,17 @@ def compare(args: argparse.Namespace) -> None:
     rows = []
     for size, shape, batch in itertools.product(args.size, args.grid, args.batch):
         case = {"program": "simreal_jax", "size": size, "grid": shape, "batch": batch}
-        cases = [{**case, "precision": precision} for precision in args.precision]
-        for program in ("torch eager", "torch compiled") if args.morph else ():
-            cases.append({**case, "program": program, "precision": "auto"})
+        choices = itertools.product(args.precision, args.kernels)
+        cases = [{**case, "precision": precision, "kernels": k} for precision, k in choices]
+        for mode in args.torch if args.morph else ():
+            precision = "bfloat16" if mode == "bfloat16" else "float32"
+            cases.append({**case, "program": f"torch {mode}", "precision": precision})
         found = measure(cases, args)
         rows += [with_rates(row, found[0]) for row in found]
         print(json.dumps(found), file=sys.stderr)  # in case the rest is cut short
-    show(rows, rows[0], args.json)
+    units = cpu_bfloat16()
+    print(f"The CPU's bfloat16 instructions: {', '.join(units) or 'none'}")
+    show(rows, {**rows[0], "cpu_bfloat16": units}, args.json)
     sys.exit(any("failed" in row for row in rows))
 
 
