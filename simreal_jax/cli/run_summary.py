@@ -50,6 +50,8 @@ def _progress(run: Path, manifest: Manifest, kept: list[Checkpoint], finished: b
     lines = [aligned(rows)]
     if speed := curve(run, "updates_per_second"):
         lines.append(f"last logged: step {max(speed)}, {speed[max(speed)]:.3g} updates a second")
+    if manifest.precision:
+        lines.append(f"computed in {manifest.precision} with {manifest.kernels} kernels")
     if manifest.resumed_at:
         lines.append(f"resumed at: {listing(manifest.resumed_at)}")
     if damaged := sorted(p.name for p in run.iterdir() if p.name.startswith("damaged-")):

@@ -8,7 +8,7 @@ class Device:
     """One chip."""
 
     memory_gb: float
-    usable: float  # the share of it that JAX takes by default
+    usable: float  # the share that JAX reserves by default; from jaxlib 0.12.2 it may take more
     extra: str  # of this package, which brings the compiler
 
 

@@ -42,7 +42,7 @@ def attention(x: Array, axes: Sequence[Axis], heads: int, rate: float) -> list[A
     y = _attend(qkv, bias, stacked, tuple(a.axis for a in axes), rate if seeds else 0)
     kernels, biases = zip(*(a.output for a in axes), strict=True)
     y = jax.lax.optimization_barrier(linear(y, jnp.concatenate(kernels)))
-    return [y + sum(biases).astype(y.dtype)]
+    return [y + jnp.stack(biases).sum(0).astype(y.dtype)]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
@@ -92,7 +92,7 @@ class _Group:
             copy = functools.partial(hopper.store, rows, self._in(array, field, sequence))
             pl.when(sequence < self.sequences)(copy)
 
-    def columns(self, field: int) -> pl.Slice:
+    def columns(self, field: int) -> pl.Slice | slice:
         """Those of this head, in an array whose last axis holds several fields of all heads."""
         return pl.ds((field * self.heads + hopper.position("head")) * TILE, TILE)
 
