@@ -88,7 +88,7 @@ def synthetic_arguments(workload: Workload, objective: Objective, stage: Stage) 
     # Some layers start at zero, which would stop the gradient from reaching the blocks.
     params = initial_params(objective.forecaster.network, 0)
     params = jax.tree.map(lambda x: x if np.asarray(x).any() else 0.02 * noise(x), params)
-    state = State(params, stage.start(params), dict.fromkeys(DOMAINS, jnp.int32(0)))
+    state = State(params, stage.start(params), {domain: jnp.int32(0) for domain in DOMAINS})
     arguments = state, empty_losses(stage), jax.tree.map(noise, shapes[2])
     return jax.device_put(arguments, jax.tree.map(lambda x: x.sharding, shapes))
 
