@@ -1,5 +1,14 @@
 """`python -m simreal_jax` is the `simreal` command."""
 
-from simreal_jax.cli.app import main
+from simreal_jax.cli import app
+from simreal_jax.cli.pages import use_huge_pages
 
-main()
+
+def main() -> None:
+    """The command as a process of its own. From Python, call `cli.app.main`."""
+    use_huge_pages()
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from simreal_jax.cli import app, train
+from simreal_jax.cli.pages import use_huge_pages
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -14,4 +15,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    use_huge_pages()
     main()

@@ -16,7 +16,9 @@ def use_huge_pages() -> None:
 
     Only a program's entry point may call it, before it has read or written anything.
     """
-    tunables = os.environ.get("GLIBC_TUNABLES", "")
-    if _SETTING not in tunables and platform.libc_ver()[0] == "glibc":
+    tunables, arguments = os.environ.get("GLIBC_TUNABLES", ""), sys.argv[1:]
+    # Under `runpy`, the process may be another program, which must not start again.
+    own_process = arguments and sys.orig_argv[-len(arguments) :] == arguments
+    if own_process and _SETTING not in tunables and platform.libc_ver()[0] == "glibc":
         os.environ["GLIBC_TUNABLES"] = f"{tunables}:{_SETTING}=1".lstrip(":")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -76,3 +76,4 @@ def test_a_run_shows_its_progress_data_environment_and_settings(trained, tmp_pat
     for part in ("not finished", "sim 6 of 6 6 exp 4 of 6 10", "exp: u, v; identity", "steps 6"):
         assert part in text
     assert "from step 0: 1 × cpu" in text and f"jax {jax.__version__}" in text
+    assert "computed in float32 with plain kernels" in text

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from simreal_jax.cli.app import main
-from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
+from simreal_jax.config.specs import DOMAINS, DataSpec, ModelSpec, RunSpec
 from simreal_jax.models.kernels import fused_mlp
 from simreal_jax.training import arithmetic, hosts, trial
 from simreal_jax.training.workload import Workload
@@ -57,7 +57,10 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
 
 def test_the_trial_wants_agreement_and_speed(monkeypatch):
     with interpreted():
-        assert trial.compare(WORKLOAD, extra_work=0) == ""
+        joint = Workload(
+            WORKLOAD.spec, dict.fromkeys(DOMAINS, (4, 12)), dict.fromkeys(DOMAINS, ("u",))
+        )
+        assert trial.compare(joint, extra_work=0) == ""
         assert "times as long" in trial.compare(WORKLOAD, extra_work=1e6)
         right = fused_mlp.kept
         monkeypatch.setattr(fused_mlp, "kept", lambda index, *rest: right(index + 1, *rest))
