@@ -127,7 +127,8 @@ class FieldFusion(nn.Module):
         to_logits = (k[0] * query).reshape(dim, heads, -1).sum(-1) / math.sqrt(dim // heads)
         logits = linear(x, projection[0] @ to_logits).astype(jnp.float32)
         weights = jnp.exp(logits - jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits)))
-        weights = (weights / sum(weights)).astype(x.dtype)
+        total = sum(weights)  # field by field, since a CPU is slow to sum along a first axis
+        weights = jnp.stack([weight / total for weight in weights]).astype(x.dtype)
         # A matmul repeats each head's weight faster than a reshape. The weights add up to one, so
         # the values' bias can join the output's.
         weights = linear(weights, jnp.repeat(np.eye(heads, dtype=np.float32), dim // heads, 1))

@@ -1,6 +1,8 @@
 """The pieces that layers share: PyTorch's initial values, matmuls and norms."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -62,22 +64,35 @@ def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
         return y if bias is None else y + bias.astype(x.dtype)
 
     def flat(x: Array, kernel: Array, bias: Array | None) -> Array:
-        times = _wide_matmul if max(kernel.shape) >= _WIDE else _matmul
+        plain = x.dtype == jnp.float32 and max(kernel.shape) < _WIDE
+        times = _matmul if plain else _cpu_matmul
         return whole(x.reshape(-1, x.shape[-1]), kernel, bias, times).reshape(*x.shape[:-1], -1)
 
     # A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
 
 
-def _wide_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
-    """Copying the narrow side's transpose lets a CPU use a kernel that is nearly twice as fast."""
-    (x, kernel), copied = saved, jax.lax.optimization_barrier
-    if x.shape[1] <= g.shape[1]:
-        return _matmul(g, kernel.T), _matmul(copied(x.T), g)
-    return _matmul(g, kernel.T), copied(_matmul(copied(g.T), x)).T
+def _cpu_product(a: Array, b: Array) -> Array:
+    """XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32."""
+    product = jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
+    return product.astype(a.dtype)
 
 
-_wide_matmul = with_backward(lambda x, kernel: (_matmul(x, kernel), (x, kernel)), _wide_backward)
+def _transposed(x: Array) -> Array:
+    """A copy that XLA cannot fold into the next matmul."""
+    return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
+
+
+def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    """XLA's faster matmul, which is also the one for bfloat16, takes no transposed operand."""
+    x, kernel = saved
+    d_x = _cpu_product(g, _transposed(kernel))
+    if x.shape[1] <= g.shape[1]:  # copy the narrow side
+        return d_x, _cpu_product(_transposed(x), g)
+    return d_x, jax.lax.optimization_barrier(_cpu_product(_transposed(g), x)).T
+
+
+_cpu_matmul = with_backward(lambda *pair: (_cpu_product(*pair), pair), _cpu_backward)
 
 
 def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -107,21 +122,36 @@ def gelu(x: Array) -> Array:
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
-def _normalise(x: Array) -> tuple[Array, tuple[Array, Array]]:
+@functools.partial(jax.jit, static_argnums=0)
+def _by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
+    """Calls a function of the last axis. A CPU reduces a flat matrix up to four times as fast."""
+
+    def flat(*arrays: Array) -> Any:  # without the barriers, XLA would restore the axes
+        rows = jax.lax.optimization_barrier([x.reshape(-1, x.shape[-1]) for x in arrays])
+        results = jax.lax.optimization_barrier(function(*rows))
+        return jax.tree.map(lambda y: y.reshape(*arrays[0].shape[:-1], -1), results)
+
+    return jax.lax.platform_dependent(*arrays, cpu=flat, default=function)
+
+
+def _normalise(x: Array) -> tuple[Array, Array]:
     centred = x - x.mean(-1, keepdims=True)
     gain = jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
-    y = centred * gain
-    return y, (y, gain)
+    return centred * gain, gain
 
 
-def _normalise_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
-    y, gain = saved
-    return (gain * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)),)
+def _normalise_backward(y: Array, gain: Array, g: Array) -> Array:
+    return gain * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True))
 
 
 def normalise(x: Array) -> Array:
     """Zero mean and unit variance along the last axis, with PyTorch's epsilon."""
-    return with_backward(_normalise, _normalise_backward)(x)
+
+    def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+        y, gain = _by_rows(_normalise, x)
+        return y, (y, gain)
+
+    return with_backward(forward, lambda saved, g: [_by_rows(_normalise_backward, *saved, g)])(x)
 
 
 def _softmax(x: Array) -> tuple[Array, Array]:
@@ -129,11 +159,11 @@ def _softmax(x: Array) -> tuple[Array, Array]:
     return y, y
 
 
-def _softmax_backward(y: Array, cotangent: Array) -> tuple[Array]:
+def _softmax_backward(y: Array, cotangent: Array) -> Array:
     p, g = y.astype(jnp.float32), cotangent.astype(jnp.float32)
-    return ((p * (g - (p * g).sum(-1, keepdims=True))).astype(y.dtype),)
+    return (p * (g - (p * g).sum(-1, keepdims=True))).astype(y.dtype)
 
 
 def softmax(x: Array) -> Array:
     """Along the last axis, computed in float32 and kept in the dtype of `x`."""
-    return with_backward(_softmax, _softmax_backward)(x)
+    return with_backward(_softmax, lambda y, g: [_by_rows(_softmax_backward, y, g)])(x)

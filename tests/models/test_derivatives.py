@@ -83,3 +83,24 @@ def test_no_float32_matmul_is_rounded_on_an_accelerator(architecture, precision)
     matmuls = re.findall(r"dot_general(.*): \(tensor<(?:\d+x)*(\w+)>", text)
     found = {(dtype, "HIGHEST" in attributes) for attributes, dtype in matmuls}
     assert found == {("f32", True), *[("bf16", False)] * (precision == "bfloat16")}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads a program compiled for a CPU")
+@pytest.mark.parametrize(("inputs", "outputs"), [(256, 64), (256, 1024)])
+def test_a_cpu_multiplies_bfloat16_without_widening_it(optimised_once, inputs, outputs):
+    def all_three(x, kernel, g):
+        y, backward = jax.vjp(linear, x, kernel)
+        return y, *backward(g)
+
+    rng = np.random.default_rng(0)
+    x, kernel, g = (
+        jnp.asarray(rng.standard_normal(shape), jnp.bfloat16)
+        for shape in [(512, inputs), (inputs, outputs), (512, outputs)]
+    )
+    compiled = jax.jit(all_three).lower(x, kernel, g).compile()
+    dtypes = dict(re.findall(r"(%\S+) = (\w+)\[", compiled.as_text()))
+    pairs = re.findall(r" dot\((%\S+), (%\S+)\)", compiled.as_text())
+    assert [(dtypes[a], dtypes[b]) for a, b in pairs] == [("bf16", "bf16")] * 3
+    results, (x, kernel, g) = compiled(x, kernel, g), map(np.float64, (x, kernel, g))
+    for ours, exact in zip(results, (x @ kernel, g @ kernel.T, x.T @ g), strict=True):
+        assert relative_error(np.float32(ours), exact) < 2**-8  # one rounding, of the result
