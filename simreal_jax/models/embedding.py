@@ -97,7 +97,8 @@ class Embedding(nn.Module):
     def __call__(self, x: Array, patch: tuple[int, ...]) -> Array:
         """(B, T, F, C, D, H, W), which `patch` divides → (B, T, patches, dim)."""
         spec, cells = self.spec, math.prod(patch)
-        x = Convolutions(spec, name="convolutions")(jnp.moveaxis(x, (2, 3), (0, -1)), patch)
+        # The batch stays first, or a CPU's flat matmuls would gather it from all devices.
+        x = Convolutions(spec, name="convolutions")(jnp.moveaxis(x, (2, 3), (1, -1)), patch)
 
         # The original pads a patch's features with zeros to a full cube, so the later rows of its
         # projection are idle. It orders them (channel, cell); reorder the rows, not the data.
@@ -115,7 +116,7 @@ class FieldFusion(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, projection: tuple[Array, Array]) -> Array:
-        """Patch features (F, ..., K) and their projection to dim → (..., dim)."""
+        """Patch features (B, F, ..., K) and their projection to dim → (B, ..., dim)."""
         dim, heads, zeros = self.dim, self.heads, nn.initializers.zeros
         packed = uniform(math.sqrt(6 / (4 * dim)))  # Xavier, on q, k and v as one (3·dim, dim)
         q, k, v = (Affine(dim, dim, packed, zeros, name=name)() for name in "qkv")
@@ -125,15 +126,17 @@ class FieldFusion(nn.Module):
         # The query is constant, so each head's logit is a linear function of the features. Biases
         # add the same to every field's logit, and the softmax ignores them.
         to_logits = (k[0] * query).reshape(dim, heads, -1).sum(-1) / math.sqrt(dim // heads)
-        logits = linear(x, projection[0] @ to_logits).astype(jnp.float32)
-        weights = jnp.exp(logits - jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits)))
-        total = sum(weights)  # field by field, since a CPU is slow to sum along a first axis
-        weights = jnp.stack([weight / total for weight in weights]).astype(x.dtype)
+        # The softmax goes field by field, since a CPU is slow to reduce along an early axis.
+        logits = jnp.unstack(linear(x, projection[0] @ to_logits).astype(jnp.float32), axis=1)
+        largest = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits))
+        powers = [jnp.exp(logit - largest) for logit in logits]
+        total = sum(powers)
+        weights = jnp.stack([power / total for power in powers], 1).astype(x.dtype)
         # A matmul repeats each head's weight faster than a reshape. The weights add up to one, so
         # the values' bias can join the output's.
         weights = linear(weights, jnp.repeat(np.eye(heads, dtype=np.float32), dim // heads, 1))
         kernel, bias = fold(projection, v)
-        fused = functools.reduce(jnp.add, weights * linear(x, kernel))
+        fused = functools.reduce(jnp.add, jnp.unstack(weights * linear(x, kernel), axis=1))
         return linear(fused, output[0], linear(bias, *output))
 
 
