@@ -50,8 +50,10 @@ def steps_traced_once():
 def optimising():
     """Compiles as for users: for parity, the compiler's own bugs, and heavy work."""
     jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()  # they ignore this setting, which changes the last bit of some results
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+    jax.clear_caches()
 
 
 optimised = pytest.fixture(optimising, scope="module", name="optimised")
