@@ -51,11 +51,10 @@ FRACTIONS = {
 }
 ZERO_SHOT = ["sim_only:tuned", "sim_only:tuned augment.sensor=1"]
 SHORT = "joint:tuned steps=500"
-BFLOAT16 = "joint precision=bfloat16"
 SHARED = [*MODELS, *COMBINATIONS, *(setting for line in FRACTIONS.values() for setting in line)]
 SETTINGS = {
-    "cylinder": [*SHARED, BFLOAT16],
-    "fsi": [*SHARED, BFLOAT16],
+    "cylinder": SHARED,
+    "fsi": SHARED,
     "wake": [*SHARED, SHORT, *ZERO_SHOT],
     "calibrated": ZERO_SHOT,  # the wake, with its simulation calibrated
     "sensed": ZERO_SHOT,  # the wake's simulation, and the same seen through a sensor
@@ -162,7 +161,7 @@ def report(flows: dict[str, Flow]) -> None:
     whole = [flow for flow in flows.values() if flow.name not in VARIANTS]
     groups = "sim", "exp", "balanced"
     for flow in whole:
-        extra = [s for s in (SHORT, BFLOAT16) if s in SETTINGS[flow.name]]
+        extra = [SHORT] if SHORT in SETTINGS[flow.name] else []
         settings = dict.fromkeys([*MODELS, *extra, *COMBINATIONS, "persistence"])
         rows = [[f"`{s}`", *(flow.cell(s, g) for g in groups), *flow.cost(s)] for s in settings]
         headings = ["Setting", "Simulation", "Experiment", "Balanced", "TFLOP", "Seconds"]
