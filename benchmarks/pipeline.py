@@ -22,10 +22,10 @@ from report import peak_host_bytes, show
 
 import simreal_jax
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.pipeline import data_mesh, training_batches
-from simreal_jax.data.sources.realpdebench.catalogue import FLOW
 from simreal_jax.runs.curves import curve
+from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.sources.realpdebench.catalogue import FLOW
 
 BATCH, BATCHES = 6, 150
 

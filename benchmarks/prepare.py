@@ -20,7 +20,7 @@ import pyarrow as pa
 CONVERT = """
 import sys, time, pyarrow
 from pathlib import Path
-from simreal_jax.data.sources.realpdebench.prepare import prepare
+from simreal_jax.sources.realpdebench.prepare import prepare
 start = time.perf_counter()
 prepare("cylinder", Path(sys.argv[1]), Path(sys.argv[2]), sim_stride=int(sys.argv[3]))
 print(time.perf_counter() - start)

@@ -22,14 +22,14 @@ from simreal_jax import add_trajectory, open_store
 from simreal_jax.cli.app import main as simreal
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.data.sources.wake import wake_store
+from simreal_jax.parallel.compilation import cache_compilations
+from simreal_jax.report.drawing import baseline_line
 from simreal_jax.runs.curves import curve
 from simreal_jax.runs.environment import environment
+from simreal_jax.sources.wake import wake_store
 from simreal_jax.study.cost import job_flops
 from simreal_jax.study.plan import RUNS, Job, with_shared_stages
-from simreal_jax.study.report.drawing import baseline_line
 from simreal_jax.study.sweep import run_jobs
-from simreal_jax.training.compilation import cache_compilations
 
 # A setting is what `simreal train` takes, without "--config." before each key.
 MODELS = ["joint", "joint:tuned", "joint:tuned,unet", "joint:tuned,fno"]

@@ -27,8 +27,8 @@ from simreal_jax.cli.pages import use_huge_pages
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SIZES
-from simreal_jax.data.sources.realpdebench.catalogue import FLOW
-from simreal_jax.training.protocols import stages_of
+from simreal_jax.config.stages import stages_of
+from simreal_jax.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training.workload import Workload
 
 ROUNDS = 7
@@ -81,10 +81,10 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
 
     jax.config.update("jax_enable_compilation_cache", False)
     workload = arithmetic.settled(workload)
-    objective, (stage,) = workload.objective(), stages_of(workload.spec)
-    state, losses, batches = trial.synthetic_arguments(workload, objective, stage)
+    plan = workload.step(*stages_of(workload.spec))
+    state, losses, batches = trial.synthetic_arguments(workload, plan)
     start = time.perf_counter()
-    step = workload.compiled(objective, stage)
+    step = workload.compiled(plan)
     compile_seconds = time.perf_counter() - start
 
     def updates(count: int) -> None:
@@ -115,7 +115,7 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
         **times,
         "peak_gb": peak and peak / 1e9,
         "compile_seconds": compile_seconds,
-        "ceiling_tflops": objective.mesh.size * 2 * n**3 / matmul_seconds / 1e12,
+        "ceiling_tflops": plan.layout.mesh.size * 2 * n**3 / matmul_seconds / 1e12,
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
 from simreal_jax.training.workload import Workload
-from tests.support import TINY, write_pair
+from tests.support import command, write_pair
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,13 +33,11 @@ def steps_traced_once():
     """Many tests train the same tiny run, and tracing its step is most of their time."""
     compile_step, steps = Workload.compiled, {}
 
-    def compiled(workload, objective, stage):
-        spec = workload.spec
-        shapes = workload.grids, workload.fields, spec.batch_size, spec.data.frames
-        settings = stage.weights, stage.steps, stage.cosine, spec.init, spec.beta2
-        key = objective, repr([shapes, settings, spec.learning_rate])
+    def compiled(workload, step):
+        """A step is frozen, so its fields and its arguments' shapes decide the whole program."""
+        key = step.objective, repr([step, workload.arguments(step)])
         if key not in steps:
-            steps[key] = compile_step(workload, objective, stage)
+            steps[key] = compile_step(workload, step)
         return steps[key]
 
     with pytest.MonkeyPatch.context() as patch:
@@ -72,7 +70,7 @@ def trained(pair, tmp_path_factory):
 
     def workdir(protocol):
         if not (run := runs / protocol.replace(":", "-")).exists():
-            main(["train", protocol, *TINY, f"--config.data.store={pair}", f"--workdir={run}"])
+            main(command(protocol, pair, run))
         return run
 
     return workdir

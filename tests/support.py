@@ -8,8 +8,10 @@ import jax
 import numpy as np
 import pytest
 
+from simreal_jax.config import get_config
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.writer import add_trajectories
+from simreal_jax.models.architectures import network_class
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -38,8 +40,16 @@ def shared(path):
     return found
 
 
+def tiny(words):
+    """TINY without the keys that this network would refuse."""
+    read = network_class(get_config("joint", words).model.architecture).keys
+    keys = [flag.removeprefix("--config.model.").partition("=")[0] for flag in TINY]
+    return [f for f, key in zip(TINY, keys, strict=True) if not read or key in read or "--" in key]
+
+
 def command(protocol, store, run, *more):
-    return ["train", protocol, *TINY, f"--config.data.store={store}", f"--workdir={run}", *more]
+    flags = tiny(protocol.partition(":")[2])
+    return ["train", protocol, *flags, f"--config.data.store={store}", f"--workdir={run}", *more]
 
 
 def results(run):

@@ -6,9 +6,9 @@ import pytest
 
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.evaluation.scoring import evaluate_run
+from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.runs.manifest import FORMAT
-from simreal_jax.training.run import train
+from simreal_jax.training.run import complete
 from tests.support import ROOT, results, unfinished
 
 
@@ -22,7 +22,7 @@ def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
 
     saved = results(run)
     saved["config"]["data"]["store"] = store
-    resumed = train(RunSpec.from_dict(saved["config"]), unfinished(run, tmp_path / "copy", 4))
-    for now in (evaluate_run(run, store=store), resumed):
+    resumed = complete(RunSpec.from_dict(saved["config"]), unfinished(run, tmp_path / "copy", 4))
+    for now in (evaluate(run, store=store), resumed):
         for ours, theirs in zip(now["stages"], saved["stages"], strict=True):
             assert ours["balanced"] == pytest.approx(theirs["balanced"], rel=1e-4)

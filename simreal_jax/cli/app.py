@@ -20,6 +20,7 @@ from simreal_jax.cli import (
     study,
     train,
 )
+from simreal_jax.cli.flags import FlagFormatter, with_flags
 from simreal_jax.errors import UserError
 
 _COMMANDS = {
@@ -53,6 +54,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
     """Parses and calls the chosen command, and turns a user's mistake into exit status 2."""
     args, rest = parser.parse_known_args(argv)
     log, handler = logging.getLogger("simreal_jax"), logging.StreamHandler()
+    handler.setFormatter(FlagFormatter())
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
@@ -64,7 +66,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         args.command(args)
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {with_flags(str(error))}", file=sys.stderr)
         _fail(2)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to continue.", file=sys.stderr)

@@ -46,14 +46,6 @@ def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
     return chosen
 
 
-def assignments(text: str) -> list[tuple[str, float]]:
-    """NAME=NUMBER, separated by commas."""
-    pairs = [entry.rpartition("=") for entry in names(text)]
-    if not all(name for name, _, _ in pairs):
-        raise ArgumentTypeError(f"expected NAME=NUMBER, such as Re=100, not {text!r}")
-    return [(name.strip(), number(value)) for name, _, value in pairs]
-
-
 def grid(text: str) -> tuple[int, int]:
     """HxW."""
     if not (size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text.lower())):

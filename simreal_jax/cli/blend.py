@@ -24,7 +24,7 @@ def _blend(args: argparse.Namespace) -> None:
         raise UserError(f"--share is {args.share:g}. Give a number from 0 to 1.")
 
     from simreal_jax.runs.loading import find_checkpoints
-    from simreal_jax.training.run import train
+    from simreal_jax.training.run import complete
 
     spec = find_checkpoints(run := local_path(args.run))[-1].manifest.config
     stages = spec.stages or PROTOCOLS[spec.protocol]
@@ -37,6 +37,6 @@ def _blend(args: argparse.Namespace) -> None:
             spec, protocol="staged", stages=(*stages, "blend"), blend=args.share
         )
     try:
-        print(format_results(train(spec, local_path(args.out), run)))
+        print(format_results(complete(spec, local_path(args.out), run)))
     except UserError as error:
-        raise UserError(str(error).replace("--workdir", "--out")) from None
+        raise UserError(str(error).replace("`workdir`", "`out`")) from None

@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _calibrate(args: argparse.Namespace) -> None:
     from simreal_jax.data.calibration import calibrate
-    from simreal_jax.data.dataset import open_dataset
     from simreal_jax.data.rescaling import write_rescaled
     from simreal_jax.data.store import open_store
+    from simreal_jax.sources.datasets import open_dataset
 
     store, scale, clock = open_store(local_path(args.store)), args.scale, args.clock
     if len(store.domains) < 2:

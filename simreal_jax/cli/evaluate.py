@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments, positive, some_of
 from simreal_jax.cli.tables import format_results
+from simreal_jax.config.specs import TEST_MODES
 from simreal_jax.errors import UserError
 
 if TYPE_CHECKING:
     from simreal_jax.evaluation.comparisons import Scored
-
-_TEST_MODES = ("all", "seen", "in_dist", "out_dist", "unseen")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", type=some_of(("test", "val")), default="test", metavar="test,val")
     add(
         "--test-mode",
-        type=some_of(_TEST_MODES),
+        type=some_of(TEST_MODES),
         default="all",
-        metavar=",".join(_TEST_MODES),
+        metavar=",".join(TEST_MODES),
         help="RealPDEBench's groups of flows; default: all",
     )
     add("--blocks", type=positive, default=1, metavar="N", help="score rollouts of N forecasts")
@@ -48,7 +47,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.evaluation import tidy
     from simreal_jax.evaluation.comparisons import Scored
-    from simreal_jax.evaluation.scoring import evaluate_run
+    from simreal_jax.evaluation.scoring import evaluate
     from simreal_jax.runs.manifest import MANIFEST, RESULTS
 
     inputs = [Path(run, name) for run in args.runs for name in (MANIFEST, RESULTS)]
@@ -59,7 +58,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         dict.fromkeys(args.runs), args.transfer_to or [None], args.split, args.test_mode
     ):
         try:
-            results = evaluate_run(
+            results = evaluate(
                 *(run, args.stage, args.step, split, args.store, mode),
                 every_checkpoint=args.every_checkpoint,
                 blocks=args.blocks,

@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
-    from simreal_jax.data.torch_writer import write_torch_file
-    from simreal_jax.models.torch_export import torch_checkpoint
     from simreal_jax.runs.loading import find_weights
+    from simreal_jax.runs.torch_export import torch_checkpoint
+    from simreal_jax.runs.torch_writer import write_torch_file
     from simreal_jax.runs.weights import write_weights
 
     inputs = filter(Path.is_file, [Path(args.run).expanduser()])
@@ -30,6 +30,6 @@ def _export(args: argparse.Namespace) -> None:
         if out.suffix.lower() == ".npz":
             write_weights(partial, weights)
         else:
-            write_torch_file(partial, torch_checkpoint(weights.predictor()))
+            write_torch_file(partial, torch_checkpoint(weights))
     stage = weights.manifest.stage_at(weights.step)
     print(f"{args.out}: stage {stage}, step {weights.step}; {out.stat().st_size / 1e6:.1f} MB")

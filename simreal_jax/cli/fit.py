@@ -79,11 +79,13 @@ def _workload(args: argparse.Namespace) -> "Workload":
     scenario, config.scenario, config.parallelism = config.scenario, "", "jit"
     spec = checking.check(config)
 
-    from simreal_jax.data.dataset import open_dataset
-    from simreal_jax.data.sources.realpdebench.catalogue import FLOW
+    from simreal_jax.sources.datasets import open_dataset
+    from simreal_jax.sources.realpdebench.catalogue import FLOW
+    from simreal_jax.training.checks import check_settings
     from simreal_jax.training.origin import with_its_model
     from simreal_jax.training.workload import Workload
 
+    check_settings([spec])
     spec = with_its_model(spec)
     if args.grid:
         return Workload(spec, dict.fromkeys(FLOW, args.grid), FLOW)

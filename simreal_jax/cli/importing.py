@@ -2,9 +2,10 @@
 
 import argparse
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
-from simreal_jax.cli.reading import add_reading_arguments, recordings
+from simreal_jax.cli.reading import add_reading_arguments, reading_options
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.errors import listing, local_path
 
@@ -23,15 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
+    from simreal_jax.data.recording import Recording
     from simreal_jax.data.writer import add_trajectories
+    from simreal_jax.sources.recordings import opened
 
-    added = add_trajectories(
-        local_path(args.store),
-        args.domain,
-        (dataclasses.replace(r, name=args.name or r.name) for r in recordings(args.paths, args)),
-        stride=args.stride,
-        replace=args.replace,
-    )
+    def recordings() -> Iterator[Recording]:
+        for path in args.paths:
+            with opened(path, **reading_options(args)) as recording:
+                yield dataclasses.replace(recording, name=args.name or recording.name)
+
+    store, options = local_path(args.store), {"stride": args.stride, "replace": args.replace}
+    added = add_trajectories(store, args.domain, recordings(), **options)
     for t in added:
         step = f", time step {t.dt:g}" if t.dt else ""
         frames = f"{t.frames} frames" if t.frames > 1 else "1 frame"

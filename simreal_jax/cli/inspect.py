@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.calibrate import describe
+from simreal_jax.cli.flags import with_flags
 from simreal_jax.cli.tables import aligned
 from simreal_jax.config.presets import SIZES
 from simreal_jax.config.specs import DataSpec
@@ -69,20 +70,24 @@ def _inspect_store(args: argparse.Namespace) -> None:
     if len(windows) == 2:
         _print_calibration(str(store.path), frames)
     warnings += survey.problems(store, found, windows)
-    print("", *([f"warning: {warning}" for warning in warnings] or ["No problem found."]), sep="\n")
+    print(
+        "",
+        *([f"warning: {with_flags(warning)}" for warning in warnings] or ["No problem found."]),
+        sep="\n",
+    )
     picture.draw(store, out)
     print(f"\nPicture: {out}")
 
 
 def _print_calibration(store: str, frames: int) -> None:
     from simreal_jax.data.calibration import calibrate
-    from simreal_jax.data.dataset import open_dataset
+    from simreal_jax.sources.datasets import open_dataset
 
     try:
         text = describe(calibrate(open_dataset(DataSpec(store, frames))))
         text += "\n`simreal calibrate STORE --out DIR` applies them to the simulation"
     except UserError as error:
-        text = str(error)
+        text = with_flags(str(error))
     print(f"\ncalibration, from the training frames:\n{textwrap.indent(text, '  ')}")
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments, names, positive
-from simreal_jax.cli.reading import add_reading_arguments, recordings
+from simreal_jax.cli.reading import add_reading_arguments, reading_options
 from simreal_jax.errors import listing
 
 
@@ -32,22 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from simreal_jax.data import forecast_file
     from simreal_jax.data.output import output_path
-    from simreal_jax.models.forecasting import forecast_recording
-    from simreal_jax.runs.loading import load
+    from simreal_jax.inference import forecast_file
+    from simreal_jax.inference.predictor import load
 
     inputs = [args.input, *filter(Path.is_file, [Path(args.run).expanduser()])]
     out = output_path(args.out, forecast_file.SUFFIXES, inputs)
     model = load(args.run, args.stage, args.step)
-    for recording in recordings([args.input], args):
-        forecast = forecast_recording(
-            model, recording, args.start, args.frames, args.stride, args.infer
-        )
-        forecast_file.write_forecast(out, forecast)
-        t, y, x = forecast.coordinates.values()
-        print(
-            f"{args.out}: {listing(forecast.fields)}; {len(t)} frame(s) of {len(y)}×{len(x)}, "
-            f"t from {t[0]:g} to {t[-1]:g}"
-            + ("" if recording.dt else " in frames, since the input has no time step")
-        )
+    options = {"start": args.start, "infer": args.infer, "stride": args.stride}
+    forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
+    forecast_file.write_forecast(out, forecast)
+    t, y, x = (forecast[axis].values for axis in "tyx")
+    print(
+        f"{args.out}: {listing(forecast)}; {len(t)} frame(s) of {len(y)}×{len(x)}, "
+        f"t from {t[0]:g} to {t[-1]:g}"
+    )

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from simreal_jax.data.sources.realpdebench.prepare import prepare
+    from simreal_jax.sources.realpdebench.prepare import prepare
 
     prepare(
         args.scenario,

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _report(args: argparse.Namespace) -> None:
     from simreal_jax.data.store import open_store
-    from simreal_jax.study.report.records import find_runs
-    from simreal_jax.training.compilation import cache_compilations
+    from simreal_jax.parallel.compilation import cache_compilations
+    from simreal_jax.report.records import find_runs
 
     cache_compilations()
     stores = [str(open_store(store).path) for store in args.store]
@@ -35,7 +35,7 @@ def _report(args: argparse.Namespace) -> None:
 
 def print_report(runs: Mapping[str, Path], out: Path, stores: Sequence[str]) -> None:
     """Writes the report on the named runs, and prints its opening lines."""
-    from simreal_jax.study.report.page import write_report
+    from simreal_jax.report.page import write_report
 
     print(*write_report(runs, out, stores), sep="\n")
     print(f"\nReport: {out / 'index.html'}")

@@ -59,14 +59,21 @@ def _study(args: argparse.Namespace) -> None:
     )
     if args.index is not None and not 0 <= args.index < len(jobs):
         raise UserError(f"--index is {args.index}. Give one from 0 to {len(jobs) - 1}; see --list.")
+
+    from simreal_jax.training.checks import check_settings
+
+    if not (
+        out / RUNS
+    ).exists():  # a study of an earlier release may have a key that is now refused
+        check_settings([job.spec for job in jobs])
     if args.list:
         _list(jobs, out)
         return
 
-    from simreal_jax.study.report.files import check_destination
+    from simreal_jax.parallel.compilation import cache_compilations
+    from simreal_jax.report.files import check_destination
     from simreal_jax.study.state import state_of
     from simreal_jax.study.sweep import run_jobs
-    from simreal_jax.training.compilation import cache_compilations
 
     check_destination(out)
     cache_compilations()

@@ -1,7 +1,6 @@
 """Train a protocol and score it on both domains; run again, it resumes."""
 
 import argparse
-import hashlib
 import logging
 import os
 import runpy
@@ -16,8 +15,9 @@ from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.tables import format_results
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import PROTOCOLS, RunSpec
-from simreal_jax.config.stages import plans_of
-from simreal_jax.errors import UserError, is_remote, listing
+from simreal_jax.config.stages import stages_of
+from simreal_jax.config.workdirs import default_workdir
+from simreal_jax.errors import UserError, listing
 
 _EPILOG = (
     f"WORDS, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
@@ -104,8 +104,8 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     spec = checking.check(config)
     workdir = args.workdir or default_workdir(spec)
 
-    from simreal_jax.training import hosts
-    from simreal_jax.training.compilation import cache_compilations
+    from simreal_jax.parallel import hosts
+    from simreal_jax.parallel.compilation import cache_compilations
     from simreal_jax.training.run import train
 
     cache_compilations()
@@ -114,7 +114,7 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
         hosts.join(*cluster)
     if not hosts.is_first():
         logging.getLogger("simreal_jax").setLevel(logging.ERROR)
-    results = train(spec, workdir)
+    results = train(config, workdir)
     if hosts.is_first():
         print(format_results(results))
         _suggest_tuned(spec, results)
@@ -124,23 +124,10 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
 def _suggest_tuned(spec: RunSpec, results: Mapping[str, Any]) -> None:
     """If the paper's model lost to persistence in a domain that its last training used."""
     last, held = results["stages"][-1], results["baselines"]["persistence"]
-    domains = [plan.weights for plan in plans_of(spec) if plan.weights][-1]
+    domains = [plan.weights for plan in stages_of(spec) if plan.weights][-1]
     lost = [d for d in domains if d in last and last[d]["rmse"] > held[d]["rmse"]]
     if lost and not spec.model.residual and not spec.init.source:
         print(
             f"\nRepeating the last frame beats this model on {' and '.join(lost)}. Try the tuned "
             f"recipe, which learns the change from that frame, as in {spec.protocol}:tuned."
         )
-
-
-def default_workdir(spec: RunSpec) -> Path:
-    """runs/PROTOCOL for the plain job, and a folder of its own for any other settings."""
-    plain = RunSpec.from_dict(presets.get_config(spec.protocol).to_dict()).defining()
-    settings = spec.defining()
-    if spec.data.store and not is_remote(spec.data.store):
-        settings["data.store"] = os.path.relpath(spec.data.store)  # survives a move
-    changed = sorted((key, value) for key, value in settings.items() if value != plain[key])
-    parts = [spec.protocol, Path(spec.data.store).stem]
-    if changed:
-        parts.append(hashlib.sha256(repr(changed).encode()).hexdigest()[:6])
-    return Path("runs", "-".join(filter(None, parts)))

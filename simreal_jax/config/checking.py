@@ -1,4 +1,4 @@
-"""The door: overrides go into a ConfigDict, and a checked RunSpec comes out."""
+"""Setting a config's keys from text, and checking the config to make a frozen `RunSpec`."""
 
 import dataclasses
 import math
@@ -9,8 +9,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from simreal_jax.config.presets import SCENARIOS
-from simreal_jax.config.specs import PROTOCOLS, ModelSpec, RunSpec, flatten
-from simreal_jax.config.stages import plans_of
+from simreal_jax.config.specs import PROTOCOLS, RunSpec, flatten
+from simreal_jax.config.stages import stages_of
 from simreal_jax.errors import UserError, location, unknown
 
 _DEFAULTS = dict(flatten(dataclasses.asdict(RunSpec())))
@@ -21,7 +21,6 @@ _CHOICES = {
     "kernels": ("auto", "plain", "fused"),
     "parallelism": ("jit", "pmap"),
     "data.splits": ("shipped", "clean"),
-    "model.position": ("linear", "bilinear"),
 }
 _MAY_BE_ZERO = {
     "seed",
@@ -49,45 +48,46 @@ _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 def override(config: ConfigDict, overrides: Mapping[str, str]) -> None:
-    """Sets dotted keys from the text of `--config.KEY=VALUE` flags."""
+    """Sets dotted keys, such as "model.dim", from values that are given as text."""
     for key, text in overrides.items():
         if key not in _DEFAULTS:
             raise unknown("config key", key, _DEFAULTS)
-        if key == "scenario":
-            raise UserError(f"A scenario is a word, which sets several keys. Write joint:{text}.")
-        kind = type(_DEFAULTS[key])
-        try:
-            config.update_from_flattened_dict({key: _parse(text, kind)})
-        except (KeyError, ValueError):
-            raise UserError(f"--config.{key} takes {_EXPECTED[kind]}, not {text!r}.") from None
+        if key in ("scenario", "words"):
+            raise UserError(f"A word sets several keys, so it follows the protocol: joint:{text}.")
+        config.update_from_flattened_dict({key: parse(f"config.{key}", text, _DEFAULTS[key])})
 
 
-def _parse(text: str, kind: type) -> Any:
-    if kind is bool:
-        return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
-    if kind is tuple:
+def parse(name: str, text: str, default: Any) -> Any:
+    """Converts the text for the setting `name` to the type of its default."""
+    if (kind := type(default)) is tuple:
         return tuple(filter(None, map(str.strip, text.split(","))))
-    return kind(text)
+    try:
+        if kind is bool:
+            return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
+        return kind(text) if kind in _EXPECTED else text
+    except (KeyError, ValueError):
+        raise UserError(f"{name} takes {_EXPECTED[kind]}, not {text!r}.") from None
 
 
 def check(config: ConfigDict) -> RunSpec:
     """The frozen spec of a config, or an error that names the first bad key."""
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"Expected a config from get_config, and got a {type(config).__name__}.")
     for key, value in flatten(config.to_dict()):
         _check_value(key, value)
     spec = RunSpec.from_dict(config.to_dict())
-    check_model(spec.model)
-    plans_of(spec)
+    stages_of(spec)
     if spec.init.level < 4 and not spec.init.source:
         raise UserError(
             f"init.level={spec.init.level} would freeze random weights. Name a trained model with "
-            "--config.init.source."
+            "config.init.source."
         )
     store = spec.data.store and str(location(spec.data.store))
     if spec.scenario and not (store and location(store).exists()):
         place = shlex.quote(spec.data.store or f"stores/{spec.scenario}")
         raise UserError(
             f"The {spec.scenario} scenario needs its store. Make it with `simreal prepare "
-            f"{spec.scenario} --store {place}`, then train with --config.data.store={place}."
+            f"{spec.scenario} --store {place}`, then train with config.data.store={place}."
         )
     max_frames = max(spec.model.max_frames, spec.data.frames)
     return dataclasses.replace(
@@ -110,13 +110,3 @@ def _check_value(key: str, value: Any) -> None:
             raise UserError(f"{key} is {value}. Set it to a number that is {bound}.")
         if value > _AT_MOST.get(key, math.inf):
             raise UserError(f"{key} is {value}. Set it to at most {_AT_MOST[key]}.")
-
-
-def check_model(model: ModelSpec) -> None:
-    """Refuses an architecture that cannot be built."""
-    _check_value("model.position", model.position)
-    for name, heads in (("heads", model.heads), ("field_heads", model.field_heads)):
-        if heads < 1 or model.dim % heads:
-            raise UserError(f"{name} is {heads}. Choose a divisor of the model's dim, {model.dim}.")
-    if model.conv_filters % 8:
-        raise UserError(f"model.conv_filters is {model.conv_filters}. Choose a multiple of 8.")

@@ -55,9 +55,22 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 _TUNED_RATE = 0.36  # over the model's dim
 
-ARCHITECTURES = {name: {"model.architecture": name} for name in ("morph", "stacked", "unet", "fno")}
+# Each built-in network is this class in the module of that name, in models/networks/.
+ARCHITECTURES = {
+    "morph": "Morph",
+    "stacked": "Stacked",
+    "unet": "UNet",
+    "fno": "FNO",
+    "vit": "ViT",
+    "dpot": "DPOT",
+}
 
-KINDS = {"scenario": SCENARIOS, "size": SIZES, "recipe": RECIPES, "architecture": ARCHITECTURES}
+KINDS: dict[str, dict[str, Any]] = {
+    "scenario": SCENARIOS,
+    "size": SIZES,
+    "recipe": RECIPES,
+    "architecture": ARCHITECTURES,
+}
 
 
 def parse_words(words: str) -> dict[str, str]:
@@ -78,20 +91,18 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     if protocol not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
     chosen = parse_words(words)
-    scenario = chosen.get("scenario", "")
+    scenario, recipe = chosen.get("scenario", ""), chosen.get("recipe", "paper")
+    size = chosen.get("size", "Ti" if scenario else "nano")
     config = ConfigDict(dataclasses.asdict(RunSpec(protocol, scenario))).lock()
-    size = SIZES[chosen.get("size", "Ti" if scenario else "nano")]
-    recipe = chosen.get("recipe", "paper")
-    config.update_from_flattened_dict(
-        {
-            **size,
-            **SCENARIOS.get(scenario, {}),
-            **RECIPES[recipe],
-            **ARCHITECTURES.get(chosen.get("architecture", ""), {}),
-        }
-    )
+    config.update_from_flattened_dict(SIZES[size] | SCENARIOS.get(scenario, {}) | RECIPES[recipe])
+    config.model.architecture = chosen.get("architecture", config.model.architecture)
+    config.words = ",".join(filter(None, [scenario, size, recipe, chosen.get("architecture")]))
     if recipe == "tuned":
-        config.learning_rate = float(f"{_TUNED_RATE / size['model.dim']:.2g}")
-    if protocol == "replay":
-        config.sim_weight = 0.1
+        config.learning_rate = float(f"{_TUNED_RATE / config.model.dim:.2g}")
+    # A lazy reference: until the user sets this key, it follows any change of the protocol.
+    config.sim_weight = config.get_ref("protocol")._apply_op(_sim_weight).to_float()
     return config
+
+
+def _sim_weight(protocol: str) -> float:
+    return 0.1 if protocol == "replay" else 1.0

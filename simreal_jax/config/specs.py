@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 DOMAINS = ("sim", "exp")
+TEST_MODES = ("all", "seen", "in_dist", "out_dist", "unseen")  # RealPDEBench's groups of flows
 
 # A protocol is a sequence of stages, as stages.py reads them. Those of "staged" are the user's.
 PROTOCOLS: dict[str, tuple[str, ...]] = {
@@ -22,7 +23,7 @@ PROTOCOLS: dict[str, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A network's architecture; by default MORPH at size Ti."""
+    """The `model.*` keys. Each network reads some of them. The defaults are MORPH at size Ti."""
 
     dim: int = 256
     depth: int = 4
@@ -39,6 +40,7 @@ class ModelSpec:
     dropout: float = 0.1
     architecture: str = "morph"
     residual: bool = False
+    options: tuple[str, ...] = ()  # NAME=VALUE for attributes of the network's own class
 
 
 @dataclass(frozen=True)
@@ -104,19 +106,15 @@ class RunSpec:
     blend: float = 0.5
     beta2: float = 0.999
     kernels: str = "auto"
+    loss: str = "mse"
+    words: str = ""  # the presets that the config began with
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
-        data: dict = {k: tuple(v) if isinstance(v, list) else v for k, v in values["data"].items()}
-        nested: dict[str, Any] = {
-            "model": ModelSpec(**values["model"]),
-            "data": DataSpec(**data),
-            "augment": AugmentSpec(**values["augment"]),
-            "init": InitSpec(**values.get("init", {})),
-            "stages": tuple(values.get("stages", ())),
-        }
-        return cls(**{**values, **nested})
+        groups = {"model": ModelSpec, "data": DataSpec, "augment": AugmentSpec, "init": InitSpec}
+        nested = {key: kind(**_with_tuples(values.get(key, {}))) for key, kind in groups.items()}
+        return cls(**_with_tuples(values) | nested)
 
     def defining(self) -> dict[str, Any]:
         """By dotted key, the settings that decide what is learned and so cannot change mid-run."""
@@ -135,7 +133,7 @@ class RunSpec:
         return {key: (before[key], value) for key, value in now.items() if before[key] != value}
 
     def changes_since(self, saved: "RunSpec") -> list[str]:
-        """The differences in words."""
+        """The differences as phrases, such as "seed was 0, now 1"."""
         return [f"{k} was {a!r}, now {b!r}" for k, (a, b) in self.differences(saved).items()]
 
 
@@ -150,7 +148,12 @@ _OPERATIONAL = {
     "profile_step",
     "log_cosine",
     "kernels",
+    "words",
 }
+
+
+def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

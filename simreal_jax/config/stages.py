@@ -1,4 +1,4 @@
-"""A protocol as data: named stages, each with a length and a weight for each domain's risk."""
+"""A protocol as data: stages, each with a length, a weight for each domain and an optimiser."""
 
 import collections
 import math
@@ -13,33 +13,38 @@ _KINDS = ("sim", "exp", "joint", "blend")
 COMBINING = ("protocol", "stages", "sim_weight", "blend")
 
 
-class Plan(NamedTuple):
-    """A stage. One without weights trains nothing: its one step blends the two stages before it."""
+class Stage(NamedTuple):
+    """`steps` updates of Adam on the weighted sum of some domains' risks.
+
+    A stage without weights trains nothing. Its one step blends the two stages before it.
+    """
 
     name: str
     steps: int
     weights: Mapping[str, float]
+    learning_rate: float
+    beta2: float
 
 
-def plans_of(spec: RunSpec) -> tuple[Plan, ...]:
+def stages_of(spec: RunSpec) -> tuple[Stage, ...]:
     """The run's stages. A kind that comes again is numbered: sim, exp, sim2."""
     if bool(spec.stages) != (spec.protocol == "staged"):
         raise UserError(
             "The key stages goes with the protocol staged, as in `simreal train staged "
             "--config.stages=sim,joint:500:0.1,exp:200`."
         )
-    plans: list[Plan] = []
+    stages: list[Stage] = []
     seen = collections.Counter[str]()
     for text in spec.stages or PROTOCOLS[spec.protocol]:
-        plan = _parse(text, spec)
-        if not plan.weights and len(plans) < 2:
+        stage = _parse(text, spec)
+        if not stage.weights and len(stages) < 2:
             raise UserError("blend mixes the two stages before it. Write stages=sim,exp,blend.")
-        seen[name := plan.name] += 1
-        plans.append(plan._replace(name=name if seen[name] == 1 else f"{name}{seen[name]}"))
-    return tuple(plans)
+        seen[name := stage.name] += 1
+        stages.append(stage._replace(name=name if seen[name] == 1 else f"{name}{seen[name]}"))
+    return tuple(stages)
 
 
-def _parse(text: str, spec: RunSpec) -> Plan:
+def _parse(text: str, spec: RunSpec) -> Stage:
     kind, *numbers = (part.strip() for part in text.lower().split(":"))
     if kind not in _KINDS:
         raise unknown("stage", kind, _KINDS)
@@ -54,14 +59,13 @@ def _parse(text: str, spec: RunSpec) -> Plan:
             f"Cannot read the stage {text!r}. Write sim[:UPDATES], exp[:UPDATES], "
             "joint[:UPDATES[:SIM_WEIGHT]] or blend, with numbers above zero."
         )
-    if kind == "blend":
-        return Plan(kind, 1, {})
-    return Plan(kind, steps, {"sim": weight, "exp": 1.0} if kind == "joint" else {kind: 1.0})
+    weights = {"joint": {"sim": weight, "exp": 1.0}, "blend": {}}.get(kind, {kind: 1.0})
+    return Stage(kind, steps if weights else 1, weights, spec.learning_rate, spec.beta2)
 
 
 def idle_keys(spec: RunSpec) -> set[str]:
-    """The keys that make no difference to what these stages learn."""
-    weights = [plan.weights for plan in plans_of(spec)]
+    """The keys for combining the domains that make no difference to this run's stages."""
+    weights = [stage.weights for stage in stages_of(spec)]
     used = {
         "sim_weight": any(len(w) == 2 for w in weights),
         "blend": not all(weights),
@@ -71,8 +75,8 @@ def idle_keys(spec: RunSpec) -> set[str]:
 
 
 def shared_stages(first: RunSpec, spec: RunSpec) -> int:
-    """How many stages `first` has, if they are exactly how `spec` begins; otherwise 0."""
-    plans = plans_of(first)
+    """The number of stages of the run `first`, if the run `spec` begins with them; otherwise 0."""
+    stages = stages_of(first)
     apart = {"protocol", "stages", "sim_weight", *idle_keys(first)}
     differs = spec.differences(first).keys() - apart
-    return len(plans) if not differs and plans == plans_of(spec)[: len(plans)] else 0
+    return len(stages) if not differs and stages == stages_of(spec)[: len(stages)] else 0

@@ -50,7 +50,7 @@ def calibrate(dataset: Dataset) -> Calibration:
     if not velocities(dataset):
         raise UserError(
             "Calibration needs a simulation and an experiment that share u, v or w. Import both, "
-            "with names that match, as in --fields u=Vx,v=Vy."
+            "with names that match, as in `fields='u=Vx,v=Vy'`."
         )
     (sim_rms, sim), (exp_rms, exp) = (_statistics(dataset, domain) for domain in ("sim", "exp"))
     if min(len(sim), len(exp)) <= _FEWEST_LAGS or not (sim.max() > 0 and exp.max() > 0):

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.sources import wake
 from simreal_jax.data.splits import SPLITS, Windows, split_domain
-from simreal_jax.data.store import Store, Trajectory, open_store
+from simreal_jax.data.store import Store, Trajectory
+from simreal_jax.data.tasks import Task, forecasting
 from simreal_jax.errors import UserError, listing, unknown
 
 # By domain and name, a SHA-256 of all that a run takes from each of its trajectories.
@@ -52,14 +52,8 @@ def unmeasured_fields(fields: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(name for name in simulated if name not in fields.get("exp", simulated))
 
 
-def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
-    """Opens and splits the store, or `only` some of its trajectories, as `spec` asks."""
-    if not spec.store and 2 * spec.frames > wake.FRAMES:
-        raise UserError(
-            f"The built-in wake's trajectories of {wake.FRAMES} frames are too short for a window "
-            f"of {2 * spec.frames}. Set --config.data.frames={wake.FRAMES // 2} or less."
-        )
-    store = open_store(spec.store or wake.wake_store())
+def split_store(store: Store, spec: DataSpec, only: Contents | None = None) -> Dataset:
+    """Splits the store's trajectories, or `only` some of them, into windows."""
     infos = {}
     for domain in store.domains:
         if names := [n for n in store.names(domain) if only is None or n in only.get(domain, ())]:
@@ -68,8 +62,8 @@ def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
         raise UserError(f"{store.path} has no trajectory to use. Add some with `simreal import`.")
     known = [t.name for trajectories in infos.values() for t in trajectories]
     qualified = [f"{domain}/{t.name}" for domain, found in infos.items() for t in found]
-    for name in {*spec.val, *spec.test} - {*known, *qualified}:
-        raise unknown("trajectory", name, known)
+    if missing := {*spec.val, *spec.test} - {*known, *qualified}:
+        raise unknown("trajectory", min(missing), known)
 
     windows, splits = {}, {}
     for domain, trajectories in infos.items():
@@ -85,7 +79,7 @@ def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
     if not dataset.shared_fields:
         raise UserError(
             f"The domains share no field: sim has {listing(fields['sim'])} and exp has "
-            f"{listing(fields['exp'])}. Import with names that match, as in --fields u=Vx,v=Vy."
+            f"{listing(fields['exp'])}. Import with names that match, as in `fields='u=Vx,v=Vy'`."
         )
     return dataset
 
@@ -94,7 +88,7 @@ def split(
     store: Store, domain: str, trajectories: Sequence[Trajectory], spec: DataSpec
 ) -> tuple[str, dict[str, Windows]]:
     """The kind of split that a domain gets, "shipped" or "clean", and its windows."""
-    lengths = {t.name: t.frames for t in trajectories}
+    lengths, task = {t.name: t.frames for t in trajectories}, forecasting(spec.frames)
     named = {
         split: [name for name in lengths if name in wanted or f"{domain}/{name}" in wanted]
         for split, wanted in (("val", spec.val), ("test", spec.test))
@@ -102,7 +96,7 @@ def split(
     if twice := set(named["val"]) & set(named["test"]):
         raise UserError(f"data.val and data.test both name {listing(twice)}. Keep it in one.")
     if spec.splits == "shipped" and (shipped := store.shipped(domain).get("splits")):
-        windows = shipped_windows(shipped["windows"], lengths, spec.frames)
+        windows = shipped_windows(shipped["windows"], lengths, task)
         if any(named.values()):
             reason = "you have named trajectories to hold out"
         elif added := lengths.keys() - set(shipped["names"]):
@@ -112,18 +106,16 @@ def split(
         else:
             return "shipped", windows
         _log.warning("Re-splitting the whole %s domain, because %s.", domain, reason)
-    spans = split_domain(domain, lengths, spec.frames, named)
-    return "clean", {name: Windows.within(s, spec.frames) for name, s in spans.items()}
+    spans = split_domain(domain, lengths, task, named)
+    return "clean", {name: Windows.within(s, task) for name, s in spans.items()}
 
 
 def shipped_windows(
-    indexes: Mapping[str, Sequence[tuple[str, int]]], lengths: Mapping[str, int], frames: int
+    indexes: Mapping[str, Sequence[tuple[str, int]]], lengths: Mapping[str, int], task: Task
 ) -> dict[str, Windows]:
     """By split, those windows of the indexes that fit in the given trajectories."""
     return {
-        name: Windows.listed(
-            [(n, t) for n, t in index if t + 2 * frames <= lengths.get(n, 0)], frames
-        )
+        name: Windows.listed([(n, t) for n, t in index if t + task.span <= lengths.get(n, 0)], task)
         for name, index in indexes.items()
     }
 
@@ -153,8 +145,8 @@ def _check_parameters(
         if missing := [name for name in wanted if name not in t.parameters]:
             raise UserError(
                 f"The {domain} trajectory {t.name!r} lacks the parameter {listing(missing)}; it "
-                f"has {listing(t.parameters)}. Import it with --parameter NAME=VALUE, or change "
-                "--config.data.parameters."
+                f"has {listing(t.parameters)}. Import it with `parameters='NAME=VALUE'`, or change "
+                "config.data.parameters."
             )
 
 

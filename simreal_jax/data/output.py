@@ -15,10 +15,10 @@ def output_path(
     """The absolute path, if it has a suffix that can be written and lies in none of the inputs."""
     path = local_path(out)
     if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UserError(f"Cannot write {out}. Give --out a file ending in: {listing(suffixes)}.")
+        raise UserError(f"Cannot write {out}. Give `out` a file ending in: {listing(suffixes)}.")
     for source in inputs:
         if path.is_relative_to(source.expanduser().resolve()):
-            raise UserError(f"Writing {out} would change the input {source}. Give another --out.")
+            raise UserError(f"Writing {out} would change the input {source}. Give another `out`.")
     return path
 
 

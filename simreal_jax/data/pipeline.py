@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Float, UInt32
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.dataset import Dataset
@@ -21,13 +22,23 @@ _READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
 # Endless in effect. With a truly endless repeat, Grain overflows on batches of one.
 _EPOCHS = 2**28
 
+Fields = dict[str, Float[Array, "batch time y x"]]  # by name, with NaN where a value is invalid
+Parameters = dict[str, Float[Array, " batch"]]  # flow parameters by name, such as "Re"
+Seeds = UInt32[Array, "batch 2"] | None  # for each window's dropout; None turns dropout off
+
 
 class Batch(NamedTuple):
     """Windows in physical units. A window of nothing but NaN is padding, and counts nowhere."""
 
-    inputs: dict[str, Array]  # by field, (B, T, H, W)
-    targets: dict[str, Array]  # likewise
-    parameters: dict[str, Array]  # by name, (B,)
+    inputs: Fields
+    targets: Fields
+    parameters: Parameters
+    seeds: Seeds = None
+
+    @property
+    def windows(self) -> int:
+        """How many windows it holds, padding included."""
+        return len(next(iter(self.inputs.values())))
 
 
 def data_mesh(batch_size: int = 0, frames: int = 1, devices: list | None = None) -> Mesh:
@@ -124,10 +135,10 @@ def _read(
             column[row] = store.info(domain, name).parameters[parameter]
         if wanted[row].any():
             first, last = np.flatnonzero(wanted[row])[[0, -1]]
-            spans = {
-                offset + first: {field: x[i, row, first : last + 1] for field, x in fields.items()}
-                for i, offset in enumerate((start, start + frames))
-            }
+            spans = [
+                (offset + first, {name: x[i, row, first : last + 1] for name, x in fields.items()})
+                for i, offset in enumerate((start, start + windows.task.lead))
+            ]
             fill(store, domain, name, spans)
     for values in fields.values():
         values[:, len(indexes) :] = np.nan

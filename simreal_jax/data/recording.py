@@ -1,15 +1,19 @@
 """A trajectory on its way into a store, as a stream of frames that need not fit in memory."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simreal_jax.errors import UserError, listing
+
+if TYPE_CHECKING:
+    import xarray
 
 MOST_POINTS = 4096 * 4096
 _BLOCK_VALUES = 2**23
@@ -37,6 +41,29 @@ class Recording:
         frames = (dict(zip(fields, frame, strict=True)) for frame in each)
         return cls(name, tuple(fields), shape, frames, **known)
 
+    def window(
+        self, names: Sequence[str], start: int, stop: int, stride: int
+    ) -> dict[str, np.ndarray]:
+        """Reads these frames of the named fields, as (T, H, W), with a stride in space."""
+        if stride < 1:
+            raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
+        frames = itertools.islice(self.frames, start, stop)
+        kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in frames]
+        return dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
+
+    def labelled(
+        self, fields: Mapping[str, np.ndarray], start: int, stride: int
+    ) -> "xarray.Dataset":
+        """Gives this recording's coordinates to (T, H, W) arrays that begin at frame `start`."""
+        import xarray  # it is slow to import
+
+        numbers = start + np.arange(len(next(iter(fields.values()))), dtype=float)
+        coordinates = {"t": self.t0 + self.dt * numbers if self.dt else numbers}
+        for name, axis, size in zip("yx", (self.y, self.x), self.shape[1:], strict=True):
+            coordinates[name] = np.asarray(range(size) if axis is None else axis, float)[::stride]
+        variables = {name: (tuple(coordinates), values) for name, values in fields.items()}
+        return xarray.Dataset(variables, coordinates, dict(self.parameters))
+
 
 def slices(array: Any, axis: int = 0, step: int = 1) -> Iterator[np.ndarray]:
     """Every `step`-th slice along an axis of a lazy array, read several at a time."""
@@ -60,7 +87,7 @@ def common_shape(owner: str, shapes: Mapping[str, Sequence[int]]) -> tuple[int, 
     if len(distinct) != 1 or 0 in (shape := distinct.pop()):
         raise UserError(
             f"The fields of {owner} must share one non-empty shape, and are "
-            f"{listing(f'{k} {tuple(v)}' for k, v in shapes.items())}. Pick some with --fields."
+            f"{listing(f'{k} {tuple(v)}' for k, v in shapes.items())}. Pick some with `fields`."
         )
     return shape
 

@@ -22,7 +22,7 @@ def write_rescaled(store: Store, out: Path, scale: float, clock: float) -> None:
     The experiment is copied as it is. `out` appears only when it is whole.
     """
     if out.exists():
-        raise UserError(f"{out} exists. Give --out a new folder.")
+        raise UserError(f"{out} exists. Give `out` a new folder.")
     note = f"simulation rescaled by {scale:.4g} and resampled every {clock:.4g} frames"
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:

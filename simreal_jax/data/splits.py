@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simreal_jax.data.tasks import Task
 from simreal_jax.errors import UserError, listing
 
 SPLITS = ("train", "val", "test")
@@ -21,26 +22,31 @@ Spans = dict[str, range]
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows of `frames` input frames and as many target frames, in a fixed order."""
+    """Windows in a fixed order. Each holds one input of the task, and its target."""
 
-    frames: int
+    task: Task
     names: tuple[str, ...]
     trajectory: np.ndarray  # (N,) indexes into names
     start: np.ndarray  # (N,) first input frames
 
-    @classmethod
-    def within(cls, spans: Spans, frames: int) -> "Windows":
-        """Every window that fits in the spans."""
-        starts = [np.arange(span.start, span.stop - 2 * frames + 1) for span in spans.values()]
-        trajectory = np.repeat(np.arange(len(spans)), [len(s) for s in starts])
-        return cls(frames, tuple(spans), trajectory, np.concatenate(starts))
+    @property
+    def frames(self) -> int:
+        """The number of frames in each input."""
+        return self.task.frames
 
     @classmethod
-    def listed(cls, pairs: Sequence[tuple[str, int]], frames: int) -> "Windows":
+    def within(cls, spans: Spans, task: Task) -> "Windows":
+        """Every window that fits in the spans."""
+        starts = [np.arange(span.start, span.stop - task.span + 1) for span in spans.values()]
+        trajectory = np.repeat(np.arange(len(spans)), [len(s) for s in starts])
+        return cls(task, tuple(spans), trajectory, np.concatenate(starts))
+
+    @classmethod
+    def listed(cls, pairs: Sequence[tuple[str, int]], task: Task) -> "Windows":
         """The given (trajectory, first input frame) pairs, in their order."""
         numbers = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in pairs))}
         trajectory = np.array([numbers[name] for name, _ in pairs], int)
-        return cls(frames, tuple(numbers), trajectory, np.array([t for _, t in pairs], int))
+        return cls(task, tuple(numbers), trajectory, np.array([t for _, t in pairs], int))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -51,11 +57,11 @@ class Windows:
     def only(self, names: Collection[str]) -> "Windows":
         """Those of the windows that lie in the named trajectories."""
         pairs = map(self.__getitem__, range(len(self)))
-        return Windows.listed([pair for pair in pairs if pair[0] in names], self.frames)
+        return Windows.listed([pair for pair in pairs if pair[0] in names], self.task)
 
     def covered(self) -> dict[str, np.ndarray]:
         """By trajectory, the numbers of the frames that any window holds."""
-        offsets = np.arange(2 * self.frames)
+        offsets = np.arange(self.task.span)
         starts = {name: self.start[self.trajectory == i] for i, name in enumerate(self.names)}
         return {name: np.unique(start[:, None] + offsets) for name, start in starts.items()}
 
@@ -66,7 +72,7 @@ class Windows:
         """
         if fraction == 1:
             return self
-        covered, window = list(self.covered().values()), 2 * self.frames
+        covered, window = list(self.covered().values()), self.task.span
         wanted = fraction * sum(map(len, covered))
         count = int(np.clip(wanted // window, 1, len(covered)))
         chosen = (2 * np.arange(count) + 1) * len(covered) // (2 * count)
@@ -75,32 +81,32 @@ class Windows:
         for i in chosen:
             last[i] = covered[i][max(window, round(share * len(covered[i]))) - 1]
         kept = np.flatnonzero(self.start + window - 1 <= last[self.trajectory])
-        return Windows.listed([self[int(i)] for i in kept], self.frames)
+        return Windows.listed([self[int(i)] for i in kept], self.task)
 
     def thinned(self, most: int) -> "Windows":
         """At most that many of the windows, evenly spread."""
         keep = np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)
-        return Windows(self.frames, self.names, self.trajectory[keep], self.start[keep])
+        return Windows(self.task, self.names, self.trajectory[keep], self.start[keep])
 
 
 def split_domain(
-    domain: str, lengths: Mapping[str, int], frames: int, named: Mapping[str, Collection[str]]
+    domain: str, lengths: Mapping[str, int], task: Task, named: Mapping[str, Collection[str]]
 ) -> dict[str, Spans]:
     """The spans of each split, given each trajectory's length and those named for "val" or "test".
 
     A split with no named trajectory takes whole ones if the domain has five or more, or if they are
     too short to cut, and otherwise a block of time from the end of each.
     """
-    window = 2 * frames
+    window = task.span
     whole = {split: list(named.get(split, ())) for split in _SHARES}
     wanting = [split for split in _SHARES if not whole[split]]
     held_out = [name for names in whole.values() for name in names]
-    _check_lengths(domain, lengths, frames, held_out, blocks=len(wanting) + 1)
+    _check_lengths(domain, lengths, task, held_out, blocks=len(wanting) + 1)
     usable = [name for name, length in lengths.items() if length >= window]
     if short := [name for name in lengths if name not in usable]:
         _log.warning(
             "Leaving out %s trajectories too short for a window of %d frames: %s. Lower "
-            "--config.data.frames to use them.",
+            "config.data.frames to use them.",
             *(domain, window, listing(short)),
         )
     rest = [name for name in usable if name not in held_out]
@@ -128,7 +134,7 @@ def split_domain(
 
 
 def _check_lengths(
-    domain: str, lengths: Mapping[str, int], frames: int, held_out: Sequence[str], blocks: int
+    domain: str, lengths: Mapping[str, int], task: Task, held_out: Sequence[str], blocks: int
 ) -> None:
     """Each held-out trajectory needs a window, and the others `blocks` that do not overlap."""
     rest = sorted(lengths.keys() - set(held_out), key=lambda name: (-lengths[name], name))
@@ -140,10 +146,10 @@ def _check_lengths(
     whole = lengths[rest[blocks - 1]] if len(rest) >= blocks else 0
     limits = {rest[0]: max(lengths[rest[0]] // blocks, whole), **{n: lengths[n] for n in held_out}}
     name = min(limits, key=limits.__getitem__)
-    if (fits := limits[name] // 2) < frames:
-        lower = f"Set --config.data.frames={fits} or less, or import" if fits else "Import"
+    if (fits := limits[name] * task.frames // task.span) < task.frames:
+        lower = f"Set config.data.frames={fits} or less, or import" if fits else "Import"
         raise UserError(
             f"The {domain} trajectory {name!r} is too short: it has {lengths[name]} frames, a "
-            f"window takes {2 * frames} ({frames} in, {frames} out), and training, validation and "
-            f"test each need their own. {lower} longer trajectories."
+            f"window takes {task.span} ({task.frames} in, {task.frames} out), and training, "
+            f"validation and test each need their own. {lower} longer trajectories."
         )

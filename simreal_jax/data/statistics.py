@@ -51,7 +51,7 @@ class Moments:
         if not self.count.any():
             raise UserError(
                 f"Field {name} has no valid value in the training windows. Import the data "
-                "without it (--fields), or hold out other trajectories."
+                "without it (`fields`), or hold out other trajectories."
             )
         mean = np.average(self.mean, weights=self.count)
         squares = self.squares.sum() + (self.count * (self.mean - mean) ** 2).sum()

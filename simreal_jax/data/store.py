@@ -93,7 +93,7 @@ class Store:
 
     def read_into(self, domain: str, name: str, start: int, out: Mapping[str, np.ndarray]) -> None:
         """Fills each field's (T, H, W) array with the frames from `start` on, without a copy."""
-        fill(self, domain, name, {start: out})
+        fill(self, domain, name, [(start, out)])
 
     def _array(self, folder: Path, field: str) -> ts.TensorStore:
         if (folder, field) not in self._arrays:
@@ -102,13 +102,13 @@ class Store:
 
 
 def fill(
-    store: Store, domain: str, name: str, spans: Mapping[int, Mapping[str, np.ndarray]]
+    store: Store, domain: str, name: str, spans: Iterable[tuple[int, Mapping[str, np.ndarray]]]
 ) -> None:
-    """`Store.read_into` for several spans of one trajectory, by their first frames."""
+    """`Store.read_into` for several spans of one trajectory, each with its first frame."""
     folder, reads = store.path / domain / zarr.folder_name(name), []
     try:
         with ts.Batch() as batch:  # so that neighbouring spans share their reads
-            for start, out in spans.items():
+            for start, out in spans:
                 for field, array in out.items():
                     source = store._array(folder, field)
                     if len(array):

@@ -121,16 +121,16 @@ def _between_domains(
     store: Store, sim: dict[str, Summary], exp: dict[str, Summary]
 ) -> Iterator[str]:
     if not (shared := [field for field in sim if field in exp]):
-        yield "The domains share no field. Import with names that match, as in --fields u=Vx."
+        yield "The domains share no field. Import with names that match, as in `fields='u=Vx'`."
         return
     for field in shared:
         if _ratio(sim[field].rms, exp[field].rms) > _DOMAIN_SCALE:
             yield (
                 f"The domains are on different scales: {field} has an RMS of {sim[field].rms:.3g} "
                 f"in sim and {exp[field].rms:.3g} in exp. If their units differ, import with "
-                "--scale."
+                "`scale`."
             )
-    advice = "If they are the same flow, match them by importing with --time-stride."
+    advice = "If they are the same flow, match them by importing with `time_stride`."
     steps = [store.info(domain, store.names(domain)[0]).dt for domain in ("sim", "exp")]
     paces = [side[shared[0]].pace for side in (sim, exp)]
     if _ratio(steps[0] or 0, steps[1] or 0) > _SAME:
@@ -153,14 +153,14 @@ def _within_domain(
     if steps and _ratio(min(steps), max(steps)) > _SAME:
         yield (
             f"The {domain} trajectories are on different clocks, with time steps from "
-            f"{min(steps):g} to {max(steps):g}. Match them by importing with --time-stride."
+            f"{min(steps):g} to {max(steps):g}. Match them by importing with `time_stride`."
         )
     infos = [store.info(domain, name) for name in found]
     sizes = [max(t.x) - min(t.x) for t in infos if t.x]
     if sizes and _ratio(min(sizes), max(sizes)) > _SAME:
         yield (
             f"The {domain} trajectories span from {min(sizes):g} to {max(sizes):g} in x. Check "
-            f"their units, or import them with --grid {domain}."
+            f"their units, or import them with `grid='{domain}'`."
         )
     for field in next(iter(found.values())):
         each = {name: fields[field] for name, fields in found.items()}
@@ -172,12 +172,12 @@ def _within_domain(
         ]:
             yield (
                 f"In {domain}, {field} is far off the usual scale, an RMS of {usual:.3g}, in "
-                f"{listing(off, 5)}. Check the units, and import again with --scale and --replace."
+                f"{listing(off, 5)}. Check the units. Import again with `scale` and `replace=True`."
             )
         if spiky := [f"{name} ({s.spikes})" for name, s in each.items() if s.spikes]:
             yield (
                 f"In {domain}, {field} has spikes in {listing(spiky, 5)}. They dominate a squared "
-                f"error: import again with --invalid '{field}>HIGH,{field}<LOW', in the files' "
+                f"error: import again with `invalid='{field}>HIGH,{field}<LOW'`, in the files' "
                 "own units."
             )
         still = [
@@ -186,7 +186,7 @@ def _within_domain(
             if s.low == s.high or (not s.changes and store.info(domain, n).frames > 1)
         ]
         if still:
-            yield f"In {domain}, {field} is constant in {listing(still, 5)}. Omit it with --fields."
+            yield f"In {domain}, {field} is constant in {listing(still, 5)}. Omit it with `fields`."
 
 
 def _leaks(domain: str, windows: Mapping[str, Windows]) -> Iterator[str]:
@@ -196,5 +196,5 @@ def _leaks(domain: str, windows: Mapping[str, Windows]) -> Iterator[str]:
             yield (
                 f"In {domain}, {shared} of the {sum(map(len, b.values()))} frames of {second} are "
                 f"shared with {first}. For splits that do not leak, train with "
-                "--config.data.splits=clean."
+                "config.data.splits=clean."
             )

@@ -71,12 +71,12 @@ def add_trajectories(
             if not folder or folder in written:
                 raise UserError(
                     f"Each input needs a name of its own, and {recording.name!r} is not one. "
-                    "Rename them, or import them one at a time with --name."
+                    "Rename them, or import them one at a time with `name`."
                 )
             if (path / domain / folder).exists() and not replace:
                 raise UserError(
-                    f"{path} already has the {domain} trajectory {recording.name!r}. Add --replace "
-                    "to overwrite it, or --name to give this one another name."
+                    f"{path} already has the {domain} trajectory {recording.name!r}. Add "
+                    "`replace=True` to overwrite it, or `name` to rename this one."
                 )
             written[folder] = _write(staging / "new" / folder, recording, stride)
         kept = (p for p in trajectory_folders(path, domain) if p.name not in written)
@@ -134,7 +134,7 @@ def _write(folder: Path, recording: Recording, stride: int) -> Trajectory:
     names = [name for name in _FIRST_FIELDS if name in recording.fields]
     names += [name for name in recording.fields if name not in names]
     size = 4 * len(names) * count * math.prod(grid)
-    check_space(folder.parents[2], size, f"Free some for {recording.name!r}, or use --stride.")
+    check_space(folder.parents[2], size, f"Free some for {recording.name!r}, or use `stride`.")
 
     with ThreadPoolExecutor() as pool, np.errstate(over="ignore"):
         fields = {n: _Field(folder / zarr.folder_name(n), (count, *grid), pool) for n in names}
@@ -146,7 +146,7 @@ def _write(folder: Path, recording: Recording, stride: int) -> Trajectory:
             if not field.any_valid:
                 raise UserError(
                     f"Field {name} of {recording.name!r} has no valid value. Leave it out by "
-                    "naming the others with --fields, or check --invalid and --view."
+                    "naming the others with `fields`, or check `invalid` and `view`."
                 )
     x, y = (
         None if axis is None else tuple(map(float, axis[::stride]))
@@ -176,5 +176,5 @@ def _check_alike(domain: str, trajectories: list[Trajectory]) -> None:
             raise UserError(
                 f"All {domain} trajectories must have the same fields and grid, but "
                 f"{trajectory.name!r} has {layout(trajectory)} and {first.name!r} has "
-                f"{layout(first)}. Match them with --fields, --stride or --grid {domain}."
+                f"{layout(first)}. Match them with `fields`, `stride` or `grid='{domain}'`."
             )

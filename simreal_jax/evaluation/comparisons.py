@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.config.stages import plans_of
+from simreal_jax.config.stages import stages_of
 from simreal_jax.evaluation.balanced import retention
 from simreal_jax.runs.curves import curve
 
 
 class Scored(NamedTuple):
-    """A run as the user named it, and one result of `evaluate_run`."""
+    """A run as the user named it, and one result of `evaluate`."""
 
     run: str
     results: Mapping[str, Any]
@@ -73,7 +73,7 @@ def _pairs(scored: Sequence[Scored], other: str) -> Iterator[tuple[Scored, Score
     def finished(protocol: str) -> Iterator[tuple[Scored, Any]]:
         for one in scored:
             spec, last = RunSpec.from_dict(one.results["config"]), one.results["stages"][-1]
-            if spec.protocol == protocol and last["step"] == sum(p.steps for p in plans_of(spec)):
+            if spec.protocol == protocol and last["step"] == sum(p.steps for p in stages_of(spec)):
                 yield one, ({**spec.defining(), "protocol": ""}, one.results["data"])
 
     for (a, setting), (b, same) in itertools.product(finished("sim_to_exp"), finished(other)):

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from simreal_jax.data.sources.realpdebench.catalogue import SCENARIOS
 from simreal_jax.data.store import Store
 from simreal_jax.errors import UserError
+from simreal_jax.sources.realpdebench.catalogue import SCENARIOS
 
 _COUNT = 9 * 4
 

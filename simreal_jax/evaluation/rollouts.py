@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from simreal_jax.classical.baselines import Forecast
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
+from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError
-from simreal_jax.evaluation.baselines import Forecast
-from simreal_jax.models.autoregression import Fields, blocks_ahead
+from simreal_jax.models.autoregression import blocks_ahead
 
 
 def reach(dataset: Dataset, domain: str, windows: Windows) -> np.ndarray:
@@ -37,7 +37,7 @@ def rollout_windows(dataset: Dataset, domain: str, windows: Windows, blocks: int
         raise UserError(
             f"The held-out {domain} frames have room for 1 to {room.max()} block(s) of "
             f"{windows.frames} frames after an input, not {blocks}. Ask for that many, or train a "
-            "run that holds out longer trajectories (--config.data.test)."
+            "run that holds out longer trajectories (config.data.test)."
         )
     keep = room >= blocks
     return dataclasses.replace(

@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 
-from simreal_jax.data.dataset import Dataset, changes, open_dataset
+from simreal_jax.data.dataset import Dataset, changes
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.runs.manifest import Manifest
+from simreal_jax.sources.datasets import open_dataset
 
 _log = logging.getLogger(__name__)
 
@@ -15,7 +16,9 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
     """The trajectories that the run had, split as it split them; in `store` if they have moved."""
     data = dataclasses.replace(manifest.config.data, store=store or manifest.config.data.store)
     if data.store and not location(data.store).exists():
-        raise UserError(f"There is no store at {data.store}. Say where it is now with --store DIR.")
+        raise UserError(
+            f"There is no store at {data.store}. Say where it is now with `store='DIR'`."
+        )
     if not data.store:  # the built-in wake's last bits depend on the machine
         return open_dataset(data, only=manifest.contents)
 
@@ -23,8 +26,8 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
         if changed:
             raise UserError(
                 f"{data.store} no longer holds the data of {run}: {listing(changed, 4)}. Point "
-                "--store at a copy of the data it was trained on. To score it on other data, use "
-                "--transfer-to DIR."
+                "`store` at a copy of the data it was trained on. To score it on other data, use "
+                "`transfer_to='DIR'`."
             )
 
     names = open_store(data.store).names
@@ -43,7 +46,7 @@ def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
     if not scored_fields(manifest, dataset):
         raise UserError(
             f"{run} is scored on {listing(_shared(manifest))}, and {store} on "
-            f"{listing(dataset.shared_fields)}. Import it with names that match, as in --fields "
+            f"{listing(dataset.shared_fields)}. Import it with names that match, as in `fields` "
             "u=Vx,v=Vy."
         )
     known = {sha for domain in manifest.contents.values() for sha in domain.values()}

@@ -8,26 +8,26 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
+from simreal_jax.classical.baselines import Forecast, baselines
+from simreal_jax.config.specs import TEST_MODES
 from simreal_jax.data.dataset import Dataset, in_test_mode
-from simreal_jax.data.pipeline import Batch
+from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.splits import Windows
-from simreal_jax.errors import UserError
+from simreal_jax.errors import UserError, unknown
 from simreal_jax.evaluation.balanced import balanced_scores
-from simreal_jax.evaluation.baselines import Forecast, baselines
 from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
 from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
-from simreal_jax.models.autoregression import Fields
-from simreal_jax.models.predictor import Predictor
-from simreal_jax.runs.loading import find_checkpoints, predictor_of
+from simreal_jax.runs.loading import find_checkpoints, weights_of
 from simreal_jax.runs.manifest import RESULTS_FORMAT
+from simreal_jax.runs.weights import Weights
 
 # Metric names to numbers, and for a domain also "by_lead" and "fields": the same by field.
 Scores = dict[str, Any]
 
 
-def evaluate_run(
+def evaluate(
     run: str | os.PathLike[str],
     stage: str | None = None,
     step: int | None = None,
@@ -38,12 +38,17 @@ def evaluate_run(
     blocks: int = 1,
     transfer_to: str | None = None,
 ) -> dict[str, Any]:
-    """What `results.json` holds, for each stage's newest checkpoint or for the one named.
+    """Scores a run, and returns what `results.json` would hold. The run is not changed.
 
+    It scores the newest checkpoint of each stage, or that of `stage` or `step`, or every one.
     The windows are those the run held out, even if the store has grown since. `store` says where
     it is now, if it has moved. `transfer_to` names another store to score on instead. With
     `blocks`, every score is over rollouts of that many.
     """
+    if split not in ("test", "val"):
+        raise unknown("split", split, ("test", "val"))
+    if test_mode not in TEST_MODES:
+        raise unknown("test mode", test_mode, TEST_MODES)
     checkpoints = find_checkpoints(run, stage, step, every_checkpoint)
     manifest = checkpoints[-1].manifest
     spec = manifest.config
@@ -57,11 +62,11 @@ def evaluate_run(
     if not (windows := {domain: found for domain, found in chosen.items() if found}):
         raise UserError(
             f"{run} has no {test_mode} window. Test modes need RealPDEBench's shipped splits; try "
-            "another, or leave --test-mode out."
+            "another, or leave `test_mode` out."
         )
     windows = {d: rollout_windows(dataset, d, found, blocks) for d, found in windows.items()}
 
-    models = {c.step: predictor_of(c) for c in checkpoints}
+    models = {c.step: weights_of(c) for c in checkpoints}
     forecasts = {step: forecast_of(model) for step, model in models.items()}
     probes = {domain: benchmark_probes(dataset.store, domain) for domain in windows}
     scores: dict[Any, dict[str, Scores]] = {}
@@ -104,20 +109,18 @@ def evaluate_run(
     }
 
 
-def validate(
-    dataset: Dataset, predictor: Predictor, most: int, batch_size: int
-) -> dict[str, Scores]:
+def validate(dataset: Dataset, model: Weights, most: int, batch_size: int) -> dict[str, Scores]:
     """Scores by domain, and balanced, on at most that many validation windows of each."""
-    scores, entrant = {}, {"model": forecast_of(predictor)}
+    scores, entrant = {}, {"model": forecast_of(model)}
     for domain, splits in dataset.windows.items():
         windows = splits["val"].thinned(most)
         scores[domain] = score_domain(dataset, domain, windows, entrant, batch_size)["model"]
-        scores[domain] |= _inferred(dataset, domain, windows, predictor, batch_size)
+        scores[domain] |= _inferred(dataset, domain, windows, model, batch_size)
     return with_balanced(scores)
 
 
 def _inferred(
-    dataset: Dataset, domain: str, windows: Windows, model: Predictor, batch_size: int
+    dataset: Dataset, domain: str, windows: Windows, model: Weights, batch_size: int
 ) -> Scores:
     """Under "inferred", the scores of the fields that the model can forecast from the others."""
     if not (names := tuple(name for name in model.inferable if name in dataset.fields[domain])):
@@ -131,11 +134,11 @@ def _inferred(
     return {"inferred": scores[""]["fields"]}
 
 
-def forecast_of(predictor: Predictor) -> Forecast:
+def forecast_of(model: Weights) -> Forecast:
     """The model, given those of a batch's fields that it has been trained on."""
-    return lambda batch: predictor.forecaster.forecast(
-        predictor.params,
-        {field: x for field, x in batch.inputs.items() if field in predictor.fields},
+    return lambda batch: model.forecaster.forecast(
+        model.params,
+        {field: x for field, x in batch.inputs.items() if field in model.fields},
         batch.parameters,
     )
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
-Fields = dict[str, Array]
+from simreal_jax.data.pipeline import Fields
 
 
 def blocks_ahead(step: Callable[[Fields], Fields], inputs: Fields) -> Iterator[Fields]:

@@ -1,30 +1,19 @@
-"""From a run's folder, a lone checkpoint's or an exported file, to a predictor."""
+"""Finding the weights in a run's folder, a checkpoint's folder or an exported file."""
 
 import os
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
-from simreal_jax.models.predictor import Predictor
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
 from simreal_jax.runs.weights import Weights, read_weights, shapes_of
-
-
-def load(
-    run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
-) -> Predictor:
-    """The model in a run, a checkpoint's folder or an exported file.
-
-    Of a run it is the newest, or that of a stage or a step.
-    """
-    return find_weights(run, stage, step).predictor()
 
 
 def find_weights(
     run: str | os.PathLike[str], stage: str | None = None, step: int | None = None
 ) -> Weights:
-    """The weights that `load` gives a predictor of."""
+    """The newest weights, or those of a stage or a step."""
     if (path := location(run)).is_dir() or not path.exists():
-        return _weights_of(find_checkpoints(run, stage, step)[-1])
+        return weights_of(find_checkpoints(run, stage, step)[-1])
     weights = read_weights(path)
     held = weights.manifest.stage_at(weights.step)
     if stage not in (None, held) or step not in (None, weights.step):
@@ -59,12 +48,8 @@ def find_checkpoints(
     return list(found.values())
 
 
-def predictor_of(checkpoint: Checkpoint) -> Predictor:
-    """Reads the weights onto every device."""
-    return _weights_of(checkpoint).predictor()
-
-
-def _weights_of(checkpoint: Checkpoint) -> Weights:
+def weights_of(checkpoint: Checkpoint) -> Weights:
+    """Reads the checkpoint's weights onto every device."""
     shapes = shapes_of(checkpoint.manifest)
     params = checkpoint.restore("params", shapes, replicated(data_mesh()))
     return Weights(checkpoint.manifest, checkpoint.step, params)

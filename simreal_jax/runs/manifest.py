@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.config.stages import plans_of
+from simreal_jax.config.stages import stages_of
 from simreal_jax.data.dataset import Contents, unmeasured_fields
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, check_format, is_remote
 from simreal_jax.runs.environment import Environment
 
 # Each earlier format lacks some keys, whose defaults then hold. 1 has no checksums of files.
-FORMAT = 4
+FORMAT = 5
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -47,7 +47,7 @@ class Manifest:
     @property
     def stage_ends(self) -> dict[str, int]:
         """The last step of each stage."""
-        names, steps, _ = zip(*plans_of(self.config), strict=True)
+        names, steps, *_ = zip(*stages_of(self.config), strict=True)
         return dict(zip(names, itertools.accumulate(steps), strict=True))
 
     def stage_at(self, step: int) -> str:
@@ -66,7 +66,7 @@ class Manifest:
         return tuple(dict.fromkeys([*self.inherited_inference, *withheld]))
 
     def _domains_by(self, step: int) -> set[str]:
-        begun = plans_of(self.config)[: list(self.stage_ends).index(self.stage_at(step)) + 1]
+        begun = stages_of(self.config)[: list(self.stage_ends).index(self.stage_at(step)) + 1]
         return {domain for plan in begun for domain in plan.weights}
 
     def to_json(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A step's weights with what it takes to use them, and the one .npz file that carries both."""
 
 import dataclasses
+import functools
 import json
 import zipfile
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, check_format
+from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
-from simreal_jax.models.predictor import Forecaster, Predictor
 from simreal_jax.runs.manifest import Manifest
 
 FORMAT = 1
@@ -27,17 +28,30 @@ class Weights:
     step: int
     params: Params
 
-    def predictor(self) -> Predictor:
-        """The model that they make."""
-        manifest, spec = self.manifest, self.manifest.config
-        fields = manifest.learned_fields(self.step), manifest.inferred_fields(self.step)
-        forecaster = Forecaster.of(spec, manifest.statistics)
-        return Predictor(forecaster, self.params, spec.data.frames, *fields)
+    @functools.cached_property
+    def forecaster(self) -> Forecaster:
+        """The function that these weights are for."""
+        return _forecaster(self.manifest)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The fields that they were trained on."""
+        return self.manifest.learned_fields(self.step)
+
+    @property
+    def inferable(self) -> tuple[str, ...]:
+        """The fields that they were trained to forecast from the other fields."""
+        return self.manifest.inferred_fields(self.step)
+
+
+def _forecaster(manifest: Manifest) -> Forecaster:
+    spec = manifest.config
+    return Forecaster.of(spec.model, spec.data, manifest.statistics, spec.precision)
 
 
 def shapes_of(manifest: Manifest) -> Params:
     """The tree of a run's weights, with a shape and a dtype for each leaf."""
-    return Forecaster.of(manifest.config, manifest.statistics).shapes(manifest.config.init)
+    return _forecaster(manifest).shapes(manifest.config.init)
 
 
 def write_weights(path: Path, weights: Weights) -> None:

@@ -27,7 +27,7 @@ def locked(workdir: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(
-                f"Another process is training in {workdir}. Wait for it, or give another --workdir."
+                f"Another process is training in {workdir}. Wait for it, or give another `workdir`."
             ) from None
         yield
 
@@ -36,7 +36,7 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
     """The manifest of what has been saved here so far, which must be this run on this data."""
     if not (workdir / MANIFEST).exists():
         if any((workdir / name).exists() for name in (checkpoints.FOLDER, RESULTS)):
-            raise UserError(f"{workdir} holds another program's results. Give another --workdir.")
+            raise UserError(f"{workdir} holds another program's results. Give another `workdir`.")
         return None
     if not (workdir / RESULTS).exists() and not checkpoints.checkpoint_folders(workdir):
         return None
@@ -44,12 +44,12 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
     if differences := spec.changes_since(saved.config):
         raise UserError(
             f"{workdir} holds a run with other settings: {'; '.join(differences)}. Repeat them to "
-            "resume it, or give another --workdir."
+            "resume it, or give another `workdir`."
         )
     if spec.data.store and (changed := changes(saved.contents, contents)):
         raise UserError(
             f"The store has changed since {workdir} began: {listing(changed)}. Give another "
-            "--workdir to start a new run."
+            "`workdir` to start a new run."
         )
     return saved
 

@@ -1,10 +1,10 @@
 """What a run asks for, known before it starts."""
 
 from simreal_jax.config.specs import DOMAINS, RunSpec
-from simreal_jax.config.stages import plans_of
-from simreal_jax.data.sources import wake
+from simreal_jax.config.stages import stages_of
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import location
+from simreal_jax.sources import wake
 from simreal_jax.study.plan import Job
 from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.workload import Workload
@@ -12,7 +12,7 @@ from simreal_jax.training.workload import Workload
 
 def budget(spec: RunSpec, skipped: int = 0) -> dict[str, int]:
     """The "updates" of all but the first `skipped` stages, and the batches of each domain."""
-    plans = [plan for plan in plans_of(spec)[skipped:] if plan.weights]
+    plans = [plan for plan in stages_of(spec)[skipped:] if plan.weights]
     batches = {d: sum(plan.steps for plan in plans if d in plan.weights) for d in DOMAINS}
     return {"updates": sum(plan.steps for plan in plans), **batches}
 

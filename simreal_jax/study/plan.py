@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import RunSpec, flatten
-from simreal_jax.config.stages import idle_keys, plans_of, shared_stages
+from simreal_jax.config.stages import idle_keys, shared_stages, stages_of
 from simreal_jax.errors import UserError
 
 PAPER = "cylinder,controlled_cylinder,fsi,foil,Ti,S"
@@ -39,19 +39,17 @@ def plan(
     `sweeps` has values by key. A key that a protocol does not use does not multiply its runs.
     """
     if "protocol" in overrides or not protocols:
-        raise UserError("Choose a study's protocols with --protocols, such as joint,sim_to_exp.")
+        raise UserError("Choose a study's protocols with `protocols`, such as joint,sim_to_exp.")
     if seeds and "seed" in overrides:
-        raise UserError("Both --seeds and --config.seed are given. Keep one of them.")
+        raise UserError("Both `seeds` and config.seed are given. Keep one of them.")
     for key, _ in sweeps:
         if key in (*overrides, "protocol", "seed", "stages", "data.store"):
-            raise UserError(
-                f"Cannot sweep {key}: set it in one way, with its own flag or --config."
-            )
+            raise UserError(f"Cannot sweep {key}: set it in one way, with its own flag or config.")
     settings = [chosen for text in words or [""] for chosen in _combinations(text)]
     if "data.store" in overrides and len({chosen["scenario"] for chosen in settings} - {""}) > 1:
         raise UserError(
-            "One store cannot serve several scenarios. Instead of --config.data.store, give "
-            "--stores DIR, a folder that holds a store named for each."
+            "One store cannot serve several scenarios. Instead of config.data.store, give "
+            "`stores='DIR'`, a folder that holds a store named for each."
         )
     specs = {}
     seeded = [{**overrides, "seed": seed} for seed in seeds] or [dict(overrides)]
@@ -70,10 +68,10 @@ def plan(
 def with_shared_stages(specs: Mapping[str, RunSpec]) -> list[Job]:
     """A job for each named run, after the longest other run that is how it begins."""
     jobs: list[Job] = []
-    for name, spec in sorted(specs.items(), key=lambda item: len(plans_of(item[1]))):
+    for name, spec in sorted(specs.items(), key=lambda item: len(stages_of(item[1]))):
         alike = (job for job in jobs if job.spec.data.store == spec.data.store)
         starts = [(shared_stages(job.spec, spec), job.name) for job in alike]
-        shared, first = max((s for s in starts if s[0] < len(plans_of(spec))), default=(0, ""))
+        shared, first = max((s for s in starts if s[0] < len(stages_of(spec))), default=(0, ""))
         jobs.append(Job(name, spec, first if shared else None, shared))
     return jobs
 

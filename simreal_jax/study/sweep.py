@@ -13,7 +13,7 @@ from simreal_jax.runs.workdir import locked
 from simreal_jax.study.cost import awaits_store
 from simreal_jax.study.plan import RUNS, Job
 from simreal_jax.study.state import FAILURE, note_failure, state_of
-from simreal_jax.training.run import train
+from simreal_jax.training.run import complete
 
 _log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ def _attempt(job: Job, workdir: Path) -> str:
     """Why the job failed, or nothing."""
     first = workdir.with_name(job.first_stage) if job.first_stage else None
     try:
-        train(job.spec, workdir, first if first and _has_ended(first) else None)
+        complete(job.spec, workdir, first if first and _has_ended(first) else None)
     except (UserError, OSError) as error:
-        return str(error).replace("--workdir", "--out")
+        return str(error).replace("`workdir`", "`out`")
     except Exception as error:  # such as a device out of memory, which the next run may not be
         _log.exception("Unexpected error in %s.", job.name)
         return f"{type(error).__name__}: {str(error)[:300]}"
@@ -74,7 +74,7 @@ def _store_problem(job: Job) -> str:
     if awaits_store(job.spec):
         return (
             f"The {scenario} scenario needs its store. Make it with `simreal prepare {scenario} "
-            f"--store {shlex.quote(store)}`, or give --stores DIR, the folder that holds it."
+            f"--store {shlex.quote(store)}`, or give the folder that holds it as `stores`."
         )
     try:
         if store:
@@ -96,5 +96,5 @@ def _check_settings(job: Job, out: Path) -> None:
     if changed := job.spec.changes_since(saved):
         raise UserError(
             f"{out} holds a study with other settings: {listing(changed)}. Repeat them to "
-            "continue it, or give another --out."
+            "continue it, or give another `out`."
         )

@@ -1,6 +1,5 @@
 """What `precision=auto` and `kernels=auto` become for a run."""
 
-import dataclasses
 import logging
 from typing import Any
 
@@ -8,9 +7,10 @@ import jax
 
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.errors import UserError
-from simreal_jax.models.architectures import build_model, precision_on
+from simreal_jax.models.architectures import network_class, precision_on
 from simreal_jax.models.kernels import shapes
-from simreal_jax.training import hosts, trial
+from simreal_jax.parallel import hosts
+from simreal_jax.training import trial
 from simreal_jax.training.workload import Workload
 
 _log = logging.getLogger(__name__)
@@ -23,12 +23,12 @@ def settled(workload: Workload, precision: str = "", kernels: str = "") -> Workl
     """
     spec, device = workload.spec, jax.local_devices()[0]
     precision = precision or precision_on(device.platform, spec.precision)
-    workload = dataclasses.replace(workload, spec=dataclasses.replace(spec, precision=precision))
+    workload = workload.using(precision=precision)
     wanted = fused_if_possible(workload, device).spec.kernels == "fused"
     if spec.kernels != "auto":
         return workload
     if kernels == "plain":
-        return workload.using("plain")
+        return workload.using(kernels="plain")
     if not wanted:
         # Where they could never apply, as on a CPU, the run's line about its model says enough.
         reason = _obstacle(workload.spec, device) if kernels or device.platform == "gpu" else ""
@@ -38,24 +38,24 @@ def settled(workload: Workload, precision: str = "", kernels: str = "") -> Workl
         _log.info("Trying the fused kernels.")
         reason = trial.objection(workload)
     if hosts.all_agree(wanted and not reason):
-        return workload.using("fused")
+        return workload.using(kernels="fused")
     if reason or wanted:
         _log.info("Leaving out the fused kernels: %s.", reason or "another host cannot use them")
-    return workload.using("plain")
+    return workload.using(kernels="plain")
 
 
 def fused_if_possible(workload: Workload, device: Any) -> Workload:
-    """With the kernels that would run on this device if the fused ones passed their trial."""
+    """The workload with the kernels that this device would use if the trial passed."""
     spec = workload.spec
     if (obstacle := _obstacle(spec, device)) and spec.kernels == "fused":
-        raise UserError(f"The fused kernels cannot run: {obstacle}. Set --config.kernels=auto.")
-    return workload.using("plain" if obstacle or spec.kernels == "plain" else "fused")
+        raise UserError(f"The fused kernels cannot run: {obstacle}. Set config.kernels=auto.")
+    return workload.using(kernels="plain" if obstacle or spec.kernels == "plain" else "fused")
 
 
 def _obstacle(spec: RunSpec, device: Any) -> str:
     if not _is_hopper(device):
         return f"they need an H100 or an H200, and the device is {device.device_kind}"
-    if not hasattr(build_model(spec.model, "float32"), "fused"):
+    if not network_class(spec.model.architecture).has_fused_kernels:
         return f"{spec.model.architecture} has none"
     if not shapes.covers(spec.model):
         return "they need heads of 64 features, and a model.mlp_dim that 128 divides"

@@ -1,13 +1,15 @@
-"""What is done to simulation training windows, on the device and in physical units."""
+"""The random part of an update: augmenting simulated windows, and the seeds of dropout."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Key, UInt32
 
-from simreal_jax.config.specs import AugmentSpec
+from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch
 
@@ -17,17 +19,42 @@ _NOISE = 0.1  # in standard deviations of the window's own field
 _DROPPED = 0.02
 
 
-def augment(batch: Batch, keys: Array, spec: AugmentSpec, unmeasured: Collection[str]) -> Batch:
-    """The paper's masking and noise, then a random sensor, then withholding. NaN stays NaN.
+Window = Float[Array, "2 fields time y x"]  # the input and the target
 
-    `keys` (B,) has one for each window. Masking zeroes the `unmeasured` fields of input and target.
-    Withholding makes them invalid in the input alone, so that the model learns to infer them.
+
+@dataclass(frozen=True)
+class Randomness:
+    """It depends only on the seed, the domain, the batch's number and a window's place in it."""
+
+    seed: int
+    augmentation: AugmentSpec
+    unmeasured: tuple[str, ...]  # the fields that only the simulation has
+
+    def bits(self, domain: str, number: Array, windows: int) -> UInt32[Array, "windows 4"]:
+        """A window's row is the same however many rows follow it, so padding changes nothing."""
+        key = jax.random.fold_in(jax.random.key(self.seed), DOMAINS.index(domain))
+        return jax.random.bits(jax.random.fold_in(key, number), (windows, 4), jnp.uint32)
+
+    def apply(self, batch: Batch, domain: str, bits: UInt32[Array, "windows 4"]) -> Batch:
+        """Gives the batch its seeds, and augments it if it is simulated."""
+        if domain == "sim":
+            keys = jax.random.wrap_key_data(bits[:, :2])
+            batch = augment(batch, keys, self.augmentation, self.unmeasured)
+        return batch._replace(seeds=bits[:, 2:])
+
+
+def augment(
+    batch: Batch, keys: Key[Array, " batch"], spec: AugmentSpec, unmeasured: Collection[str]
+) -> Batch:
+    """Applies the paper's masking and noise, then a random sensor, then withholding.
+
+    Masking sets the `unmeasured` fields to physical zero in the input and the target. Withholding
+    makes them invalid in the input only, so that the model learns to infer them. NaN stays NaN.
     """
     names = sorted(batch.inputs)
     hidden = np.array([name in unmeasured for name in names])
 
-    def one_window(key: Array, window: Array) -> Array:
-        """(2, F, T, H, W): input and target."""
+    def one_window(key: Array, window: Window) -> Window:
         mask_key, noise_key = jax.random.split(key)
         masked = jax.random.bernoulli(mask_key, spec.mask_probability) & hidden
         window *= (1.0 - masked)[:, None, None, None]
@@ -49,8 +76,8 @@ def augment(batch: Batch, keys: Array, spec: AugmentSpec, unmeasured: Collection
     return batch._replace(inputs=inputs, targets=targets)
 
 
-def _measured(key: Array, window: Array, names: Sequence[str], strength: float) -> Array:
-    """(2, F, T, H, W) as a random PIV system sees it. Only the input gets noise and gaps."""
+def _measured(key: Array, window: Window, names: Sequence[str], strength: float) -> Window:
+    """The window as a random PIV system sees it. Only the input gets noise and gaps."""
     draw_key, noise_key, gap_key = jax.random.split(key, 3)
     blur, gain, noise, dropped = strength * jax.random.uniform(draw_key, (4,))
     window += jnp.minimum(blur, 1) * (_averaged(_averaged(window, -1), -2) - window)
@@ -63,7 +90,7 @@ def _measured(key: Array, window: Array, names: Sequence[str], strength: float) 
 
 
 def _averaged(x: Array, axis: int) -> Array:
-    """Over a window two cells wide. A point stands in for a neighbour that is missing."""
+    """Averages over a length of two cells. A missing neighbour takes the point's own value."""
     edges = [(1, 1) if i == x.ndim + axis else (0, 0) for i in range(x.ndim)]
     wide = jnp.pad(x, edges, constant_values=jnp.nan)
     sides = (jax.lax.slice_in_dim(wide, i, i + x.shape[axis], axis=axis) for i in (0, 2))

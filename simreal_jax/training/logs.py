@@ -12,8 +12,8 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from simreal_jax.errors import is_remote
+from simreal_jax.parallel import hosts
 from simreal_jax.runs.manifest import METRICS
-from simreal_jax.training import hosts
 
 
 class Log:

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
+from simreal_jax.config.stages import Stage, stages_of
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, replicated, training_batches
 from simreal_jax.errors import UserError
@@ -21,8 +22,8 @@ from simreal_jax.runs.weights import Weights
 from simreal_jax.training.interrupts import Stop
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
-from simreal_jax.training.protocols import Stage, batches_drawn, stages_of
-from simreal_jax.training.step import Objective, State, empty_losses, make_step
+from simreal_jax.training.protocols import batches_drawn, run_stages
+from simreal_jax.training.step import Losses, State, Step
 from simreal_jax.training.workload import Workload
 
 _VALIDATION_METRICS = ("rmse", "rel_l2", "frmse")
@@ -39,49 +40,52 @@ class Loop:
     workdir: Path
     dataset: Dataset
     workload: Workload
-    objective: Objective
+    resume: Checkpoint | None
     save: Save
     log: Log
     stop: Stop  # once it says so, the loop saves and raises KeyboardInterrupt
 
-    def run(self, params: Params, resume: Checkpoint | None) -> None:
-        """Trains to the protocol's end from `params`, which are those of `resume` if given."""
-        stages, sharding = stages_of(self.manifest.config), replicated(self.objective.mesh)
-        done = resume.step if resume else 0
-        for stage in stages:
-            end = self.manifest.stage_ends[stage.name]
-            if done >= end:
-                continue
-            # A stage starts its optimiser afresh from the weights that the last one left.
-            optimizer = jax.jit(stage.start, out_shardings=sharding)(params)
-            if resume and resume.stage == stage.name:
-                optimizer = resume.restore("optimizer", optimizer, sharding)
-            drawn = {domain: jnp.int32(n) for domain, n in batches_drawn(stages, done).items()}
-            state = jax.device_put(State(params, optimizer, drawn), sharding)
-            state = (
-                self._stage(stage, state, done, end) if stage.weights else self._blend(state, end)
-            )
-            params, done = state.params, end
+    def run(self, params: Params) -> None:
+        """Trains to the protocol's end from `params`, which are those of `resume` if it is set."""
+        done, ends = self.resume.step if self.resume else 0, self.manifest.stage_ends
+        remaining = [stage for stage in stages_of(self.manifest.config) if ends[stage.name] > done]
+        run_stages(self._stage, remaining, params)
 
-    def _blend(self, state: State, step: int) -> State:
-        """Mixes in the end of the stage before the last, whose save has finished by now."""
+    def _stage(self, params: Params, stage: Stage) -> Params:
+        """Starts the optimiser afresh, unless the run resumes in the middle of this stage."""
+        step, end = self.workload.step(stage), self.manifest.stage_ends[stage.name]
+        resume = self.resume if self.resume and self.resume.stage == stage.name else None
+        done, sharding = resume.step if resume else end - stage.steps, replicated(step.layout.mesh)
+        drawn = batches_drawn(stages_of(self.manifest.config), done)
+        params = jax.device_put(params, sharding)
+        state, losses = jax.jit(step.start, out_shardings=sharding, donate_argnums=0)(params, drawn)
+        if resume:
+            state = state._replace(optimizer=resume.restore("optimizer", state.optimizer, sharding))
+        if not stage.weights:
+            return self._blend(state, end)
+        try:
+            return self._updates(step, state, losses, range(done + 1, end + 1))
+        except jax.errors.JaxRuntimeError as error:
+            raise step.layout.explained(error, self.manifest.config.batch_size) from None
+
+    def _blend(self, state: State, step: int) -> Params:
+        """Mixes in the weights from the end of the stage before the last, which are saved."""
         earlier = [end for end in self.manifest.stage_ends.values() if end < step][-2]
         params = find_weights(self.workdir, step=earlier).params
-        params = jax.device_put(params, replicated(self.objective.mesh))
+        params = jax.device_put(params, jax.tree.map(lambda x: x.sharding, state.params))
         state = state._replace(params=blended(params, state.params, self.manifest.config.blend))
         self.log.write(step, self.manifest.stage_at(step), self._validate(step, state.params))
         self._save(step, state)
-        return state
+        return state.params
 
-    def _stage(self, stage: Stage, state: State, done: int, end: int) -> State:
-        spec, mesh = self.manifest.config, self.objective.mesh
-        workload = self.workload
+    def _updates(self, plan: Step, state: State, empty: Losses, steps: range) -> Params:
+        spec, stage, mesh = self.manifest.config, plan.stage, plan.layout.mesh
         _log.info("Compiling stage %s.", stage.name)
-        update = (make_step if self.objective.pmap else workload.compiled)(self.objective, stage)
-        losses = empty = jax.device_put(empty_losses(stage), replicated(mesh))
+        update, losses = self.workload.compiled(plan), empty
         with contextlib.ExitStack() as stack:
-            stage_done = stage.steps - (end - done)
-            progress = Progress(stage, stage_done, self.log, workload.flops(stage))
+            progress = Progress(
+                stage, stage.steps - len(steps), self.log, self.workload.flops(stage)
+            )
             profiler = stack.enter_context(contextlib.ExitStack())
             stack.callback(progress.close)
             streams = {}
@@ -92,9 +96,9 @@ class Loop:
                 )
                 stack.callback(streams[domain].close)
 
-            for step in range(done + 1, end + 1):
+            for step in steps:
                 report, check, keep = (
-                    step % every == 0 or step == end
+                    step % every == 0 or step == steps[-1]
                     for every in (spec.log_every, spec.validate_every, spec.checkpoint_every)
                 )
                 if step == spec.profile_step:
@@ -118,13 +122,13 @@ class Loop:
                         self._save(step, state)
                 if stop:
                     raise KeyboardInterrupt
-        return state
+        return state.params
 
     def _validate(self, step: int, params: Params) -> dict[str, float]:
         spec = self.manifest.config
         params = jax.device_put(params, replicated(data_mesh()))  # scoring splits windows alone
-        predictor = Weights(self.manifest, step, params).predictor()
-        results = validate(self.dataset, predictor, spec.validation_windows, spec.batch_size)
+        weights = Weights(self.manifest, step, params)
+        results = validate(self.dataset, weights, spec.validation_windows, spec.batch_size)
         values: dict[str, float] = {}
         for domain, scores in results.items():
             values |= {f"val/{domain}/{m}": scores[m] for m in _VALIDATION_METRICS if m in scores}
@@ -138,7 +142,7 @@ class Loop:
         if not _all_finite(state):
             raise UserError(
                 f"The weights are not finite after step {step}, so they were not saved. Lower "
-                "--config.learning_rate, or look for huge values in the data."
+                "config.learning_rate, or look for huge values in the data."
             )
         self.log.publish()
         self.save(step, state.params, state.optimizer)

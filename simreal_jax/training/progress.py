@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import jax
 from tqdm import tqdm
 
+from simreal_jax.config.stages import Stage
 from simreal_jax.errors import UserError
-from simreal_jax.training import hosts
+from simreal_jax.parallel import hosts
 from simreal_jax.training.logs import Log
-from simreal_jax.training.protocols import Stage
 from simreal_jax.training.step import Losses
 
 _MOST_AHEAD = 4  # updates queued on the device; each holds its batches in memory
@@ -83,7 +83,7 @@ class Progress:
         for domain, mean in means.items():
             if not math.isfinite(mean):
                 raise UserError(
-                    f"The {domain} loss is {mean} at step {step}. Lower --config.learning_rate, "
+                    f"The {domain} loss is {mean} at step {step}. Lower config.learning_rate, "
                     "or look for huge values in the data."
                 )
         speed = self._lap(step) if report or self._since is None else {}

@@ -1,45 +1,34 @@
-"""A protocol as the stages that the one step function runs in turn."""
+"""How a protocol runs. A protocol is a sequence of stages, which `config/stages.py` lists.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+Simulation only   minimise R_sim
+Experiment only   minimise R_exp
+Sim→Exp           minimise R_sim, and then R_exp
+Joint             minimise R_sim + R_exp
+"""
+
+import functools
+from collections.abc import Callable, Iterable
 
 import optax
 
-from simreal_jax.config.specs import DOMAINS, RunSpec
-from simreal_jax.config.stages import plans_of
-from simreal_jax.models.adaptation import EVERYTHING, trainable
+from simreal_jax.config.specs import DOMAINS
+from simreal_jax.config.stages import Stage
 from simreal_jax.models.layers import Params
 
 
-@dataclass(frozen=True)
-class Stage:
-    """`steps` updates on the weighted sum of some domains' risks, from a fresh optimiser state."""
-
-    name: str
-    steps: int
-    weights: Mapping[str, float]  # none, in a stage that blends
-    optimizer: optax.GradientTransformation
-    level: int = EVERYTHING  # of fine-tuning
-    cosine: bool = False  # whether to report the cosine between the domains' gradients
-
-    def start(self, params: Params) -> optax.OptState:
-        """The optimiser's first state, which has nothing for frozen weights."""
-        return self.optimizer.init(trainable(params, self.level))
+def run_stages(
+    train: Callable[[Params, Stage], Params], stages: Iterable[Stage], params: Params
+) -> Params:
+    """Each stage trains the weights that the stage before it left. Nothing else is passed on."""
+    return functools.reduce(train, stages, params)
 
 
-def stages_of(spec: RunSpec) -> tuple[Stage, ...]:
-    """The run's stages. Each uses Adam with a cosine schedule that falls to zero."""
-    return tuple(
-        Stage(*plan, _adam(spec, plan.steps), spec.init.level, spec.log_cosine and len(plan[2]) > 1)
-        for plan in plans_of(spec)
-    )
+def optimizer_of(stage: Stage) -> optax.GradientTransformation:
+    """Adam, with a learning rate that falls to zero along a cosine during the stage."""
+    return optax.adam(optax.cosine_decay_schedule(stage.learning_rate, stage.steps), b2=stage.beta2)
 
 
-def _adam(spec: RunSpec, steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(spec.learning_rate, steps), b2=spec.beta2)
-
-
-def batches_drawn(stages: Sequence[Stage], step: int) -> dict[str, int]:
+def batches_drawn(stages: Iterable[Stage], step: int) -> dict[str, int]:
     """How many batches each domain has given after `step` updates of the whole protocol."""
     drawn = dict.fromkeys(DOMAINS, 0)
     for stage in stages:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import jax
 
+from simreal_jax.config.stages import stages_of
 from simreal_jax.data.pipeline import data_mesh, replicated
+from simreal_jax.parallel import hosts
 from simreal_jax.runs.checkpoints import Checkpoint, DamagedCheckpointError, checkpoint_folders
 from simreal_jax.runs.weights import shapes_of
-from simreal_jax.training import hosts
-from simreal_jax.training.protocols import stages_of
+from simreal_jax.training.protocols import optimizer_of
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def _verified(folder: Path) -> Checkpoint:
         return checkpoint
     shapes = shapes_of(checkpoint.manifest)  # format 1 can be checked only by restoring it
     (stage,) = (s for s in stages_of(checkpoint.manifest.config) if s.name == checkpoint.stage)
-    items = {"params": shapes, "optimizer": jax.eval_shape(stage.start, shapes)}
+    items = {"params": shapes, "optimizer": jax.eval_shape(optimizer_of(stage).init, shapes)}
     for item, like in items.items():
         checkpoint.restore(item, like, replicated(data_mesh()))
     return checkpoint

@@ -2,29 +2,35 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 import jax
 from clu import parameter_overview
+from ml_collections import ConfigDict
 
+from simreal_jax.config.checking import check
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.config.stages import plans_of
-from simreal_jax.data.dataset import Dataset, open_dataset
-from simreal_jax.data.pipeline import replicated
-from simreal_jax.errors import UserError, listing, location
-from simreal_jax.evaluation.scoring import evaluate_run
+from simreal_jax.config.stages import stages_of
+from simreal_jax.config.workdirs import default_workdir
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.errors import listing, location
+from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.models.adaptation import trainable
 from simreal_jax.models.layers import Params
+from simreal_jax.parallel import hosts
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.environment import environment
-from simreal_jax.runs.loading import predictor_of
+from simreal_jax.runs.loading import weights_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
 from simreal_jax.runs.workdir import adopt_stages, existing_run, locked
-from simreal_jax.training import hosts
+from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.arithmetic import settled
+from simreal_jax.training.checks import check_data, check_settings
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
@@ -35,14 +41,26 @@ from simreal_jax.training.workload import Workload
 _log = logging.getLogger(__name__)
 
 
-def train(spec: RunSpec, workdir: Path | str, first_stage: Path | None = None) -> dict[str, Any]:
+def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """Trains and scores the run that a config describes, and returns its `results.json`.
+
+    If `workdir` holds a part of this run, training resumes. By default it is a folder under `runs/`
+    that is named for the settings.
+    """
+    spec = check(config)
+    workdir = location(workdir or default_workdir(spec))
+    if not checkpoints.checkpoint_folders(workdir) and not (workdir / RESULTS).exists():
+        check_settings([spec])  # a run of an earlier release may have a key that is now refused
+    return complete(spec, workdir)
+
+
+def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> dict[str, Any]:
     """Does whatever remains of the run, and returns the content of its `results.json`.
 
-    `first_stage` is a finished run that is how this one begins, to be copied and not repeated.
+    `first_stage` is a finished run with the same first stages, which are copied and not repeated.
     """
-    workdir = location(workdir)
     dataset = open_dataset(spec.data)
-    _check(spec, dataset)
+    check_data(spec, dataset)
     with locked(workdir) if hosts.is_first() else contextlib.nullcontext():
         hosts.meet("locked")
         saved = existing_run(workdir, spec, dataset.contents)
@@ -61,41 +79,22 @@ def train(spec: RunSpec, workdir: Path | str, first_stage: Path | None = None) -
                 resumed_at=tuple(dict.fromkeys([*saved.resumed_at, latest.step])),
                 environments=saved.environments,
             )
-            _train(manifest, dataset, workdir, predictor_of(latest).params, latest)
-        results = evaluate_run(workdir, store=spec.data.store)
+            _train(manifest, dataset, workdir, weights_of(latest).params, latest)
+        results = evaluate(workdir, store=spec.data.store)
         if hosts.is_first():
             write_json(workdir / RESULTS, results)
-        return results
+        return json.loads(json.dumps(results))
 
 
 def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | None) -> None:
     if first_stage:
         _log.info("Starting %s from the end of %s.", workdir, first_stage)
         latest = adopt_stages(first_stage, workdir, spec, dataset.contents)
-        _train(latest.manifest, dataset, workdir, predictor_of(latest).params, latest)
+        _train(latest.manifest, dataset, workdir, weights_of(latest).params, latest)
     else:
         _log.info("Starting %s.", workdir)
         manifest, params = begin(spec, dataset)
         _train(manifest, dataset, workdir, params)
-
-
-def _check(spec: RunSpec, dataset: Dataset) -> None:
-    if spec.parallelism == "pmap" and jax.process_count() > 1:
-        raise UserError("pmap mode works on one host. Leave --config.parallelism at jit.")
-    needed = {domain for plan in plans_of(spec) for domain in plan.weights}
-    for domain in needed - set(dataset.fields):
-        raise UserError(
-            f"The {spec.protocol} protocol needs {domain} data, and {dataset.store.path} has none. "
-            f"Add some with `simreal import --store DIR --domain {domain} FILE...`, or use the "
-            f"{next(iter(dataset.fields))}_only protocol."
-        )
-    if spec.scenario not in ("", held := dataset.store.benchmark.get("scenario", spec.scenario)):
-        raise UserError(
-            f"{dataset.store.path} holds {held}, not {spec.scenario}. Use the word {held}."
-        )
-    has_slots = spec.model.architecture == "morph" and not spec.init.source
-    if has_slots and (count := len(dataset.all_fields)) > spec.model.max_fields:
-        raise UserError(f"The store has {count} fields. Set --config.model.max_fields={count}.")
 
 
 def _describe(dataset: Dataset) -> None:
@@ -127,15 +126,13 @@ def _train(
 ) -> None:
     spec, step = manifest.config, latest.step if latest else 0
     recorded = (manifest.precision, manifest.kernels) if latest else ()
-    workload = settled(Workload.of(spec, dataset), *recorded)
+    workload = settled(Workload.of(spec, dataset, manifest.statistics), *recorded)
     manifest = dataclasses.replace(
         manifest.continued_in(environment(), step),
         precision=workload.spec.precision,
         kernels=workload.spec.kernels,
     )
-    objective = workload.objective(manifest.statistics)
-    mesh = objective.mesh
-    params = jax.device_put(params, replicated(mesh))
+    mesh = workload.step(stages_of(spec)[0]).layout.mesh
     if hosts.is_first():
         write_json(workdir / MANIFEST, manifest.to_json())
         table = parameter_overview.get_parameter_overview(params, include_stats=False)
@@ -156,8 +153,4 @@ def _train(
         open_log(workdir, step) as log,
         checkpoints.saver(workdir, manifest) as save,
     ):
-        try:
-            loop = Loop(manifest, workdir, dataset, workload, objective, save, log, stop)
-            loop.run(params, latest)
-        except jax.errors.JaxRuntimeError as error:
-            raise objective.explained(error, spec.batch_size) from None
+        Loop(manifest, workdir, dataset, workload, latest, save, log, stop).run(params)

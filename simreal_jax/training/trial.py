@@ -14,15 +14,12 @@ import time
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from flax.traverse_util import flatten_dict
 
 from simreal_jax.config.specs import DOMAINS, InitSpec
-from simreal_jax.models.architectures import initial_params
-from simreal_jax.training.protocols import Stage
-from simreal_jax.training.step import Objective, State, empty_losses
+from simreal_jax.config.stages import stages_of
+from simreal_jax.training.step import Step
 from simreal_jax.training.workload import Workload
 
 # Rounding to bfloat16 moves a gradient by about 0.01 of its norm, and a wrong mask by 0.3 or more.
@@ -34,14 +31,19 @@ _TIMED_UPDATES = 5
 def objection(workload: Workload) -> str:
     """Why this run should not use the fused kernels, or an empty string if it should."""
     spec, index = workload.spec, getattr(jax.local_devices()[0], "local_hardware_id", 0)
-    plain, fused = (workload.using(kernels).objective() for kernels in ("plain", "fused"))
+    stage, kinds = stages_of(spec)[0], ("plain", "fused")
+    plain, fused = (workload.using(kernels=kind).step(stage).layout for kind in kinds)
     windows = fused.at_a_time(spec.batch_size)
-    model = dataclasses.replace(spec.model, depth=1)  # every block has the same shapes
-    spec = dataclasses.replace(spec, model=model, batch_size=windows, micro_batch=windows)
-    spec = dataclasses.replace(spec, init=InitSpec(), parallelism="jit")
+    small = workload.using(
+        model=dataclasses.replace(spec.model, depth=1),  # every block has the same shapes
+        **dict.fromkeys(("batch_size", "micro_batch"), windows),
+        init=InitSpec(),
+        parallelism="jit",
+        loss="mse",
+    )
     # Only the plain kernels can split frames, so the fused ones may need more padding.
-    sizes = [o.mesh.shape["batch"] for o in (fused, plain)]
-    padded = [-(-workload.spec.batch_size // size) * size for size in sizes]
+    sizes = [layout.mesh.shape["batch"] for layout in (fused, plain)]
+    padded = [-(-spec.batch_size // size) * size for size in sizes]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     environment = {
         "CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index),
@@ -51,7 +53,7 @@ def objection(workload: Workload) -> str:
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__],
-            input=pickle.dumps((dataclasses.replace(workload, spec=spec), padded[0] / padded[1])),
+            input=pickle.dumps((small, padded[0] / padded[1])),
             env=os.environ | environment,
             capture_output=True,
             timeout=_LIMIT_SECONDS,
@@ -67,7 +69,7 @@ def compare(workload: Workload, extra_work: float = 1) -> str:
     """The trial itself, in this process. The fused kernels' time counts `extra_work` times."""
     try:
         (expected, plain), (found, fused) = (
-            _gradient(workload.using(kernels)) for kernels in ("plain", "fused")
+            _gradient(workload.using(kernels=kernels)) for kernels in ("plain", "fused")
         )
     except Exception as error:  # Mosaic, XLA and the driver each raise their own kinds
         return f"their trial failed ({type(error).__name__}: {' '.join(str(error).split())[:160]})"
@@ -78,36 +80,31 @@ def compare(workload: Workload, extra_work: float = 1) -> str:
     return "" if ratio < 1 else f"they took {ratio:.2f} times as long as the plain ones"
 
 
-def synthetic_arguments(workload: Workload, objective: Objective, stage: Stage) -> tuple:
-    """A state, losses and batches for the stage's step, on its devices, with random values."""
-    rng, shapes = np.random.default_rng(0), workload.arguments(objective, stage)
+def synthetic_arguments(workload: Workload, step: Step) -> tuple:
+    """A state, losses and batches for the step, on its devices, with random values."""
+    rng, shapes = np.random.default_rng(0), workload.arguments(step)
 
     def noise(like: Any) -> np.ndarray:
         return rng.standard_normal(like.shape, np.float32)
 
     # Some layers start at zero, which would stop the gradient from reaching the blocks.
-    params = initial_params(objective.forecaster.network, 0)
+    params = step.objective.forecaster.initial_params(0)
     params = jax.tree.map(lambda x: x if np.asarray(x).any() else 0.02 * noise(x), params)
-    state = State(params, stage.start(params), {domain: jnp.int32(0) for domain in DOMAINS})
-    arguments = state, empty_losses(stage), jax.tree.map(noise, shapes[2])
+    arguments = *step.start(params, dict.fromkeys(DOMAINS, 0)), jax.tree.map(noise, shapes[2])
     return jax.device_put(arguments, jax.tree.map(lambda x: x.sharding, shapes))
 
 
 def _gradient(workload: Workload) -> tuple[dict[str, np.ndarray], float]:
     """The gradient of all domains' risks by weight, and the seconds that it takes."""
-    keep = optax.GradientTransformation(
-        optax.tree.zeros_like, lambda gradient, *_: (optax.tree.zeros_like(gradient), gradient)
-    )
-    stage = Stage("trial", 1, dict.fromkeys(workload.fields, 1.0), keep)
-    objective = workload.objective(devices=jax.local_devices()[:1])
-    step = workload.compiled(objective, stage)
-    state, losses, batches = synthetic_arguments(workload, objective, stage)
-    seconds = []
+    stage = stages_of(workload.spec)[0]._replace(weights=dict.fromkeys(workload.fields, 1.0))
+    step = workload.step(stage, jax.local_devices()[:1])
+    state, _, batches = synthetic_arguments(workload, step)
+    function, seconds = jax.jit(step.gradient), []
     for _ in range(_TIMED_UPDATES):
         start = time.perf_counter()
-        state = jax.block_until_ready(step(state, losses, batches)[0])
+        gradient, _ = jax.block_until_ready(function(state, batches))
         seconds.append(time.perf_counter() - start)
-    return flatten_dict(jax.device_get(state.optimizer), sep="/"), min(seconds)
+    return flatten_dict(jax.device_get(gradient), sep="/"), min(seconds)
 
 
 if __name__ == "__main__":

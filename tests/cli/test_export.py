@@ -7,7 +7,7 @@ import pytest
 from simreal_jax import UserError, from_torch, load
 from simreal_jax.cli.app import main
 from simreal_jax.data.torch_file import read_torch_file
-from simreal_jax.models.torch_export import state_dict
+from simreal_jax.runs.torch_export import state_dict
 from tests.support import REFERENCE, assert_fields, waves
 
 

@@ -5,7 +5,7 @@ import xarray
 
 from simreal_jax import UserError, load, open_store
 from simreal_jax.cli.app import main
-from simreal_jax.evaluation.scoring import evaluate_run
+from simreal_jax.evaluation.scoring import evaluate
 from tests.support import assert_fields, files, waves
 
 FLOW = waves("uvp", frames=9)
@@ -30,7 +30,7 @@ def test_a_forecast_of_the_test_window_is_what_evaluation_scored(trained, pair, 
         predict(run, tmp_path / "piv.npz", tmp_path / "a.npz", "--start=48", "--frames=8")
     )
     squares = [(out[f] - measured[f][52:]) ** 2 for f in "uv"]
-    scored = evaluate_run(run, blocks=2)["stages"][0]["exp"]["by_lead"]
+    scored = evaluate(run, blocks=2)["stages"][0]["exp"]["by_lead"]
     assert scored == pytest.approx(np.sqrt(np.nanmean(squares, (0, 2, 3))), rel=1e-5)
     assert list(out["t"]) == list(range(52, 60)) and list(out["x"]) == list(range(10))
 

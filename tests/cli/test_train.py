@@ -1,9 +1,9 @@
 import jax
 import pytest
 
-from simreal_jax.cli.train import default_workdir
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
+from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.main import main
 from tests.support import ROOT, waves, write_store
 

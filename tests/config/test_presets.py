@@ -1,3 +1,4 @@
+import copy
 import runpy
 
 import pytest
@@ -42,3 +43,12 @@ def test_every_key_is_documented():
     assert [
         key for key, _ in flatten(get_config("joint").to_dict()) if f"`{key}`" not in page
     ] == []
+
+
+def test_the_simulations_weight_follows_the_protocol_until_it_is_set():
+    config = copy.deepcopy(get_config("joint"))
+    override(config, {"protocol": "replay"})
+    assert check(config) == check(get_config("replay")) and config.sim_weight == 0.1
+    config = get_config("joint")
+    config.sim_weight, config.protocol = 1, "replay"
+    assert check(config).sim_weight == 1

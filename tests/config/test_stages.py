@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from simreal_jax.config import checking, get_config
-from simreal_jax.config.stages import plans_of, shared_stages
+from simreal_jax.config.stages import shared_stages, stages_of
 
 
 def spec(protocol, words="", **keys):
@@ -14,7 +14,8 @@ def spec(protocol, words="", **keys):
 
 def test_stages_take_a_length_and_a_weight_and_repeats_are_numbered():
     text = "Sim, joint:50:0.2, joint::3, exp:7, blend, joint"
-    assert plans_of(spec("staged", stages=text, steps=9, sim_weight=2)) == (
+    stages = stages_of(spec("staged", stages=text, steps=9, sim_weight=2))
+    assert tuple(stage[:3] for stage in stages) == (
         ("sim", 9, {"sim": 1}),
         ("joint", 50, {"sim": 0.2, "exp": 1}),
         ("joint2", 9, {"sim": 3, "exp": 1}),
@@ -22,7 +23,7 @@ def test_stages_take_a_length_and_a_weight_and_repeats_are_numbered():
         ("blend", 1, {}),
         ("joint3", 9, {"sim": 2, "exp": 1}),
     )
-    assert plans_of(spec("replay"))[1].weights == {"sim": 0.1, "exp": 1}
+    assert stages_of(spec("replay"))[1].weights == {"sim": 0.1, "exp": 1}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.calibration import calibrate
-from simreal_jax.data.dataset import open_dataset
+from simreal_jax.sources.datasets import open_dataset
 from tests.support import assert_fields, files, write_store
 
 

@@ -6,9 +6,11 @@ import pytest
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data import pipeline
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.pipeline import _read, data_mesh, ordered_batches, training_batches
+from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import fill
+from simreal_jax.data.tasks import Task
+from simreal_jax.sources.datasets import open_dataset
 from tests.support import write_store
 
 
@@ -66,5 +68,14 @@ def test_a_host_reads_only_its_own_windows_and_frames(clock, reads):
     ours = np.array([[False, False], [False, True]])  # the second frame of the second window
     batch = _read(clock, "sim", clock.windows["sim"]["train"], np.array([3, 40]), ours)
     (spans,) = reads
-    assert [(start, len(out["u"])) for start, out in spans.items()] == [(41, 1), (43, 1)]
+    assert [(start, len(out["u"])) for start, out in spans] == [(41, 1), (43, 1)]
     assert (batch.inputs["u"][1, 1, 0, 0], batch.targets["u"][1, 1, 0, 0]) == (41, 43)
+
+
+@pytest.mark.parametrize("lead", [0, 1, 5])
+def test_the_task_says_where_the_target_begins(clock, lead):
+    windows = Windows.within({clock.store.names("sim")[0]: range(10, 20)}, Task(2, lead))
+    (batch,) = ordered_batches(clock, "sim", windows, len(windows), data_mesh())
+    frames = np.arange(10, 19 - lead)[:, None] + np.arange(2)
+    np.testing.assert_array_equal(batch.inputs["u"][..., 0, 0], frames)
+    np.testing.assert_array_equal(batch.targets["u"][..., 0, 0], frames + lead)

@@ -5,24 +5,25 @@ import pytest
 
 from simreal_jax import UserError
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.splits import Windows, split_domain
+from simreal_jax.data.tasks import forecasting
+from simreal_jax.sources.datasets import open_dataset
 from tests.support import waves, write_store
 
 
 def test_one_trajectory_is_cut_70_10_20():
-    spans = split_domain("exp", {"a": 1000}, 10, {})
+    spans = split_domain("exp", {"a": 1000}, forecasting(10), {})
     assert [s["a"] for s in spans.values()] == [range(700), range(700, 800), range(800, 1000)]
 
 
 def test_short_blocks_are_stretched_to_several_windows():
-    spans = split_domain("exp", {"a": 200}, 20, {})
-    assert [len(Windows.within(s, 20)) for s in spans.values()] == [73, 5, 5]
+    spans = split_domain("exp", {"a": 200}, forecasting(20), {})
+    assert [len(Windows.within(s, forecasting(20))) for s in spans.values()] == [73, 5, 5]
 
 
 @pytest.mark.parametrize(("count", "sizes"), [(5, [3, 1, 1]), (10, [7, 1, 2]), (100, [70, 10, 20])])
 def test_five_or_more_trajectories_are_held_out_whole(count, sizes):
-    spans = split_domain("sim", {str(i): 50 for i in range(count)}, 10, {})
+    spans = split_domain("sim", {str(i): 50 for i in range(count)}, forecasting(10), {})
     assert [len(s) for s in spans.values()] == sizes
     assert all(span == range(50) for s in spans.values() for span in s.values())
     assert {"0", str(count - 1)} <= set(spans["train"])
@@ -36,8 +37,8 @@ def test_no_frame_is_in_two_splits_and_none_is_empty(seed):
     lengths |= {"long": int(rng.integers(6 * frames, 9 * frames)), "t": 2 * frames, "v": 9 * frames}
     named = {split: [split[0]] for split in ("val", "test") if rng.random() < 0.5}
     owners = {}
-    for split, spans in split_domain("exp", lengths, frames, named).items():
-        windows = Windows.within(spans, frames)
+    for split, spans in split_domain("exp", lengths, forecasting(frames), named).items():
+        windows = Windows.within(spans, forecasting(frames))
         assert len(windows) > 0
         assert split not in named or list(spans) == named[split]
         for name, start in map(windows.__getitem__, range(len(windows))):
@@ -52,17 +53,18 @@ def test_the_advice_for_short_data_is_the_most_frames_that_work(seed):
     lengths = {f"r{i}": int(n) for i, n in enumerate(rng.integers(6, 60, rng.integers(2, 7)))}
     named = {"test": ["r0"]} if seed % 2 else {}
     with pytest.raises(UserError, match="too short") as error:
-        split_domain("exp", lengths, 40, named)
+        split_domain("exp", lengths, forecasting(40), named)
     frames = int(re.search(r"frames=(\d+)", str(error.value))[1])
     assert all(
-        Windows.within(s, frames) for s in split_domain("exp", lengths, frames, named).values()
+        Windows.within(s, forecasting(frames))
+        for s in split_domain("exp", lengths, forecasting(frames), named).values()
     )
     with pytest.raises(UserError, match="too short"):
-        split_domain("exp", lengths, frames + 1, named)
+        split_domain("exp", lengths, forecasting(frames + 1), named)
 
 
 def test_one_short_trajectory_is_left_out_with_a_warning(caplog):
-    spans = split_domain("exp", {"a": 100, "stub": 19}, 10, {})
+    spans = split_domain("exp", {"a": 100, "stub": 19}, forecasting(10), {})
     assert all(list(s) == ["a"] for s in spans.values())
     assert "stub" in caplog.text
 
@@ -86,7 +88,7 @@ def test_users_name_the_held_out_trajectories(tmp_path):
 def test_a_fraction_keeps_about_that_share_of_the_frames(seed):
     rng = np.random.default_rng(seed)
     lengths, fraction = rng.integers(60, 120, rng.integers(1, 9)), rng.uniform(0.01, 0.6) ** 2
-    windows = Windows.within({str(i): range(n) for i, n in enumerate(lengths)}, 5)
+    windows = Windows.within({str(i): range(n) for i, n in enumerate(lengths)}, forecasting(5))
     kept = windows.shortened(fraction)
     frames = sum(map(len, kept.covered().values()))
     assert frames == pytest.approx(max(10, fraction * lengths.sum()), rel=0.15)

@@ -3,8 +3,8 @@ import pytest
 
 from simreal_jax import add_trajectory
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.statistics import Scale, compute_statistics, training_moments
+from simreal_jax.sources.datasets import open_dataset
 from tests.support import waves, write_store
 
 

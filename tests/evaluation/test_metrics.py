@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import simreal_jax
-from simreal_jax.evaluation.baselines import persistence
+from simreal_jax.classical.baselines import persistence
 from simreal_jax.evaluation.metrics import Scorer
 from tests.support import REFERENCE
 

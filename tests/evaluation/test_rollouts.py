@@ -3,15 +3,16 @@ import pytest
 
 from simreal_jax import UserError, load, open_store
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.splits import Windows
+from simreal_jax.data.tasks import forecasting
 from simreal_jax.evaluation.rollouts import rollout_batches
-from simreal_jax.evaluation.scoring import evaluate_run
+from simreal_jax.evaluation.scoring import evaluate
+from simreal_jax.sources.datasets import open_dataset
 
 
 def test_error_by_lead_is_what_numpy_gives_for_a_model_fed_its_own_forecast(trained, pair):
     run = trained("joint")
-    results, model = evaluate_run(run, blocks=2), load(run)
+    results, model = evaluate(run, blocks=2), load(run)
     # The last 12 of the 60 frames are held out: room for one rollout, of 4 frames in and 8 out.
     assert results["data"]["windows"] == {"sim": 1, "exp": 1}
     past, future = (open_store(pair).read("exp", "piv", *span) for span in ((48, 52), (52, 60)))
@@ -32,13 +33,13 @@ def test_error_by_lead_is_what_numpy_gives_for_a_model_fed_its_own_forecast(trai
 def test_a_rollout_never_leaves_the_held_out_frames(trained):
     for split in ("val", "test"):  # the frames after validation's are the test's
         with pytest.raises(UserError, match=r"room for 1 to 2 block"):
-            evaluate_run(trained("joint"), split=split, blocks=3)
+            evaluate(trained("joint"), split=split, blocks=3)
 
 
 @pytest.mark.parametrize("batch_size", [2, 3, 8])
 def test_every_window_comes_once_with_the_frames_that_follow_it(pair, batch_size):
     dataset = open_dataset(DataSpec(str(pair), frames=4))
-    windows = Windows.listed([("cfd", t) for t in (0, 9, 2, 30)], 4)
+    windows = Windows.listed([("cfd", t) for t in (0, 9, 2, 30)], forecasting(4))
     batches = list(rollout_batches(dataset, "sim", windows, batch_size, blocks=3))
     read = np.concatenate([np.concatenate([b.inputs["p"], b.targets["p"]], 1) for b in batches])
     p = dataset.store.read("sim", "cfd")["p"]

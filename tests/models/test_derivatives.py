@@ -7,21 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from simreal_jax.config.presets import ARCHITECTURES
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.architectures import build_model, sized
+from simreal_jax.models.architectures import build_network
 from simreal_jax.models.derivatives import with_backward
+from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import linear
-from simreal_jax.models.predictor import Forecaster
 from tests.support import relative_error
 
-NETWORKS = ["morph", "stacked", "unet", "fno"]
+NETWORKS = list(ARCHITECTURES)
 
 
 def forecast_function(architecture, precision):
     """A function of (weights, u) with dropout on, and random values for both."""
-    spec = ModelSpec(12, 1, 2, 2, 8, max_frames=3, max_patches=8, architecture=architecture)
-    model = Forecaster(build_model(sized(spec, 3, 1), precision), Statistics((Scale("u", 0, 1),)))
+    spec = ModelSpec(16, 1, 2, 2, 8, max_frames=3, max_patches=8, architecture=architecture)
+    model = Forecaster(build_network(spec, 3, 1, precision), Statistics((Scale("u", 0, 1),)))
     rng, seeds = np.random.default_rng(0), np.uint32([[1, 2]])
     shapes = model.shapes(RunSpec().init), np.empty((1, 3, 7, 10))
     point = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.3, x.shape)), shapes)

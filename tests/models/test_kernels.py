@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from simreal_jax.config.specs import ModelSpec
-from simreal_jax.models.blocks import Block
 from simreal_jax.models.kernels import attention, fused_attention, fused_mlp, hopper, mlp
+from simreal_jax.models.networks.morph.blocks import Block
 from tests.interpreter import interpreted
 from tests.support import relative_error
 

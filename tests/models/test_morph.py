@@ -10,11 +10,12 @@ import simreal_jax
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import ModelSpec
-from simreal_jax.models.architectures import build_model, initial_params
+from simreal_jax.models.architectures import build_network
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.embedding import position_term
+from simreal_jax.models.network import initial_params
 from simreal_jax.models.networks.morph import Morph
-from simreal_jax.models.torch_import import convert
+from simreal_jax.models.networks.morph.embedding import position_term
+from simreal_jax.runs.torch_import import convert
 from tests.support import REFERENCE, relative_error
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -78,7 +79,7 @@ def test_bfloat16_is_close_to_float32_but_not_equal(sequence):
 @pytest.mark.parametrize(("backend", "precision"), [("cpu", "float32"), ("tpu", "bfloat16")])
 def test_default_precision_follows_the_device(monkeypatch, backend, precision):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert build_model(ModelSpec(), "auto").precision == precision
+    assert build_network(ModelSpec(), 20, 3).precision == precision
 
 
 def test_an_odd_grid_is_padded_with_zeros_and_cropped(sequence):

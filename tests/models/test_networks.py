@@ -1,25 +1,30 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+import scipy.special
+from flax.traverse_util import unflatten_dict
 
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.architectures import build_model, parameter_shapes, sized, training_flops
+from simreal_jax.models.architectures import build_network
+from simreal_jax.models.forecaster import Forecaster
+from simreal_jax.models.network import Network, initial_params
 from simreal_jax.models.networks.fno import Spectral
 from simreal_jax.models.networks.stacked import Stencil
-from simreal_jax.models.predictor import Forecaster
-from simreal_jax.models.residual import around_last_frame
-from tests.support import relative_error, waves
+from simreal_jax.models.networks.vit import Block
+from simreal_jax.models.wrappers import around_last_frame
+from tests.support import REFERENCE, relative_error, waves
 
-OTHERS = ["stacked", "unet", "fno"]
+OTHERS = ["stacked", "unet", "fno", "vit", "dpot"]
 STATISTICS = Statistics(
     (Scale("u", 3, 2), Scale("v", 6, 0.5), Scale("p", -9, 4)), (Scale("Re", 1, 2),)
 )
 
 
 def forecaster(architecture, precision="float32"):
-    model = ModelSpec(12, 1, 2, 2, 8, architecture=architecture, residual=True)
-    return Forecaster(build_model(sized(model, 4, 4), precision), STATISTICS)
+    model = ModelSpec(16, 1, 2, 2, 8, architecture=architecture, residual=True)
+    return Forecaster(build_network(model, 4, 4, precision), STATISTICS)
 
 
 def random_weights(model):
@@ -55,18 +60,63 @@ def test_gradients_lower_for_accelerators_in_bfloat16(architecture):
 
 
 @pytest.mark.parametrize("architecture", OTHERS)
-def test_useful_flops_are_near_the_compilers_count(architecture):
-    spec = sized(ModelSpec(architecture=architecture, depth=2), 10, 3)
-    x, network = jax.ShapeDtypeStruct((1, 10, 32, 64, 3), np.float32), build_model(spec, "float32")
+def test_model_flops_are_near_the_compilers_count(architecture):
+    network = build_network(ModelSpec(architecture=architecture, depth=2), 10, 3, "float32")
+    x = jax.ShapeDtypeStruct((1, 10, 32, 64, 3), np.float32)
     forward = jax.jit(lambda p, x: network.apply({"params": p}, x, [0, 1, 2]))
-    counted = forward.lower(parameter_shapes(spec), x).cost_analysis()["flops"]
-    assert 0.85 < training_flops(spec, 10, (32, 64), 3) / 3 / counted < 1.02
+    shapes = jax.eval_shape(lambda: initial_params(network, 0))
+    counted = forward.lower(shapes, x).cost_analysis()["flops"]
+    assert 0.85 < 2 * network.multiplications(10, (32, 64), 3) / counted < 1.02
+
+
+def test_a_network_that_gives_no_cost_gets_the_compilers():
+    class Pointwise(Network):
+        @nn.compact
+        def __call__(self, x, slots, seeds=None):
+            return nn.Dense(1)(nn.Dense(50)(nn.Dense(100)(x[..., None])))[..., 0]
+
+    expected = 10 * 32 * 64 * 3 * (100 + 100 * 50 + 50)
+    assert Pointwise().multiplications(10, (32, 64), 3) == pytest.approx(expected, rel=0.03)
+
+
+def test_dpot_matches_the_original(optimised_once):
+    saved = np.load(REFERENCE / "dpot.npz")
+    params = unflatten_dict({k: x for k, x in saved.items() if k.startswith("params/")}, sep="/")
+    options = "modes=5", "head_width=6", "positions=6"
+    spec = ModelSpec(16, 2, 2, mlp_dim=24, patch=2, architecture="dpot", options=options)
+    network = build_network(spec, 3, 2, "float32")
+    y, backward = jax.vjp(
+        lambda x: jax.jit(network.apply, static_argnums=2)(params, x, (0, 1)), saved["input"]
+    )
+    assert relative_error(y, saved["output"]) < 1e-5
+    assert relative_error(backward(saved["output"])[0], saved["input_gradient"]) < 1e-5
+
+
+def test_a_vit_block_is_the_textbook_one():
+    rng, block = np.random.default_rng(0), Block(ModelSpec(8, 1, 2, mlp_dim=12), "float32")
+    x = rng.standard_normal((5, 8), np.float32)
+    shapes = jax.eval_shape(block.init, jax.random.key(0), x[None], None)["params"]
+    p = jax.tree.map(lambda like: np.float32(rng.normal(0, 0.4, like.shape)), shapes)
+
+    def dense(x, layer):
+        return x @ layer["kernel"] + layer["bias"]
+
+    def norm(x, layer):
+        centred = x - x.mean(1, keepdims=True)
+        return centred / np.sqrt(x.var(1, keepdims=True) + 1e-5) * layer["scale"] + layer["bias"]
+
+    y = norm(x, p["attention_norm"])
+    q, k, v = (dense(y, p["attention"][name]).reshape(5, 2, 4).swapaxes(0, 1) for name in "qkv")
+    y = x + dense(np.hstack(scipy.special.softmax(q @ k.mT / 2, -1) @ v), p["attention"]["out"])
+    hidden = dense(norm(y, p["mlp_norm"]), p["mlp_in"])
+    expected = y + dense(hidden * scipy.special.ndtr(hidden), p["mlp_out"])
+    assert relative_error(jax.jit(block.apply)({"params": p}, x[None], None)[0], expected) < 1e-5
 
 
 def test_the_residual_is_about_each_points_last_valid_value():
     x = np.float32([[1, 2, 4], [1, 2, np.nan], [np.nan] * 3]).T.reshape(1, 3, 3, 1, 1)
     seen = []
-    y = around_last_frame(lambda z: seen.append(z) or np.ones_like(x), x)
+    y = around_last_frame(lambda z: seen.append(z) or np.ones_like(x))(x)
     np.testing.assert_array_equal(y[0, :, :, 0, 0], [[5, 3, 1]] * 3)
     expected = [[-3, -2, 4], [-1, 0, 2], [np.nan, np.nan, 0]]
     np.testing.assert_array_equal(seen[0][0, :, :, 0, 0].T, expected)

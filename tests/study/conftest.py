@@ -1,7 +1,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from simreal_jax.study.report import sections
+from simreal_jax.report import sections
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import pytest
 
 from simreal_jax import load, open_store
 from simreal_jax.data.store import Trajectory
-from simreal_jax.study.report import maps, physics, spectra
-from simreal_jax.study.report.comparison import Comparison, Entry, compare
-from simreal_jax.study.report.drawing import STYLE
-from simreal_jax.study.report.flows import Flow, Series, find_dataset, sample_flows
-from simreal_jax.study.report.records import read_runs
+from simreal_jax.report import maps, physics, spectra
+from simreal_jax.report.comparison import Comparison, Entry, compare
+from simreal_jax.report.drawing import STYLE
+from simreal_jax.report.flows import Flow, Series, find_dataset, sample_flows
+from simreal_jax.report.records import read_runs
 
 X, Y = np.arange(64) * 2 * np.pi / 64, np.linspace(3, 0, 48)  # y falls, as in an image
 DT = 0.05

@@ -10,7 +10,7 @@ from simreal_jax import UserError
 from simreal_jax.cli.app import main
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
-from simreal_jax.models.architectures import training_flops
+from simreal_jax.models.networks.morph import Morph
 from simreal_jax.runs.workdir import locked
 from simreal_jax.study import sweep
 from tests.study.stand_ins import page_text, read_table, scores, write_run
@@ -33,7 +33,7 @@ def errors(monkeypatch):
                 raise raised[spec.protocol]
             write_run(workdir, spec, scores(0.1, 0.2))
 
-    monkeypatch.setattr(sweep, "train", train)
+    monkeypatch.setattr(sweep, "complete", train)
     return raised
 
 
@@ -56,7 +56,9 @@ def test_the_list_multiplies_words_and_seeds_and_counts_a_shared_stage_once(
     assert rows[4][2:5] == ["1,000", "0", "1,000"] and total[2] == "44,000"
     (alone, _) = listed(capsys, *study, "--protocols=sim_to_exp")
     model = check(get_config("joint")).model
-    both = training_flops(model, 10, (8, 12), 3) + training_flops(model, 10, (7, 10), 2)
+    both = 6 * Morph(model).multiplications(10, (8, 12), 3) + 6 * Morph(model).multiplications(
+        10, (7, 10), 2
+    )
     assert alone[2:6] == ["2,000", "1,000", "1,000", f"{1000 * 2 * both / 1e12:.3g}"]
     assert not list(tmp_path.iterdir())
 

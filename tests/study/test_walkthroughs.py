@@ -12,8 +12,8 @@ from PIL import Image
 
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
-from simreal_jax.study.report import page
-from simreal_jax.study.report.published import published_tables
+from simreal_jax.report import page
+from simreal_jax.report.published import published_tables
 from tests.study.stand_ins import page_text, read_table
 from tests.support import ROOT, TINY, files
 

@@ -5,15 +5,17 @@ import json
 import jax
 import numpy as np
 
+from simreal_jax.config.presets import ARCHITECTURES
 from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
-from simreal_jax.training.protocols import stages_of
+from simreal_jax.config.stages import stages_of
 from simreal_jax.training.trial import synthetic_arguments
 from simreal_jax.training.workload import Workload
 from tests.interpreter import interpreted
+from tests.support import relative_error
 
 
-def workload(model, grid, kernels="plain"):
-    spec = RunSpec("exp_only", model=model, data=DataSpec(frames=8), micro_batch=6, kernels=kernels)
+def workload(model, grid, **settings):
+    spec = RunSpec("exp_only", model=model, data=DataSpec(frames=8), micro_batch=6, **settings)
     return Workload(spec, {"exp": grid}, {"exp": ("u", "v")})
 
 
@@ -21,24 +23,31 @@ def share_of_flops(architecture):
     """What one of the eight devices computes, over what a single device would."""
     model = ModelSpec(48, 1, 2, 8, 192, max_frames=8, max_patches=32, architecture=architecture)
     work = workload(model, (32, 64))
-    objectives = [work.objective(devices=jax.devices()[:count]) for count in (8, 1)]
-    part, whole = (work.compiled(o, *stages_of(work.spec)).cost_analysis() for o in objectives)
+    steps = [work.step(*stages_of(work.spec), jax.devices()[:count]) for count in (8, 1)]
+    part, whole = (work.compiled(step).cost_analysis() for step in steps)
     return part["flops"] / whole["flops"]
 
 
-def difference_of_fused_gradient():
-    """From the plain one, both on eight devices."""
-    gradients = []
-    for kernels in ("plain", "fused"):
-        work = workload(ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked"), (4, 12), kernels)
-        objective, (stage,) = work.objective(), stages_of(work.spec)
-        state, _ = work.compiled(objective, stage)(*synthetic_arguments(work, objective, stage))
-        gradients.append(
-            np.concatenate([x.ravel() for x in jax.tree.leaves(state.optimizer[0].mu)])
-        )
-    return float(np.linalg.norm(gradients[1] - gradients[0]) / np.linalg.norm(gradients[0]))
+def gradient(work, devices=8):
+    """From Adam's first moment after one update on six windows."""
+    step = work.step(*stages_of(work.spec), jax.devices()[:devices])
+    state, losses, batches = jax.device_get(synthetic_arguments(work, step))
+    rng = np.random.default_rng(0)
+
+    def windows(x):
+        padding = np.full_like(x[6:], np.nan)
+        return np.concatenate([rng.standard_normal(x[:6].shape, np.float32), padding])
+
+    state, _ = work.compiled(step)(state, losses, jax.tree.map(windows, batches))
+    return np.concatenate([x.ravel() for x in jax.tree.leaves(state.optimizer[0].mu)])
 
 
-shares = {name: share_of_flops(name) for name in ("morph", "stacked", "unet", "fno")}
+found = {"shares": {name: share_of_flops(name) for name in ARCHITECTURES}, "errors": {}}
+for name in ("unet", "dpot"):
+    work = workload(ModelSpec(8, 1, 1, mlp_dim=8, architecture=name), (4, 8))
+    found["errors"][name] = float(relative_error(gradient(work), gradient(work, devices=1)))
+work = workload(ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked"), (4, 12))
 with interpreted():
-    print(json.dumps({"shares": shares, "fused": difference_of_fused_gradient()}))
+    fused, plain = gradient(work.using(kernels="fused")), gradient(work, devices=1)
+found["errors"]["fused"] = float(relative_error(fused, plain))
+print(json.dumps(found))

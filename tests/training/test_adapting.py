@@ -10,13 +10,15 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import InitSpec, ModelSpec
-from simreal_jax.data.dataset import open_dataset
+from simreal_jax.config.stages import stages_of
+from simreal_jax.inference.predictor import Predictor
 from simreal_jax.models.adaptation import merged, trainable, with_lora
 from simreal_jax.models.networks.morph import Morph
-from simreal_jax.models.torch_import import convert
+from simreal_jax.runs.torch_import import convert
 from simreal_jax.runs.weights import Weights
+from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.origin import begin
-from simreal_jax.training.protocols import stages_of
+from simreal_jax.training.workload import Workload
 from tests.support import (
     REFERENCE,
     assert_fields,
@@ -67,7 +69,8 @@ def test_each_level_trains_more_and_frozen_weights_have_no_optimiser_state(pair)
     first = {"lora", "position", "decoder_norm", "block_0"}
     for level, branches in enumerate([set(), {"embedding"}, {"embedding", "decoder"}], start=1):
         manifest, params = begun(pair, FOUNDATION, init__level=level)
-        moments = stages_of(manifest.config)[0].start(params)[0].mu
+        workload = Workload(manifest.config, {"exp": (7, 10)}, manifest.fields)
+        moments = workload.step(*stages_of(manifest.config)).start(params, {})[0].optimizer[0].mu
         assert set(moments) == first | branches
         assert set(moments["block_0"]) == {"attention_norm", "mlp_norm"}
     manifest, params = begun(pair, FOUNDATION)
@@ -107,7 +110,7 @@ def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, prot
     scaled = {name: 3 * x for name, x in waves("uvw", seed=5).items()}
     store = write_store(tmp_path / "store", exp={"other": scaled})
     manifest, params = begun(store, trained(protocol), "S")
-    ours, theirs = Weights(manifest, 1, params).predictor(), simreal_jax.load(trained(protocol))
+    ours, theirs = Predictor.of(Weights(manifest, 1, params)), simreal_jax.load(trained(protocol))
     assert ours.fields == ("u", "v", "p", "w") and ours.inferable == theirs.inferable
     window = waves("uvp", frames=4)
     assert_fields(ours(window), theirs(window), atol=1e-5)
@@ -131,7 +134,7 @@ def test_a_released_model_is_fetched_by_name(pair, monkeypatch, refused, tmp_pat
 
 def test_sources_that_cannot_serve_are_refused(pair, trained, refused, tmp_path):
     def message(source, *flags):
-        flags = f"--config.init.source={source}", *flags
+        flags = f"--config.init.source={source}", "--config.model.dropout=0", *flags
         return refused(*command("joint", pair, tmp_path / "run", *flags))
 
     assert "does not exist" in message(tmp_path / "nothing.pth")

@@ -45,18 +45,18 @@ def test_two_processes_of_four_devices_continue_the_run_of_one(trained, pair, tm
 
 
 def test_pmap_agrees_with_jit_from_the_main_command(trained, pair, tmp_path):
-    run = unfinished(trained("exp_only"), tmp_path / "run", 4)
+    run = unfinished(trained("joint"), tmp_path / "run", 4)
     arguments = command("", pair, run, "--config.parallelism=pmap")[2:]
-    launcher = [sys.executable, "-m", "simreal_jax.main", "--config=configs/exp_only.py:NANO"]
+    launcher = [sys.executable, "-m", "simreal_jax.main", "--config=configs/joint.py:NANO"]
     resumed(launcher, run, arguments, 4)
-    assert_same_run(run, trained("exp_only"))
+    assert_same_run(run, trained("joint"))
 
 
 def test_eight_devices_share_the_work_of_every_network_and_of_the_fused_kernels():
     env = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
     script = [sys.executable, "-m", "tests.training.eight_devices"]
     found = json.loads(subprocess.check_output(script, cwd=ROOT, env=env))
-    assert max(found["shares"].values()) <= 1.5 / 8 and found["fused"] < 1e-5, found
+    assert max(found["shares"].values()) <= 1.5 / 8 and max(found["errors"].values()) < 1e-5, found
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ import pytest
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DOMAINS, DataSpec, ModelSpec, RunSpec
 from simreal_jax.models.kernels import fused_mlp
-from simreal_jax.training import arithmetic, hosts, trial
+from simreal_jax.parallel import hosts
+from simreal_jax.training import arithmetic, trial
 from simreal_jax.training.workload import Workload
 from tests.interpreter import interpreted
 from tests.support import command, logged, unfinished

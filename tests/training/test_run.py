@@ -7,8 +7,8 @@ import pytest
 import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import ModelSpec, RunSpec
-from simreal_jax.models.architectures import training_flops
-from simreal_jax.training.run import train
+from simreal_jax.models.networks.morph import Morph
+from simreal_jax.training.run import complete
 from tests.support import assert_same_weights, command, logged, results, waves, write_store
 
 
@@ -93,7 +93,7 @@ def test_speed_is_logged_and_a_profile_is_captured(pair, tmp_path):
         np.array(logged(tmp_path, key))[:, 1]
         for key in ("updates_per_second", "tflops", "data_wait_share")
     )
-    each = 2 * training_flops(ModelSpec(16, 1, 2, 8, 32), 4, (7, 10), 2)
+    each = 2 * 6 * Morph(ModelSpec(16, 1, 2, 8, 32)).multiplications(4, (7, 10), 2)
     np.testing.assert_allclose(tflops * 1e12 / rates, [each] * 3)
     assert ((waits > 0) & (waits < 1)).all()
 
@@ -102,7 +102,8 @@ def test_fine_tuning_can_adopt_its_first_stage(trained, pair, tmp_path):
     whole = trained("sim_to_exp")
     spec = RunSpec.from_dict(results(whole)["config"])
     assert (
-        train(spec, tmp_path, first_stage=trained("sim_only"))["stages"] == results(whole)["stages"]
+        complete(spec, tmp_path, first_stage=trained("sim_only"))["stages"]
+        == results(whole)["stages"]
     )
     assert results(tmp_path)["resumed_at"] == []
     assert logged(tmp_path, "loss/sim") == logged(whole, "loss/sim")

@@ -8,9 +8,10 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import AugmentSpec
-from simreal_jax.data.dataset import open_dataset
 from simreal_jax.data.pipeline import Batch
+from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.weights import Weights
+from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.augmentation import augment
 from simreal_jax.training.origin import begin
 from tests.support import assert_fields, command, results, waves
@@ -22,7 +23,7 @@ def test_an_untrained_tuned_model_is_persistence(pair):
     spec, window = checking.check(config), waves("uv", frames=4)
     manifest, params = begin(spec, open_dataset(spec.data))
     held = {name: x[[-1] * 4] for name, x in window.items()}
-    assert_fields(Weights(manifest, 1, params).predictor()(window), held, atol=1e-5)
+    assert_fields(Predictor.of(Weights(manifest, 1, params))(window), held, atol=1e-5)
 
 
 def test_it_learns_waves_and_infers_their_pressure(pair, tmp_path):
@@ -58,7 +59,7 @@ def test_a_model_that_never_had_pressure_withheld_refuses_to_infer_it(trained):
         simreal_jax.load(trained("joint"))(waves("uv", frames=4), infer=["p"])
 
 
-@pytest.mark.parametrize("architecture", ["unet", "fno"])
+@pytest.mark.parametrize("architecture", ["unet", "fno", "vit", "dpot"])
 def test_the_baselines_train_and_export(trained, tmp_path, refused, architecture):
     run = trained(f"joint:tuned,{architecture}")
     found = results(run)
@@ -81,7 +82,9 @@ def test_losing_to_persistence_suggests_the_tuned_recipe(pair, trained, capsys):
 
 def test_an_unknown_architecture_lists_the_known_ones(pair, tmp_path, refused):
     flag = "--config.model.architecture=os.path"
-    assert "fno, morph, stacked, unet" in refused(*command("joint", pair, tmp_path, flag))
+    assert "morph, stacked, unet, fno, vit, dpot, your own" in refused(
+        *command("joint", pair, tmp_path, flag)
+    )
 
 
 def augmented(fields, **settings):

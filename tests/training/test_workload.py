@@ -8,22 +8,24 @@ import pytest
 
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
+from simreal_jax.config.stages import stages_of
 from simreal_jax.data import pipeline
-from simreal_jax.data.sources.realpdebench.catalogue import FLOW
-from simreal_jax.models.architectures import initial_params, training_flops
+from simreal_jax.models.network import initial_params
 from simreal_jax.models.networks.morph import Morph
+from simreal_jax.parallel import planning
+from simreal_jax.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training import fit
 from simreal_jax.training.workload import Workload
 from tests.support import TINY
 
 
-def test_useful_flops_are_just_under_what_xla_counts():
+def test_model_flops_are_just_under_what_xla_counts():
     model = Morph(ModelSpec(depth=1))
     shapes = jax.eval_shape(lambda: initial_params(model, 0))
     gradient = jax.grad(lambda p, x: (model.apply({"params": p}, x) ** 2).sum())
     x = jax.ShapeDtypeStruct((1, 20, 64, 128, 3), np.float32)
     counted = jax.jit(gradient).lower(shapes, x).cost_analysis()["flops"]
-    assert 0.93 < training_flops(model.spec, 20, (64, 128), 3) / counted < 1
+    assert 0.93 < 6 * model.multiplications(20, (64, 128), 3) / counted < 1
 
 
 @pytest.mark.parametrize(
@@ -41,15 +43,14 @@ def test_frames_are_split_rather_than_devices_left_idle(monkeypatch, devices, ba
     assert pipeline.data_mesh(batch, frames, list(range(devices))) == shape
 
 
-def test_an_accelerator_takes_as_many_windows_as_its_memory_holds():
-    tpu = types.SimpleNamespace(
-        devices=np.array([types.SimpleNamespace(platform="tpu")]), shape={"frames": 1}
-    )
+def test_an_accelerator_takes_as_many_windows_as_its_memory_holds(monkeypatch):
+    tpu, mesh = types.SimpleNamespace(platform="tpu"), types.SimpleNamespace(shape={"frames": 1})
+    monkeypatch.setattr(planning, "data_mesh", lambda *_: mesh)
 
     def windows(model, memory):
-        spec = RunSpec(model=model, data=DataSpec(frames=20), precision="bfloat16")
+        spec = RunSpec(model=model, data=DataSpec(frames=20))
         workload = Workload(spec, dict.fromkeys(FLOW, (64, 128)), FLOW)
-        return workload._micro_batch(workload.objective().forecaster, tpu, memory)
+        return workload.step(*stages_of(spec), [tpu], memory).layout.micro_batch
 
     large = dataclasses.replace(ModelSpec(), dim=768, depth=8, heads=12)
     assert windows(large, 16e9) == 1 < 6 <= windows(ModelSpec(), 16e9) < windows(ModelSpec(), 64e9)
@@ -58,7 +59,7 @@ def test_an_accelerator_takes_as_many_windows_as_its_memory_holds():
 
 def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pair):
     """A CPU stands in for the absent accelerator, whose compiler is a large extra."""
-    monkeypatch.setattr(fit, "_absent", lambda *_: jax.devices())
+    monkeypatch.setattr(fit, "absent_devices", lambda *_: jax.devices())
     arguments = ["fit", "exp_only", *TINY, f"--config.data.store={pair}", "--device=h100", "--json"]
     main(arguments)
     (stage,) = json.loads(capsys.readouterr().out.splitlines()[-1])["stages"]
@@ -69,7 +70,7 @@ def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pai
 
 
 def test_fit_writes_the_compiled_step_but_over_no_other_file(monkeypatch, refused, pair, tmp_path):
-    monkeypatch.setattr(fit, "_absent", lambda *_: jax.devices())
+    monkeypatch.setattr(fit, "absent_devices", lambda *_: jax.devices())
     hlo = tmp_path / "step.txt"
     arguments = ["fit", "exp_only", *TINY, f"--config.data.store={pair}", "--device=h100"]
     hlo.write_text("HloModule of an earlier step")

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jax import Array
 
 from simreal_jax.models.derivatives import with_backward
@@ -18,8 +19,7 @@ from simreal_jax.models.layers import precision_of
 
 
 def _split(x: Array, heads: int) -> Array:
-    """(..., L, dim) → (..., heads, L, dim / heads)."""
-    return x.reshape(*x.shape[:-1], heads, -1).swapaxes(-2, -3)
+    return rearrange(x, "... length (heads c) -> ... heads length c", heads=heads)
 
 
 def _masked(x: Array, heads: int) -> Array:
@@ -37,11 +37,8 @@ def _masked_scores(a: Array, b: Array, heads: int) -> Array:
 
 
 def _split_mix(weights: Array, b: Array, heads: int) -> Array:
-    return (
-        jnp.einsum("...qk,...kc->...qc", weights, _split(b, heads))
-        .swapaxes(-2, -3)
-        .reshape(b.shape)
-    )
+    mixed = jnp.einsum("...qk,...kc->...qc", weights, _split(b, heads))
+    return rearrange(mixed, "... heads length c -> ... length (heads c)")
 
 
 def _masked_mix(weights: Array, b: Array, heads: int) -> Array:

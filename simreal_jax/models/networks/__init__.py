@@ -1,1 +1,1 @@
-"""One module for each value of `model.architecture`. `docs/models.md` says what it must define."""
+"""The built-in networks. `docs/python.md` shows how to write another."""

@@ -8,10 +8,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from simreal_jax.config.specs import ModelSpec
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames
 from simreal_jax.models.layers import gelu, precision_of
+from simreal_jax.models.network import Network, Planes, Prediction
 
 _LAYERS = 4
 _MARGIN = 1.125  # the period of the waves over the extent of the grid, since flows are not periodic
@@ -34,8 +37,7 @@ class Spectral(nn.Module):
     modes: int
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        """(B, H, W, C) → the same."""
+    def __call__(self, x: Float[Array, "batch y x channels"]) -> Float[Array, "batch y x channels"]:
         _, height, width, channels = x.shape
         down = _waves(height, np.arange(1 - self.modes, self.modes))
         along = _waves(width, np.arange(self.modes))
@@ -58,15 +60,13 @@ def _product(rule: str, x: Array, real: Array | np.ndarray, imaginary: Array | n
     return jnp.stack([by_real[0] - by_imaginary[1], by_real[1] + by_imaginary[0]])
 
 
-class Network(nn.Module):
+class FNO(Network):
     """Four Fourier layers between pointwise ones. The transforms are always float32."""
 
-    spec: ModelSpec
-    precision: str = "float32"
+    keys = ("dim", "depth")
 
     @nn.compact
-    def __call__(self, x: Array, slots: Sequence[int], seeds: Array | None = None) -> Array:
-        """(B, T, H, W, planes) → (B, T, H, W, len(slots))."""
+    def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:
         spec, (_, frames, height, width, _) = self.spec, x.shape
         channels, modes = _sizes(spec)
         place = (np.indices((height, width)).transpose(1, 2, 0) + 0.5) / (height, width) - 0.5
@@ -77,11 +77,9 @@ class Network(nn.Module):
             x += gelu(Spectral(modes)(x) + dense(channels)(x))
         return as_frames(ToFields(spec, frames, name="decoder")(x, slots))
 
-
-def multiplications(spec: ModelSpec, frames: int, grid: tuple[int, ...], planes: int) -> float:
-    """Of one window's forward pass."""
-    (channels, modes), points = _sizes(spec), math.prod(grid)
-    kept = (2 * modes - 1) * modes
-    transforms = 2 * channels * (2 * points * modes + 4 * grid[0] * kept)
-    layer = transforms + (4 * kept + points) * channels**2
-    return 2 * points * planes * frames * channels + _LAYERS * layer
+    def multiplications(self, frames: int, grid: tuple[int, ...], planes: int) -> float:
+        (channels, modes), points = _sizes(self.spec), math.prod(grid)
+        kept = (2 * modes - 1) * modes
+        transforms = 2 * channels * (2 * points * modes + 4 * grid[0] * kept)
+        layer = transforms + (4 * kept + points) * channels**2
+        return 2 * points * planes * frames * channels + _LAYERS * layer

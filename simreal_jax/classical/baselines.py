@@ -1,0 +1,38 @@
+"""Forecasts that need no training, which a model has to beat."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simreal_jax.classical.mean_fields import mean_fields
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import Batch, Fields
+
+Forecast = Callable[[Batch], Fields]  # it may leave out the fields that it cannot forecast
+
+
+def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
+    """The baselines of the dataset's task, by name."""
+    means = mean_fields(dataset, domain)
+    known: dict[str, Forecast] = {
+        "persistence": lambda batch: {f: persistence(x, means[f]) for f, x in batch.inputs.items()},
+        "mean": lambda batch: {f: _repeated(x, means[f]) for f, x in batch.inputs.items()},
+    }
+    return {name: known[name] for name in dataset.windows[domain]["train"].task.baselines}
+
+
+@jax.jit
+def persistence(frames: Array, fallback: Array) -> Array:
+    """Holds each point of (B, T, H, W) at its last valid value, or at `fallback` (H, W) if none."""
+    last = fallback
+    for t in range(frames.shape[1]):
+        last = jnp.where(jnp.isnan(frames[:, t]), last, frames[:, t])
+    return jnp.broadcast_to(last[:, None], frames.shape)
+
+
+@functools.partial(jax.jit, keep_unused=True)  # `frames` says which devices the result is for
+def _repeated(frames: Array, field: Array) -> Array:
+    return jnp.broadcast_to(field, frames.shape)

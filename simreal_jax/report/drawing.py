@@ -1,0 +1,125 @@
+"""What all the figures share: their look, and their way into files."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.figure import Figure
+
+from simreal_jax.report.comparison import Comparison, Entry
+
+WIDTH = 11.0  # inches, which the page shows at 100 pixels each
+DPI = 150
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # names are the user's text
+    "figure.constrained_layout.hspace": 0.07,
+    "figure.constrained_layout.wspace": 0.04,
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#555555",
+    "axes.formatter.limits": (-4, 5),
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "pdf.fonttype": 42,  # which publishers ask for
+}
+TRUTH: dict[str, Any] = {"label": "Truth", "color": "black", "linewidth": 2.8}
+
+COLOURS = {
+    "sim_only": "#0077BB",
+    "exp_only": "#E69F00",
+    "sim_to_exp": "#009988",
+    "joint": "#CC3311",
+    "replay": "#AA3377",
+    "sim_joint_exp": "#332288",
+    "blend": "#999933",
+    "staged": "#33BBEE",
+    "persistence": "#666666",
+    "mean": "#999999",
+}
+_DASHES = {"persistence": "--", "mean": ":"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure's files by suffix. The page shows the first."""
+
+    name: str
+    title: str
+    caption: str
+    files: Mapping[str, bytes]
+    inches: float  # its width
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
+        """As PNG and PDF."""
+        figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
+        figure.set_layout_engine("none")  # laid out once is enough
+        figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=DPI, metadata={"CreationDate": None})
+        files = {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        return cls(name, title, caption, files, figure.get_figwidth())
+
+
+def look(c: Comparison, entry: Entry) -> dict[str, Any]:
+    """The keywords of its line. A protocol that comes again gets shades of its colour."""
+    alike = [other for other in c.entries if other.kind == entry.kind]
+    colour = np.array(to_rgb(COLOURS[entry.kind]))
+    colour += 0.75 * alike.index(entry) / len(alike) * (1 - colour)
+    if len({model.kind for model in c.models}) == 1 < len(alike):
+        colour = np.array(to_rgb(f"C{alike.index(entry)}"))
+    return {
+        "label": entry.label,
+        "color": to_hex(tuple(colour)),
+        "linestyle": _DASHES.get(entry.kind, "-"),
+    }
+
+
+def panels(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:
+    """A figure and its (rows, columns) axes, each `height` inches high."""
+    figure = Figure((min(WIDTH, 8 * columns), rows * height + 0.4), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def add_legend(figure: Figure) -> None:
+    """One for all the panels, above them."""
+    handles: dict[str, Any] = {}
+    for axes in figure.axes:
+        lines, labels = axes.get_legend_handles_labels()
+        handles |= dict(zip(labels, lines, strict=True))
+    columns = max(1, int(figure.get_figwidth() * 12.5 // (max(map(len, handles), default=0) + 6)))
+    figure.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=columns)
+
+
+def plot_seeds(axes: Axes, x: Sequence[float] | np.ndarray, seeds: np.ndarray, **line: Any) -> None:
+    """The mean of (seeds, len(x)), in a band from the lowest to the highest."""
+    axes.plot(x, seeds.mean(0), **line)
+    if len(seeds) > 1:
+        axes.fill_between(x, seeds.min(0), seeds.max(0), color=line["color"], alpha=0.15, lw=0)
+
+
+def baseline_line(axes: Axes, error: float, colour: str, label: str) -> None:
+    """Across the curves drawn so far; or in words, if it is so high that they would flatten."""
+    if error < 2 * axes.dataLim.ymax:
+        axes.axhline(error, color=colour, ls="--", label=label)
+    else:
+        place: dict[str, Any] = {"transform": axes.transAxes, "ha": "right", "va": "top"}
+        axes.text(0.98, 0.97, f"{label}: {error:.3g} ↑", color=colour, **place)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """For a logarithmic axis, whose usual labels are mathematical text."""
+    low, high = axis.get_view_interval()
+    if high < 4 * low:
+        axis.set_major_locator(ticker.MaxNLocator(5))
+    elif high < 200 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())

@@ -1,0 +1,165 @@
+"""What a comparison's numbers show, in sentences."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
+from simreal_jax.report.score_tables import (
+    pressure_reduction,
+    reality_gap,
+    simulation_trained,
+)
+
+_LOPSIDED = 3  # a ratio of the domains' scales at which one gives 90% of the balanced square
+
+
+class Finding(NamedTuple):
+    """A claim and its evidence. A warning goes against the method, or against trusting a score."""
+
+    claim: str
+    evidence: str = ""
+    is_warning: bool = False
+
+
+def headlines(c: Comparison) -> list[Finding]:
+    """Who won, and whether that is better than not training at all."""
+    broken = [model for model in c.models if model not in c.ranked(c.deciding)]
+    found = [Finding(f"{_names(broken)} gave no finite score.", "", True)] if broken else []
+    return [_winner(c), *_against_baselines(c), *found] if c.ranked(c.deciding) else found
+
+
+def details(c: Comparison) -> list[Finding]:
+    """What follows the headlines."""
+    across = [*_by_domain(c), *_forgetting(c), *_gap(c)] if c.deciding == "balanced" else []
+    return [*across, *_seeds(c)]
+
+
+def _score_name(group: str) -> str:
+    return f"{DOMAIN_NAMES[group].lower()} RMSE"
+
+
+def _winner(c: Comparison) -> Finding:
+    group = c.deciding
+    best, *rest = c.ranked(group)
+    score, lowest = _score_name(group), best.mean(group)
+    if not rest:
+        return Finding(f"{best.label} has a {score} of {lowest:#.3g}.", "No other model is ranked.")
+    joint = next((model for model in rest if model.kind == "joint"), None)
+    lost = joint if best.kind != "joint" else None
+    rival = lost or rest[0]
+    if (theirs := rival.mean(group)) == lowest:
+        return Finding(f"{best.label} and {rival.label} tie.", f"Their {score} is {lowest:#.3g}.")
+    evidence = (
+        f"Its {score} is {lowest:#.3g}, {100 * (1 - lowest / theirs):.1f}% below the "
+        f"{theirs:#.3g} of {rival.label}."
+    )
+    if max(best.values(group, "rmse")) >= min(rival.values(group, "rmse")):
+        evidence += " Their seeds overlap, so the order is uncertain."
+    for metric, name in METRIC_NAMES.items():
+        if (ranking := c.ranked(group, metric)) and ranking[0] is not best:
+            evidence += f" By {name}, {ranking[0].label} is best."
+    if lost:
+        return Finding(f"Joint did not win: {best.label} is the best model.", evidence, True)
+    return Finding(f"{best.label} is the best of the {len(rest) + 1} models.", evidence)
+
+
+def _against_baselines(c: Comparison) -> Iterator[Finding]:
+    held, mean = c.baselines
+    score = _score_name(c.deciding)
+    in_domains = [
+        f"{_who(c, losers)} on the {DOMAIN_NAMES[d].lower()} ({held.mean(d):#.3g})"
+        for d in c.domains
+        if d != c.deciding and (losers := _beaten(c, held, d))
+    ]
+    evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
+    evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
+    if any(not model.runs[0].spec.model.residual for model in _beaten(c, held, c.deciding)):
+        evidence += " The tuned recipe learns the change from that frame: try --words tuned."
+    everyone = "Every model" if len(c.models) > 1 else "The model"
+    if losers := _beaten(c, held, c.deciding):
+        yield Finding(_sentence(f"{_who(c, losers)} lost to persistence"), evidence, True)
+    elif in_domains:
+        yield Finding(
+            f"{everyone} beats persistence on balance, but not everywhere.", evidence, True
+        )
+    else:
+        yield Finding(f"{everyone} beats persistence.", evidence)
+    if losers := _beaten(c, mean, c.deciding):
+        evidence = f"The training data's mean gives {mean.mean(c.deciding):#.3g} in {score}."
+        yield Finding(_sentence(f"{_who(c, losers)} lost to the mean field"), evidence, True)
+
+
+def _beaten(c: Comparison, baseline: Entry, group: str) -> list[Entry]:
+    return [model for model in c.models if not model.mean(group) < baseline.mean(group)]
+
+
+def _by_domain(c: Comparison) -> Iterator[Finding]:
+    if all(len(c.ranked(domain)) > 1 for domain in c.domains):
+        sim, exp = (c.ranked(domain)[0] for domain in c.domains)
+        evidence = f"The RMSEs are {sim.mean('sim'):#.3g} and {exp.mean('exp'):#.3g}"
+        if (joint := c.only("joint")) and not joint is sim is exp:
+            evidence += f"; Joint's are {joint.mean('sim'):#.3g} and {joint.mean('exp'):#.3g}"
+        claim = f"{sim.label} is best on the simulation, and {exp.label} on the experiment."
+        yield Finding(
+            f"{sim.label} is best on each domain." if sim is exp else claim, f"{evidence}."
+        )
+
+
+def _forgetting(c: Comparison) -> Iterator[Finding]:
+    if not (tuned := c.only("sim_to_exp")):
+        return
+    before, after = tuned.first_stage().mean("sim"), tuned.mean("sim")
+    if np.isfinite([before, after]).all():
+        yield Finding(
+            f"Fine-tuning {'raised' if after > before else 'did not raise'} the simulation error.",
+            f"Sim→Exp's simulation RMSE went from {before:#.3g} to {after:#.3g}.",
+        )
+    if (joint := c.only("joint")) and np.isfinite(reduction := pressure_reduction(c, joint)):
+        kept, lost, held = (e.mean("sim", field="p") for e in (joint, tuned, c.baselines[0]))
+        yield Finding(
+            f"Joint's pressure error is {abs(reduction):.1f}% "
+            f"{'below' if reduction >= 0 else 'above'} Sim→Exp's.",
+            f"The RMSE is {kept:#.3g} against {lost:#.3g}; persistence has {held:#.3g}"
+            f"{', which beats both' if held < min(kept, lost) else ''}.",
+            reduction < 0 or held < kept,
+        )
+
+
+def _gap(c: Comparison) -> Iterator[Finding]:
+    trained = simulation_trained(c)
+    if len(trained) == 1 and np.isfinite(gap := reality_gap(trained[0]).mean()):
+        yield Finding(
+            f"The reality gap is {gap:.3g}.",
+            "That is the experiment RMSE over the simulation RMSE, after simulation alone.",
+        )
+    scales = {DOMAIN_NAMES[d].lower(): c.baselines[1].mean(d) for d in c.domains}
+    low, high = sorted(scales, key=scales.__getitem__)
+    if scales[high] > _LOPSIDED * scales[low]:
+        yield Finding(
+            f"The {high} weighs more in the balanced RMSE.",
+            f"It varies about its mean field by {scales[high]:#.3g}, and the {low} by "
+            f"{scales[low]:#.3g}. Check that their units agree.",
+            True,
+        )
+
+
+def _seeds(c: Comparison) -> Iterator[Finding]:
+    single = [model for model in c.models if len(model.runs) == 1]
+    if single and len(c.models) > 1:
+        who = "Each model" if len(single) == len(c.models) else _names(single)
+        yield Finding(f"{who} had one seed.", "Small differences may be chance.")
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _who(c: Comparison, models: Sequence[Entry]) -> str:
+    return "every model" if len(models) == len(c.models) > 1 else _names(models)
+
+
+def _names(models: Sequence[Entry]) -> str:
+    *most, last = (model.label for model in models)
+    return f"{', '.join(most)} and {last}" if most else last

@@ -1,0 +1,126 @@
+"""Truth, forecasts and errors as pictures of the flow."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
+
+from simreal_jax.report.comparison import DOMAIN_NAMES
+from simreal_jax.report.drawing import Picture
+from simreal_jax.report.flows import Fields, Flow
+from simreal_jax.report.physics import vorticity
+from simreal_jax.report.sheet import Row, scale, sheet
+
+_MOST_FRAMES = 40
+_SCALES = "Each row has one colour scale, which clips the extremes; grey is invalid."
+
+
+def field_figure(flow: Flow) -> Picture:
+    """Each field of a domain at the last frame of one forecast."""
+    rows = [row for field in flow.info.fields for row in _snapshot(flow, field, field)]
+    title = f"Truth, forecast and error: {DOMAIN_NAMES[flow.domain].lower()}"
+    x, y = flow.x, flow.y
+    extent = f", x {x.min():.3g} to {x.max():.3g}, y {y.min():.3g} to {y.max():.3g}"
+    view = f"{len(y)}×{len(x)} points{extent if flow.info.x and flow.info.y else ''}"
+    caption = f"{_moment(flow)}; {view}. {_SCALES}"
+    return Picture.of(sheet(rows)[0], f"fields-{flow.domain}", title, caption)
+
+
+def vorticity_figure(flows: Sequence[Flow]) -> Picture:
+    """The same for ∂v/∂x − ∂u/∂y, in every domain."""
+    rows = [row for flow in flows for row in _snapshot(flow, None, DOMAIN_NAMES[flow.domain])]
+    caption = "∂v/∂x − ∂u/∂y by central differences, at the frames of the field maps above."
+    if not all(flow.info.x and flow.info.y for flow in flows):
+        caption += " Without coordinates, x and y count columns and rows."
+    return Picture.of(sheet(rows)[0], "vorticity", "Vorticity", f"{caption} {_SCALES}")
+
+
+def animation(flows: Sequence[Flow]) -> Picture:
+    """The truth and each model running free, for as long as there are held-out frames."""
+    field = flows[0].components[-1]
+    films = [
+        [flow.truth.free[field], *(s.free[field] for s in flow.models.values())] for flow in flows
+    ]
+    rows = []
+    for flow, film in zip(flows, films, strict=True):
+        titles = ["Truth", *(model.label for model in flow.models)]
+        maps = [(title, frames[0]) for title, frames in zip(titles, film, strict=True)]
+        rows.append(Row(DOMAIN_NAMES[flow.domain], flow, maps, *scale(film[:1], False)))
+    figure, images = sheet(rows)
+    figure.set_dpi(100)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    blank = canvas.copy_from_bbox(figure.bbox)
+    clock, stills = figure.text(0.998, 0.985, "", ha="right", va="top", weight="bold"), []
+    length = min(_MOST_FRAMES, max(len(film[0]) for film in films))
+    for t in range(length):
+        canvas.restore_region(blank)
+        for flow, film, row in zip(flows, films, images, strict=True):
+            for frames, image in zip(film, row, strict=True):
+                assert image is not None
+                image.set_data(flow.upright(frames[min(t, len(film[0]) - 1)]))
+                figure.draw_artist(image)
+        clock.set_text(f"+{t + 1}")
+        figure.draw_artist(clock)
+        stills.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+
+    block = flows[0].truth.windows[field].shape[1]
+    caption = f"The field {field}; the corner counts frames ahead."
+    if length > block:
+        caption += (
+            f" After {block} frames each model runs free on its own forecasts, which is further "
+            "than it was trained or scored for."
+        )
+    for flow, film in zip(flows, films, strict=True):
+        if len(film[0]) < length:
+            caption += f" The held-out {DOMAIN_NAMES[flow.domain].lower()} ends at {len(film[0])}."
+    files = {"gif": _gif(stills)}
+    return Picture("animation", "The forecast in motion", caption, files, figure.get_figwidth())
+
+
+def _gif(stills: Sequence[Image.Image]) -> bytes:
+    """With one small palette, that of the first still, so that nothing flickers."""
+    palette = stills[0].quantize(64, Image.Quantize.MAXCOVERAGE)
+    frames = [still.quantize(palette=palette, dither=Image.Dither.NONE) for still in stills]
+    colours = np.reshape(palette.getpalette() or [], (-1, 3))
+    colours[np.asarray(frames[0])[0, 0]] = 255  # the background, which came out only nearly white
+    for frame in frames:
+        frame.putpalette(colours.ravel().tolist())
+    first, *rest = frames
+    first.save(gif := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=140, loop=0)
+    return gif.getvalue()
+
+
+def _window(flow: Flow) -> int:
+    """The first of those whose last frame has nearly the most valid points."""
+    valid = np.isfinite(flow.truth.windows[flow.shared[0]][:, -1]).sum((1, 2))
+    return int(np.argmax(valid >= 0.9 * valid.max()))
+
+
+def _moment(flow: Flow) -> str:
+    ahead = flow.truth.windows[flow.shared[0]].shape[1]
+    frame = flow.starts[_window(flow)] + ahead - 1
+    return f"Frame {frame} of {flow.info.name}, forecast {ahead} frames ahead"
+
+
+def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
+    """A row of values and a row of errors, of a field or else of the vorticity."""
+    moment = _window(flow), -1
+
+    def plane(fields: Fields) -> np.ndarray | None:
+        if field is None:
+            return vorticity(fields["u"][moment], fields["v"][moment], flow.x, flow.y)
+        return fields[field][moment] if field in fields else None
+
+    truth = plane(flow.truth.windows)
+    assert truth is not None
+    *models, held = ((entry.label, plane(s.windows)) for entry, s in flow.forecasts.items())
+    errors = [(f"{name} − truth", None if a is None else a - truth) for name, a in (held, *models)]
+    # The scale is the models', unless none has this field: persistence's may be far larger.
+    sizes = [e for _, e in errors[1:] if e is not None] or [e for _, e in errors if e is not None]
+    return [
+        Row(label, flow, [("Truth", truth), *models], *scale([truth], field is None)),
+        Row(f"{label}\nerror", flow, errors, scale(sizes, True)[0], "PuOr_r"),
+    ]

@@ -1,0 +1,106 @@
+"""The report: one page that needs no other file, with its tables and figures beside it."""
+
+import base64
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.style
+
+from simreal_jax.errors import listing
+from simreal_jax.report.comparison import Comparison, compare
+from simreal_jax.report.drawing import STYLE, Picture
+from simreal_jax.report.files import PAGE, check_destination, replace_files, sole_writer
+from simreal_jax.report.findings import Finding, details, headlines
+from simreal_jax.report.overview import overview_tables, run_table
+from simreal_jax.report.records import Run, read_runs
+from simreal_jax.report.sections import Item, chapters, describe
+from simreal_jax.report.sweeps import fraction_items
+from simreal_jax.report.table import Table
+
+_log = logging.getLogger(__name__)
+
+
+def write_report(paths: Mapping[str, Path], out: Path, stores: Sequence[str] = ()) -> list[str]:
+    """Reports on runs by name, and returns the opening lines. `stores` are more places to look."""
+    check_destination(out)
+    read_runs(paths)  # so that a mistake leaves no folder behind
+    with sole_writer(out), matplotlib.style.context(["default", STYLE]):
+        return _write(*read_runs(paths), out, stores)
+
+
+def _write(
+    runs: Sequence[Run], others: Mapping[str, str], out: Path, stores: Sequence[str]
+) -> list[str]:
+    comparisons = compare(runs)
+    cautions = list(_cautions(comparisons, others))
+    overview: list[Item] = [*overview_tables(comparisons), *fraction_items(comparisons)]
+    every_run = run_table(runs, comparisons, others)
+    files, sections = _files([*overview, every_run], ""), []
+    lines = [f"{f.claim} {f.evidence}" for f in cautions]
+    for number, c in enumerate(comparisons, start=1):
+        words = "-".join(re.findall(r"[a-z0-9]+", c.title.lower()))[:40]
+        prefix = f"{number}-{words}-" if len(comparisons) > 1 else ""
+        sections.append(section := _section(c, prefix, stores))
+        files |= _files([item for part in section["chapters"].values() for item in part], prefix)
+        lines += [c.title, *(f"  {f.claim} {f.evidence}" for f in section["headlines"])]
+    page = _template().render(
+        cautions=cautions, overview=overview, sections=sections, every_run=every_run
+    )
+    replace_files(out, {**files, PAGE: page.encode(errors="replace")})
+    return lines
+
+
+def _section(c: Comparison, prefix: str, stores: Sequence[str]) -> dict[str, Any]:
+    _log.info("Drawing %s.", c.title)
+    return {
+        "title": c.title,
+        "prefix": prefix,
+        "facts": describe(c),
+        "headlines": headlines(c),
+        "details": details(c),
+        "chapters": chapters(c, stores),
+    }
+
+
+def _cautions(comparisons: Sequence[Comparison], others: Mapping[str, str]) -> Iterator[Finding]:
+    if others:
+        states = (f"{name} ({matter.partition(':')[0]})" for name, matter in others.items())
+        claim = "One run is" if len(others) == 1 else f"{len(others)} runs are"
+        yield Finding(f"{claim} left out.", f"{listing(states, 4)}.", True)
+    if len({c.data for c in comparisons}) > 1:
+        yield Finding(
+            "Runs scored on different data are not ranked against one another.",
+            "Their trajectories, frames or splits differ, so each has a section of its own.",
+        )
+    if any(not c.sample.spec.data.store for c in comparisons):
+        yield Finding(
+            "The built-in wake is synthetic.",
+            'Its "experiment" is a second simulation with noise and gaps, not a measurement.',
+        )
+
+
+def _files(items: Sequence[Item], prefix: str) -> dict[str, bytes]:
+    files = {}
+    for item in items:
+        if isinstance(item, Table):
+            for suffix, text in (("csv", item.csv()), ("tex", item.latex())):
+                files[f"tables/{prefix}{item.name}.{suffix}"] = text.encode(errors="replace")
+        elif isinstance(item, Picture):
+            files |= {f"figures/{prefix}{item.name}.{s}": b for s, b in item.files.items()}
+    return files
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template("page.html")

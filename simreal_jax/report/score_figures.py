@@ -1,0 +1,134 @@
+"""Figures of a comparison's scores and logs, which need no data and no weights."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from simreal_jax.report.comparison import (
+    BASELINE_NAMES,
+    DOMAIN_NAMES,
+    METRIC_NAMES,
+    PROTOCOL_NAMES,
+    Comparison,
+    Entry,
+)
+from simreal_jax.report.drawing import Picture, add_legend, look, panels, plot_seeds
+from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
+
+_ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
+_BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp begins on Simulation only's very line
+_DWARFING = 2
+_OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
+_MARKERS = dict(zip([*PROTOCOL_NAMES, *BASELINE_NAMES], "s^Dovph<XP", strict=True))
+
+
+def weight_figure(c: Comparison) -> Picture:
+    """The paper's figure: each balanced metric against λ."""
+    metrics = [metric for metric in METRIC_NAMES if c.ranked("balanced", metric)]
+    figure, (row,) = panels(1, len(metrics), 3.3)
+    for axes, metric in zip(row, metrics, strict=True):
+        models = c.ranked("balanced", metric)
+        for entry in (entry for entry in c.entries if entry in models or not entry.runs):
+            dots = {"marker": "o", "markevery": len(WEIGHTS) // 10, "ms": 3} if entry.runs else {}
+            plot_seeds(axes, WEIGHTS, curves(entry, metric), **look(c, entry), **dots)
+        for model, start, stop in winning_ranges(models, metric) if len(models) > 1 else ():
+            axes.axvspan(start, stop, 0.94, 1, color=look(c, model)["color"], lw=0)
+            if stop - start > 0.04 * len(model.label):
+                middle, frame = (start + stop) / 2, axes.get_xaxis_transform()
+                axes.text(middle, 0.967, model.label, transform=frame, **_ON_COLOUR)
+        top = 1.1 * max(_extent(c, domain, metric) for domain in c.domains)
+        axes.set(xlim=(0, 1), ylim=(0, top), title=METRIC_NAMES[metric])
+        axes.set_xlabel("λ, the weight on simulation")
+    add_legend(figure)
+    caption = "λ = 0 scores the experiment alone, λ = 1 the simulation, and 0.5 is balanced."
+    caption += " The bar on top has the colour of the best model." * (len(c.models) > 1)
+    caption += _OFF_SCALE
+    return Picture.of(figure, "weights", "Each metric against λ", caption + _band(c))
+
+
+def trade_off_figure(c: Comparison) -> Picture:
+    """Simulation error against experiment error."""
+    figure, (row,) = panels(1, 2, 3.9)
+    for axes, metric in zip(row, ("rmse", "rel_l2"), strict=True):
+        for entry in c.entries:
+            sim, exp = (entry.values(domain, metric) for domain in c.domains)
+            style = {**look(c, entry), "linestyle": "", "marker": _MARKERS[entry.kind]}
+            axes.plot(sim.mean(), exp.mean(), ms=9, mec="white", zorder=3, **style)
+            axes.plot(sim, exp, ".", color=style["color"], ms=4)
+            if entry.kind == "sim_to_exp":
+                start = tuple(entry.first_stage().mean(domain, metric) for domain in c.domains)
+                arrow = {"arrowstyle": "->", "color": style["color"], "shrinkA": 6, "shrinkB": 6}
+                axes.plot(*start, "o", mfc="none", color=style["color"], ms=12)
+                axes.annotate("", (sim.mean(), exp.mean()), start, arrowprops=arrow)
+        right, top = (_extent(c, domain, metric) for domain in c.domains)
+        axes.plot([0, right], [0, right], color="#CCCCCC", lw=1, zorder=0)
+        name = METRIC_NAMES[metric]
+        axes.set(xlim=(0, right), ylim=(0, top))
+        axes.set(xlabel=f"Simulation {name}", ylabel=f"Experiment {name}")
+    add_legend(figure)
+    caption = "The lower left is good on both domains. The grey line marks equal errors."
+    caption += " The arrow is fine-tuning." * any(m.kind == "sim_to_exp" for m in c.models)
+    caption += " Dots are single seeds." * bool(_band(c)) + _OFF_SCALE
+    return Picture.of(figure, "trade-off", "Simulation error against experiment error", caption)
+
+
+def training_figure(c: Comparison) -> Picture | None:
+    """Validation errors against updates, if the runs have kept their logs."""
+    keys = {f"val/{domain}/rmse": DOMAIN_NAMES[domain] for domain in c.domains}
+    if "sim" in c.domains and c.ranked("sim", field="p"):
+        keys["val/sim/p/rmse"] = "Simulation pressure"
+    figure, (row,) = panels(1, len(keys))
+    for axes, (key, title) in zip(row, keys.items(), strict=True):
+        for model in c.models:
+            logs = [run.curves[key] for run in model.runs]
+            if steps := sorted(set.intersection(*map(set, logs))):
+                seeds = np.array([[log[step] for step in steps] for log in logs])
+                size = _BENEATH if model.kind == "sim_to_exp" else {"ms": 3}
+                plot_seeds(axes, steps, seeds, marker="o", **size, **look(c, model))
+        for switch in {m.runs[0].spec.steps for m in c.models if m.kind == "sim_to_exp"}:
+            axes.axvline(switch, color="#CCCCCC", lw=1, zorder=0)
+        _from_zero(axes, title, "Updates", "Validation RMSE")
+    if not any(axes.get_legend_handles_labels()[0] for axes in row):
+        return None
+    add_legend(figure)
+    caption = "On validation windows, so the values differ from the test scores."
+    if any(model.kind == "sim_to_exp" for model in c.models):
+        caption += (
+            " Sim→Exp turns to the experiment at the grey line; a rise in its simulation error "
+            "after that is forgetting."
+        )
+    return Picture.of(figure, "training", "Errors over training", caption + _band(c))
+
+
+def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Picture:
+    """`scores` has, for each seed of an entry, the domains' scores with "by_lead"."""
+    figure, (row,) = panels(1, len(c.domains))
+    for axes, domain in zip(row, c.domains, strict=True):
+        for entry, each in scores.items():
+            seeds = np.array([seed[domain]["by_lead"] for seed in each], float)
+            dots = {"marker": "o", "ms": 3} if entry.runs or seeds.shape[1] == 1 else {}
+            plot_seeds(axes, np.arange(seeds.shape[1]) + 1, seeds, **dots, **look(c, entry))
+        _from_zero(axes, DOMAIN_NAMES[domain], "Frames ahead", "Test RMSE")
+    add_legend(figure)
+    caption = "Over every test window. A model is of use where it lies below both baselines."
+    return Picture.of(figure, "lead-time", "Error by lead time", caption + _band(c))
+
+
+def _extent(c: Comparison, domain: str, metric: str) -> float:
+    """Room for every model, and for the baselines unless they would dwarf the models."""
+    stages = [*c.models, *(model.first_stage() for model in c.models)]
+    errors = np.concatenate([stage.values(domain, metric) for stage in stages])
+    worst = errors[np.isfinite(errors)].max(initial=0) or 1.0
+    near = [e for b in c.baselines if (e := b.mean(domain, metric)) < _DWARFING * worst]
+    return 1.08 * max([worst, *near])
+
+
+def _from_zero(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
+    axes.set(title=title, xlabel=xlabel, ylabel=ylabel, xlim=0, ylim=(0, 1.03 * axes.get_ylim()[1]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+
+
+def _band(c: Comparison) -> str:
+    return " A band spans the seeds." if any(len(model.runs) > 1 for model in c.models) else ""

@@ -1,0 +1,113 @@
+"""The part of the page on one comparison: its chapters, and what is in each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from simreal_jax.errors import UserError, listing
+from simreal_jax.evaluation.scoring import evaluate
+from simreal_jax.report import maps, profiles, score_figures, spectra
+from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
+from simreal_jax.report.drawing import Picture
+from simreal_jax.report.flows import Flow, find_dataset, sample_flows
+from simreal_jax.report.published import benchmark_scenario, published_tables
+from simreal_jax.report.records import Run
+from simreal_jax.report.score_tables import (
+    gap_table,
+    range_table,
+    score_tables,
+    simulation_trained,
+)
+from simreal_jax.report.settings import settings_of
+from simreal_jax.report.sweeps import front_figures
+from simreal_jax.report.table import Table
+
+Item = Table | Picture | str  # a string is a paragraph
+
+
+def describe(c: Comparison) -> dict[str, str]:
+    """What was scored on what."""
+    run, data = c.sample, c.sample.results["data"]
+    facts = {"Data": data["description"] or data["store"]}
+    for domain in c.domains:
+        fields, names = run.manifest.fields[domain], run.manifest.contents[domain]
+        split = "which share no frame with training"
+        if data.get("splits", {}).get(domain) == "shipped":
+            split = "from the benchmark's split, which may share frames with training"
+        facts[DOMAIN_NAMES[domain]] = (
+            f"{listing(fields)} of {listing(names, 3)}; {data['windows'][domain]} test windows, "
+            + split
+        )
+    settings = dict.fromkeys(", ".join(settings_of(m.runs[0].spec).words) for m in c.models)
+    facts["Task"] = f"from {data['frames']} frames, forecast the next {data['frames']}"
+    return {**facts, "Settings": "; ".join(settings)}
+
+
+def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
+    """By heading. What needs the data or the weights gives way to a note if they are gone."""
+    found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
+    runs, store = [run for model in c.models for run in model.runs], None
+    try:
+        dataset = find_dataset(runs, stores)
+        store = str(dataset.store.path) if c.sample.spec.data.store else None
+        flows = sample_flows(c, dataset)
+    except UserError as error:
+        note = f"The pictures of the flow and its statistics are missing. {error}"
+        return {**found, "Forecasts": [_lead_time(c, store), note]}
+    pictures = [*map(maps.field_figure, flows), maps.animation(flows), _lead_time(c, store)]
+    return {**found, "Forecasts": pictures, "Flow statistics": list(_statistics(c, flows))}
+
+
+def _scores(c: Comparison) -> Iterator[Item]:
+    tables, published = list(score_tables(c)), list(published_tables(c))
+    yield from sorted([*tables, *published], key=lambda table: table.folded)
+    if all(table.name != "pressure" for table in tables):
+        yield "No model here forecasts a simulated pressure p, so there is none to retain."
+    if (scenario := benchmark_scenario(c)) and not published:
+        yield f"No published score of the paper is known for {scenario}."
+
+
+def _trade_off(c: Comparison) -> Iterator[Item]:
+    if c.deciding == "balanced" and c.ranked("balanced"):
+        yield score_figures.weight_figure(c)
+        if len(c.models) > 1:
+            yield range_table(c)
+        yield score_figures.trade_off_figure(c)
+        yield from front_figures(c)
+        if simulation_trained(c):
+            yield gap_table(c)
+    elif c.deciding != "balanced":
+        yield "The data has one domain, so there are no balanced scores and no reality gap."
+    yield score_figures.training_figure(c) or "These runs have no metrics.jsonl to draw."
+
+
+def _lead_time(c: Comparison, store: str | None) -> Item:
+    def results(run: Run) -> Mapping:
+        if "by_lead" in run.results["stages"][-1][c.domains[0]]:
+            return run.results
+        return evaluate(run.path, list(run.manifest.stage_ends)[-1], store=store)
+
+    try:
+        each = {model: [results(run) for run in model.runs] for model in c.models}
+    except UserError:
+        return "Error by lead time is missing: these runs predate it, and cannot be scored again."
+    scores: dict[Entry, list] = {m: [r["stages"][-1] for r in seeds] for m, seeds in each.items()}
+    scores |= {b: [each[c.models[0]][0]["baselines"][b.kind]] for b in c.baselines}
+    return score_figures.lead_figure(c, scores)
+
+
+def _statistics(c: Comparison, flows: Sequence[Flow]) -> Iterator[Item]:
+    samples = " and ".join(f"{len(f.starts)} test windows of {f.info.name}" for f in flows)
+    seed = " of each model's first seed" * any(len(model.runs) > 1 for model in c.models)
+    yield (
+        f"From the forecasts{seed} of {samples}, against the same true frames. These are "
+        "statistics of a short record, not converged ones. Each forecast starts from true frames, "
+        "so agreement shows that a model keeps the flow's structure, not that it could create it."
+    )
+    if min(min(flow.info.grid) for flow in flows) < 2:
+        yield "The data is a line or a point, so it has no profiles, vorticity or spectra in space."
+    else:
+        has_curl = flows[0].has_velocity
+        yield maps.vorticity_figure(flows) if has_curl else "Vorticity needs both u and v."
+        yield profiles.mean_figure(c, flows)
+        yield profiles.stress_figure(c, flows)
+        yield spectra.energy_figure(c, flows)
+    yield from spectra.frequency_items(c, flows)

@@ -1,0 +1,102 @@
+"""Spectra in space and in time, forecast against true."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simreal_jax.report import physics
+from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
+from simreal_jax.report.drawing import (
+    Picture,
+    add_legend,
+    panels,
+    plain_log_ticks,
+)
+from simreal_jax.report.flows import Flow
+from simreal_jax.report.profiles import lines
+from simreal_jax.report.table import Cell, Table, number
+
+_DECADES = 6  # shown below the true spectrum's peak
+_FAINT = 0.05  # of the true amplitude; a peak below it is no oscillation of the flow's
+
+
+def energy_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
+    """The energy of the fluctuations by wavenumber along x."""
+    figure, (row,) = panels(1, len(flows), 3.2)
+    for flow, axes in zip(flows, row, strict=True):
+        dx = np.ptp(flow.x) / (len(flow.x) - 1)
+        for series, style in lines(c, flow):
+            k, energy = physics.energy_spectrum([series.frames(f) for f in flow.components], dx)
+            axes.plot(k[1:-1], energy[1:-1], **style)  # the ends are not doubled as the rest are
+        unit = "unit of x" if flow.info.x else "column"
+        _label(axes, flow, f"Wavenumber k along x, radians per {unit}", "E(k)")
+        if len(k) > 3:
+            axes.set_xscale("log")
+            plain_log_ticks(axes.xaxis)
+    add_legend(figure)
+    caption = (
+        f"Of the fluctuations of {' and '.join(flows[0].components)}, averaged over rows and "
+        "frames, with a Hann window. Below the truth a model smooths; above it, it adds noise or "
+        "the edges of its patches. Invalid points count as no fluctuation."
+    )
+    return Picture.of(figure, "spectra", "Energy spectra", caption)
+
+
+def frequency_items(c: Comparison, flows: Sequence[Flow]) -> tuple[Picture, Table]:
+    """The spectrum in time of each free run, and where it peaks."""
+    figure, (row,) = panels(1, len(flows), 3.2)
+    headings = [("", "Series")]
+    peaks: list[Sequence[Cell]] = [["Truth", *(model.label for model in c.models)]]
+    for flow, axes in zip(flows, row, strict=True):
+        unit = f"Frequency, per {'unit time' if flow.info.dt else 'frame'}"
+        peaks += _spectra_in_time(c, flow, axes)
+        _label(axes, flow, unit, "Power spectral density")
+        headings += [(DOMAIN_NAMES[flow.domain], h) for h in (unit, "Amplitude, % of truth")]
+    add_legend(figure)
+    lengths = dict.fromkeys(str(len(flow.record[flow.shared[0]])) for flow in flows)
+    caption = (
+        f"Averaged over all points. Each model runs free for {' and '.join(lengths)} frames from "
+        "one test input, since forecasts restarted from true frames would inherit their rhythm. "
+        "The truth is as many frames of that trajectory, held out or not. The grey line is one "
+        "cycle per forecast block: a peak there that the truth lacks comes from the model."
+    )
+    note = (
+        "The peaks of the spectra above, and the RMS of the fluctuations. There is no frequency "
+        f"where the record holds fewer than two periods, or the amplitude is under {_FAINT:.0%}."
+    )
+    rows = list(zip(*peaks, strict=True))
+    return (
+        Picture.of(figure, "frequency", "Spectra in time", caption),
+        Table("frequency", "The dominant frequency", note, headings, rows),
+    )
+
+
+def _spectra_in_time(c: Comparison, flow: Flow, axes: Axes) -> list[list[Cell]]:
+    """Draws them, and returns the frequencies and the amplitudes, the truth's first."""
+    dt, field = flow.info.dt or 1.0, flow.shared[0]
+    duration, block = (dt * len(a) for a in (flow.record[field], flow.truth.windows[field][0]))
+    records = [flow.record, *(series.free for series in flow.models.values())]
+    found = [physics.power_spectrum([r[name] for name in flow.components], dt) for r in records]
+    f, true = found[0]
+    shown = f <= max(3.5 * f[true.argmax()], 1.3 / block)
+    frequencies, amplitudes = list[Cell](), list[Cell]()
+    for (_, density), (_, style) in zip(found, lines(c, flow), strict=True):
+        axes.plot(f[shown], density[shown], **style)
+        amplitude = np.sqrt(density.sum() / (true.sum() or np.nan))
+        peak = physics.dominant_frequency(f, density, duration)
+        frequencies.append(number(peak if amplitude >= _FAINT else None, "#.3g"))
+        amplitudes.append(number(100 * amplitude, ".0f"))
+    axes.set_xlim(0, f[shown][-1])
+    axes.vlines(1 / block, 0, 1, "#CCCCCC", lw=1, zorder=0, transform=axes.get_xaxis_transform())
+    return [frequencies, amplitudes]
+
+
+def _label(axes: Axes, flow: Flow, xlabel: str, ylabel: str) -> None:
+    """And a logarithmic ordinate, unless the truth, which is the first line, is steady."""
+    axes.set(title=DOMAIN_NAMES[flow.domain], xlabel=xlabel, ylabel=ylabel)
+    highest = [np.nanmax(line.get_ydata(), initial=0) for line in axes.lines]
+    if highest[0] > 0:
+        axes.set_yscale("log")
+        axes.set_ylim(max(axes.get_ylim()[0], highest[0] / 10**_DECADES), 3 * max(highest))
+        plain_log_ticks(axes.yaxis)

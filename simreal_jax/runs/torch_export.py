@@ -1,0 +1,91 @@
+"""Trained weights as a checkpoint of the original MORPH: the inverse of `torch_import`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from simreal_jax.config.specs import ModelSpec
+from simreal_jax.errors import UserError
+from simreal_jax.models.adaptation import merged
+from simreal_jax.models.layers import Params
+from simreal_jax.models.networks.morph import Morph
+from simreal_jax.runs.torch_import import CONVOLUTIONS, FUSION, StateDict
+from simreal_jax.runs.weights import Weights
+
+FORMAT = 1
+
+
+def torch_checkpoint(weights: Weights) -> dict[str, Any]:
+    """The state dict, the arguments of `ViT3DRegression`, and how to standardise its inputs."""
+    forecaster = weights.forecaster
+    if type(forecaster.network) is not Morph or (spec := forecaster.network.spec).residual:
+        raise UserError(
+            "The original MORPH can load only the paper's architecture, without model.residual. "
+            "Export this model to a .npz instead."
+        )
+    return {
+        "format": FORMAT,
+        "model_state_dict": state_dict(merged(weights.params)),
+        "arguments": _arguments(spec),
+        "statistics": dataclasses.asdict(forecaster.statistics),
+        "frames": weights.manifest.config.data.frames,
+    }
+
+
+def state_dict(params: Params) -> StateDict:
+    """Renames and transposes the parameter tree of `Morph`."""
+    params = jax.device_get(params)
+    convolutions, fusion = (params["embedding"][name] for name in ("convolutions", "fusion"))
+    state = {f"{CONVOLUTIONS}.input_proj.weight": convolutions["stem"].T[:, :, None, None, None]}
+    for i in range(len(convolutions) - 1):
+        kernel = convolutions[f"kernel_{i}"]
+        state[f"{CONVOLUTIONS}.conv_stack.{2 * i}.weight"] = kernel.transpose(4, 3, 0, 1, 2)
+    state |= {
+        f"{FUSION}.q": fusion["query"][None, None],
+        f"{FUSION}.attn.in_proj_weight": np.concatenate([fusion[n]["kernel"].T for n in "qkv"]),
+        f"{FUSION}.attn.in_proj_bias": np.concatenate([fusion[n]["bias"] for n in "qkv"]),
+        "pos_encoding.pos_embedding": params["position"][None],
+    }
+    layers = {
+        "patch_embedding.projection": params["embedding"]["projection"],
+        f"{FUSION}.attn.out_proj": fusion["out"],
+        "decoder.norm": params["decoder_norm"],
+        "decoder.linear": params["decoder"],
+    }
+    for i in range(sum(name.startswith("block_") for name in params)):
+        layers |= {
+            f"transformer_blocks.{i}.{k}": v for k, v in _block(params[f"block_{i}"]).items()
+        }
+    for prefix, layer in layers.items():
+        state[f"{prefix}.weight"] = layer["kernel"].T if "kernel" in layer else layer["scale"]
+        state[f"{prefix}.bias"] = layer["bias"]
+    return state
+
+
+def _block(block: Params) -> dict[str, Params]:
+    attention = {
+        f"axial_attn.attn_{axis}.{name[0]}.base": layer
+        for axis in "tdhw"
+        for name, layer in block[f"attention_{axis}"].items()
+    }
+    return attention | {
+        "norm1": block["attention_norm"],
+        "norm2": block["mlp_norm"],
+        "mlp.0.base": block["mlp_in"],
+        "mlp.3.base": block["mlp_out"],
+    }
+
+
+def _arguments(spec: ModelSpec) -> dict[str, Any]:
+    same = ("dim", "depth", "heads", "mlp_dim", "max_components", "max_patches", "max_fields")
+    return {name: getattr(spec, name) for name in same} | {
+        "patch_size": spec.patch,
+        "heads_xa": spec.field_heads,
+        "conv_filter": spec.conv_filters,
+        "max_ar": spec.max_frames,
+        "dropout": spec.dropout,
+        "emb_dropout": spec.dropout,
+        "model_size": "L" if spec.position == "bilinear" else "Ti",  # it decides nothing else
+    }

@@ -1,0 +1,109 @@
+"""Putting points on a grid by their coordinates, with x and y rising along columns and rows."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import Delaunay, QhullError
+
+from simreal_jax.errors import UserError
+
+_SAME = 1e-5  # coordinates this close, as a share of their range, are one grid line
+_OFF_GRID = 0.1  # how far rounding may move a line, as a share of the spacing
+_RESAMPLE = (
+    "Resample it with `grid='HxW'`, or onto the other domain's grid with `grid='sim'` or exp."
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A grid, and the function from values at (N,) points to (H, W) values on it."""
+
+    y: np.ndarray
+    x: np.ndarray
+    place: Callable[[np.ndarray], np.ndarray]
+    is_full: bool = True  # whether every node had a point
+
+    def same_grid(self, other: "Placement") -> bool:
+        """Up to rounding."""
+        return all(
+            a.shape == b.shape and np.abs(a - b).max() <= _OFF_GRID * np.ptp(a) / len(a)
+            for a, b in ((self.y, other.y), (self.x, other.x))
+        )
+
+    def __str__(self) -> str:
+        extent = f"x {self.x[0]:g} to {self.x[-1]:g}, y {self.y[0]:g} to {self.y[-1]:g}"
+        return f"{len(self.y)}×{len(self.x)} ({extent})"
+
+
+def on_own_grid(origin: str, x: np.ndarray, y: np.ndarray) -> Placement:
+    """For points of a regular grid, in any order. Nodes without a point become invalid."""
+    (rows, row), (columns, column) = _lines(y), _lines(x)
+    size = len(rows) * len(columns)
+    if size > 2 * len(x) or not (_is_even(rows) and _is_even(columns)):
+        raise UserError(f"The points of {origin} are not on a regular grid. {_RESAMPLE}")
+    node = row * len(columns) + column
+    if (counts := np.bincount(node, minlength=size)).max() > 1:
+        twice = np.flatnonzero(counts[node] > 1)[0]
+        raise UserError(
+            f"{origin} has the point x={x[twice]:g}, y={y[twice]:g} more than once. Export one "
+            "plane at one time, or name its coordinates, as in `fields='y=Z'`."
+        )
+
+    def place(values: np.ndarray) -> np.ndarray:
+        grid = np.full(size, np.nan, np.float32)
+        grid[node] = values
+        return grid.reshape(len(rows), len(columns))
+
+    return Placement(rows, columns, place, is_full=len(x) == size)
+
+
+def _lines(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct coordinates, and which of them each point has."""
+    values, inverse = np.unique(coordinates, return_inverse=True)
+    starts_line = np.diff(values, prepend=-np.inf) > _SAME * np.ptp(values)
+    return values[starts_line], (np.cumsum(starts_line) - 1)[inverse]
+
+
+def _is_even(lines: np.ndarray) -> bool:
+    even = np.linspace(lines[0], lines[-1], len(lines))
+    return bool(np.abs(lines - even).max() <= _OFF_GRID * np.ptp(lines) / max(len(lines) - 1, 1))
+
+
+def resampled(
+    origin: str, x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> Placement:
+    """Linear interpolation over the points' triangulation; nodes outside it become invalid."""
+    try:
+        mesh = Delaunay(np.stack([x, y], -1))
+    except QhullError:
+        raise UserError(
+            f"The points of {origin} do not span a plane in x and y. If it lies in other "
+            "coordinates, name them, as in `fields='y=Z'`."
+        ) from None
+    nodes = np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 2)
+    triangle = mesh.find_simplex(nodes, tol=1e-6)
+    if (outside := triangle < 0).all():
+        raise UserError(
+            f"{origin} spans x {x.min():g} to {x.max():g} and y {y.min():g} to {y.max():g}, and "
+            f"the grid x {columns[0]:g} to {columns[-1]:g} and y {rows[0]:g} to {rows[-1]:g} lies "
+            "outside it. Bring them to the same units with `scale='x=F,y=F'`, or change `view`."
+        )
+    if outside.any():
+        _log.warning(
+            "%s: %.1f%% of the grid is outside it, and invalid.", origin, 100 * outside.mean()
+        )
+    transform = mesh.transform[triangle]
+    weights = np.einsum("nij,nj->ni", transform[:, :2], nodes - transform[:, 2])
+    weights = np.concatenate([weights, 1 - weights.sum(1, keepdims=True)], 1)
+    corners = mesh.simplices[triangle]
+
+    def place(values: np.ndarray) -> np.ndarray:
+        # A corner with no weight must not pass its NaN on.
+        grid = np.where(np.abs(weights) > 1e-9, weights * values[corners], 0).sum(1)
+        return np.where(outside, np.nan, grid).reshape(len(rows), len(columns))
+
+    return Placement(rows, columns, place)

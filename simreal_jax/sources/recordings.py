@@ -1,0 +1,129 @@
+"""Reading a file, a folder of frames or an xarray Dataset, with the options of `simreal import`."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simreal_jax.config.specs import DOMAINS
+from simreal_jax.data.recording import Recording, check_grid
+from simreal_jax.data.store import open_store
+from simreal_jax.errors import UserError
+from simreal_jax.sources.files.arrays import array_series
+from simreal_jax.sources.files.containers import dataset_arrays
+from simreal_jax.sources.files.frames import Options
+from simreal_jax.sources.files.gridding import to_recording
+from simreal_jax.sources.files.reading import open_recording
+
+if TYPE_CHECKING:
+    import xarray
+
+Listed = str | float | Sequence[Any] | Mapping[str, Any]  # "u=Vx,p", ["u=Vx", "p"] or {"u": "Vx"}
+
+
+def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> "xarray.Dataset":
+    """Reads a PIV or CFD file, or a folder of frames, into memory with the axes (t, y, x).
+
+    The options are those of `simreal import`; see `opened`. Invalid values are NaN, and flow
+    parameters are attributes. Where the file has no coordinates, its points and frames are counted.
+    """
+    with opened(path, **options) as recording:
+        fields = recording.window(recording.fields, 0, recording.shape[0], stride)
+        return recording.labelled(fields, 0, stride)
+
+
+@contextlib.contextmanager
+def opened(
+    source: "str | os.PathLike[str] | xarray.Dataset",
+    *,
+    fields: Listed = (),
+    columns: Listed = (),
+    axes: str = "",
+    pattern: str = "*",
+    invalid: Listed = (),
+    dt: float | None = None,
+    parameters: Listed = (),
+    scale: Listed = (),
+    time_stride: int = 1,
+    grid: str | tuple[int, int] | None = None,
+    view: Listed = (),
+    store: str | os.PathLike[str] | None = None,
+) -> Iterator[Recording]:
+    """The source as a stream of frames. `docs/data.md` describes each option."""
+    if dt is not None and not 0 < dt < math.inf:
+        raise UserError(f"`dt` is {dt:g}. Give the time between frames, above zero.")
+    if time_stride < 1:
+        raise UserError(f"`time_stride` is {time_stride}. Give a whole number from 1 up.")
+    extent = [_number("view", text) for text in _entries(view)]
+    if extent and (len(extent) != 4 or extent[0] >= extent[1] or extent[2] >= extent[3]):
+        raise UserError(f"`view` takes rising X0,X1 then Y0,Y1, not {view!r}.")
+    factors = _numbers("scale", [e if "=" in e else f"velocity={e}" for e in _entries(scale)])
+    given = _numbers("parameters", _entries(parameters))
+    options = Options(
+        *(_entries(fields), _entries(columns), _axes(axes), pattern, _entries(invalid), factors),
+        *(dt, time_stride, _grid(grid, extent, store), extent),
+    )
+    with contextlib.ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            recording = stack.enter_context(open_recording(Path(source).expanduser(), options))
+        else:
+            series = array_series("the Dataset", dataset_arrays(source), options)
+            recording = to_recording("the Dataset", series, options)
+        yield dataclasses.replace(recording, parameters={**recording.parameters, **given})
+
+
+def _entries(value: Listed | None) -> list[str]:
+    if isinstance(value, Mapping):
+        return [f"{name}={each}" for name, each in value.items()]
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [entry for each in value for entry in _entries(each)]
+    return [] if value is None else [e.strip() for e in str(value).split(",") if e.strip()]
+
+
+def _number(option: str, text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return value
+    raise UserError(f"`{option}` expected a number, not {text!r}.")
+
+
+def _numbers(option: str, entries: Sequence[str]) -> dict[str, float]:
+    pairs = [entry.rpartition("=") for entry in entries]
+    if not all(name for name, _, _ in pairs):
+        raise UserError(f"`{option}` expected NAME=NUMBER, not {','.join(entries)!r}.")
+    return {name.strip(): _number(option, value) for name, _, value in pairs}
+
+
+def _axes(text: str) -> str:
+    axes = re.sub(r"[\s,]", "", text.lower().replace("time", "t"))
+    if text and sorted(axes.replace("t", "", 1).replace("c", "", 1)) not in (["x", "y"], ["n"]):
+        raise UserError(f"`axes` expected t, y, x and perhaps c in order, not {text!r}.")
+    return axes
+
+
+def _grid(grid: object, view: Sequence[float], store: str | os.PathLike[str] | None) -> Any:
+    """(H, W), or the y and x of a domain of the store, or None."""
+    text = "x".join(map(str, grid)) if isinstance(grid, tuple | list) else str(grid or "").lower()
+    if size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text):
+        check_grid("`grid`", *(shape := (int(size[1]), int(size[2]))))
+        return shape
+    if view or text not in ("", *DOMAINS):
+        raise UserError("Give `grid` as sim, exp, or HxW such as 64x128. `view` goes with HxW.")
+    if not text:
+        return None
+    if not store:
+        raise UserError(f"`grid='{text}'` is the grid of a store. Say which with `store='DIR'`.")
+    data = open_store(store)
+    info = next((data.info(text, name) for name in data.names(text)), None)
+    if not (info and info.x and info.y):
+        raise UserError(
+            f"{data.path} has no {text} trajectory with coordinates. Import one first, or give "
+            "`grid='HxW'` and `view`."
+        )
+    return np.array(info.y), np.array(info.x)

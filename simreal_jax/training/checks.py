@@ -1,0 +1,82 @@
+"""Refusing a run before it starts, if its settings would be ignored or do not suit its data."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+
+from simreal_jax.config import get_config
+from simreal_jax.config.specs import RunSpec, flatten
+from simreal_jax.config.stages import idle_keys, stages_of
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.errors import UserError, listing
+from simreal_jax.models.adaptation import EVERYTHING
+from simreal_jax.models.architectures import build_network, network_class
+from simreal_jax.training.objective import loss_named
+from simreal_jax.training.origin import with_its_model
+
+_FOR_EVERY_NETWORK = ("architecture", "residual", "options")
+
+
+def check_settings(specs: Sequence[RunSpec]) -> None:
+    """Refuses a network or loss that cannot be used, and a key that all these new runs ignore."""
+    for spec in specs:
+        loss_named(spec.loss)
+        if not spec.init.source:
+            build_network(spec.model, spec.data.frames, 1, "float32")
+    first, *others = map(_ignored, specs)
+    if found := [key for key in first if all(key in other for other in others)]:
+        raise UserError(
+            f"config.{found[0]} would have no effect, because {first[found[0]]}. Leave out "
+            f"{listing(f'config.{key}' for key in found)}."
+        )
+
+
+def _ignored(spec: RunSpec) -> dict[str, str]:
+    """The keys that the user changed from the presets and the run would not use, with reasons."""
+    presets = get_config(spec.protocol, spec.words)
+    usual, values = dict(flatten(presets.to_dict())), dict(flatten(dataclasses.asdict(spec)))
+    usual["model.max_frames"] = max(presets.model.max_frames, spec.data.frames)
+    # Turning off what is absent does no harm, and a config without words has no presets.
+    changed = [key for key, value in values.items() if value and value != usual[key] and spec.words]
+
+    stages, unused = stages_of(spec), idle_keys(spec)
+    if stages == stages_of(dataclasses.replace(spec, sim_weight=2 * spec.sim_weight)):
+        unused.add("sim_weight")
+    if not any("sim" in stage.weights for stage in stages):
+        unused |= {key for key in changed if key.startswith("augment.")}
+    if not any(len(stage.weights) == 2 for stage in stages):
+        unused.add("log_cosine")
+    reasons = dict.fromkeys(unused, f"no stage of this {spec.protocol} run uses it")
+    if spec.init.level == EVERYTHING:
+        reasons |= dict.fromkeys(("init.attention_rank", "init.mlp_rank"), "level 4 has no LoRA")
+
+    names = {key.removeprefix("model.") for key in changed if key.startswith("model.")}
+    if spec.init.source:  # it decides the network, except for the dropout
+        names &= {"dropout"}
+    if names := names - {*_FOR_EVERY_NETWORK}:
+        architecture = with_its_model(spec).model.architecture
+        if (read := network_class(architecture).keys) is not None:
+            reason = f"of the model's keys, {architecture} reads only {listing(read)}"
+            reasons |= {f"model.{name}": reason for name in names - {*read}}
+    return {key: reasons[key] for key in changed if key in reasons}
+
+
+def check_data(spec: RunSpec, dataset: Dataset) -> None:
+    """Refuses a run that cannot train on this data, or on these hosts."""
+    if spec.parallelism == "pmap" and jax.process_count() > 1:
+        raise UserError("pmap mode works on one host. Leave config.parallelism at jit.")
+    needed = {domain for stage in stages_of(spec) for domain in stage.weights}
+    if missing := min(needed - set(dataset.fields), default=""):
+        raise UserError(
+            f"The {spec.protocol} protocol needs {missing} data, and {dataset.store.path} has "
+            f"none. Add some with `simreal import --store DIR --domain {missing} FILE...`, or "
+            f"use the {next(iter(dataset.fields))}_only protocol."
+        )
+    if spec.scenario not in ("", held := dataset.store.benchmark.get("scenario", spec.scenario)):
+        raise UserError(
+            f"{dataset.store.path} holds {held}, not {spec.scenario}. Use the word {held}."
+        )
+    has_slots = not spec.init.source and network_class(spec.model.architecture).frames_are_tokens
+    if has_slots and (count := len(dataset.all_fields)) > spec.model.max_fields:
+        raise UserError(f"The store has {count} fields. Set config.model.max_fields={count}.")
