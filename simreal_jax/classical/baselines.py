@@ -6,11 +6,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, Fields
 
+Frames = Float[Array, "batch time y x"]
 Forecast = Callable[[Batch], Fields]  # it may leave out the fields that it cannot forecast
 
 
@@ -25,8 +27,8 @@ def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
 
 
 @jax.jit
-def persistence(frames: Array, fallback: Array) -> Array:
-    """Holds each point of (B, T, H, W) at its last valid value, or at `fallback` (H, W) if none."""
+def persistence(frames: Frames, fallback: Float[Array, "y x"]) -> Frames:
+    """Repeats the last valid value of each point, or `fallback` where a point has none."""
     last = fallback
     for t in range(frames.shape[1]):
         last = jnp.where(jnp.isnan(frames[:, t]), last, frames[:, t])
@@ -34,5 +36,5 @@ def persistence(frames: Array, fallback: Array) -> Array:
 
 
 @functools.partial(jax.jit, keep_unused=True)  # `frames` says which devices the result is for
-def _repeated(frames: Array, field: Array) -> Array:
+def _repeated(frames: Frames, field: Float[Array, "y x"]) -> Frames:
     return jnp.broadcast_to(field, frames.shape)

@@ -1,4 +1,4 @@
-"""A domain's mean fields, cached, since finding them reads every training frame."""
+"""The time mean of each field. It is cached, since computing it reads every training frame."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,7 @@ import json
 import zipfile
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.output import replacing
@@ -15,8 +16,8 @@ from simreal_jax.data.store import cache_folder
 FORMAT = 1
 
 
-def mean_fields(dataset: Dataset, domain: str) -> dict[str, np.ndarray]:
-    """{field: (H, W)} over the training windows. The cache is keyed by their content."""
+def mean_fields(dataset: Dataset, domain: str) -> dict[str, Float[np.ndarray, "y x"]]:
+    """Each field's mean over the training windows. The cache is keyed by their content."""
     windows, fields = dataset.windows[domain]["train"], dataset.fields[domain]
     contents = [dataset.contents[domain][name] for name in windows.names]
     source = [fields, contents, windows.frames, windows.trajectory.tolist(), windows.start.tolist()]
@@ -25,6 +26,6 @@ def mean_fields(dataset: Dataset, domain: str) -> dict[str, np.ndarray]:
     with contextlib.suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
         return dict(zip(fields, np.lib.npyio.NpzFile(file)["means"], strict=True))
     means = {f: m.mean_field(f) for f, m in training_moments(dataset, domain).items()}
-    with contextlib.suppress(OSError), replacing(path) as partial:  # a home may be read-only
+    with contextlib.suppress(OSError), replacing(path) as partial:  # the cache may be read-only
         np.savez(partial, means=[means[field] for field in fields])
     return means

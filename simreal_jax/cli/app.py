@@ -1,42 +1,20 @@
-"""The command's entry point. Subcommands import the library late, so that it starts quickly."""
+"""The entry point of `simreal`.
+
+Each subcommand is a module with `add_arguments(parser)` and `execute(args)`, and its docstring is
+its help. It imports JAX only inside `execute`, so that help and usage errors appear quickly.
+"""
 
 import argparse
+import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
-from simreal_jax.cli import (
-    blend,
-    calibrate,
-    evaluate,
-    export,
-    fit,
-    importing,
-    inspect,
-    predict,
-    prepare,
-    report,
-    study,
-    train,
-)
 from simreal_jax.cli.flags import FlagFormatter, with_flags
 from simreal_jax.errors import UserError
 
-_COMMANDS = {
-    "prepare": prepare,
-    "import": importing,
-    "inspect": inspect,
-    "calibrate": calibrate,
-    "fit": fit,
-    "train": train,
-    "blend": blend,
-    "evaluate": evaluate,
-    "study": study,
-    "report": report,
-    "predict": predict,
-    "export": export,
-}
+_COMMANDS = "prepare import inspect calibrate fit train blend evaluate study report predict export"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -45,8 +23,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         "simreal", description="Train flow forecasters on simulations and measurements together."
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, allow_abbrev=False))
+    for name in _COMMANDS.split():
+        file = "importing" if name == "import" else name
+        module = importlib.import_module(f"simreal_jax.cli.{file}")
+        summary = module.__doc__
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(command=module.execute)
+        module.add_arguments(command)
     run(parser, argv)
 
 
@@ -61,13 +44,16 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises
     try:
         if "overrides" in args:
-            args.overrides = train.parse_overrides(rest)
+            args.overrides = _parse_overrides(rest)
         elif rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         args.command(args)
     except (UserError, OSError) as error:
         print(f"error: {with_flags(str(error))}", file=sys.stderr)
-        _fail(2)
+        if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+            sys.stderr.flush()
+            os._exit(2)  # a normal exit would wait for the other processes, which wait for this one
+        sys.exit(2)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to continue.", file=sys.stderr)
         sys.exit(130)
@@ -76,9 +62,17 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
         log.propagate = True
 
 
-def _fail(status: int) -> None:
-    """Exits. One process of several must not wait at its exit for those that wait on it."""
-    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
-        sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)
+def _parse_overrides(arguments: Sequence[str]) -> dict[str, str]:
+    """Reads `--config.KEY=VALUE` and `--config.KEY VALUE`. A flag without a value means true."""
+    overrides, rest = {}, list(arguments)
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        if not flag.startswith("--config."):
+            raise UserError(
+                f"Unexpected argument {flag + equals + value!r}. Settings are written "
+                "--config.KEY=VALUE, such as --config.steps=500."
+            )
+        if not equals:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
+        overrides[flag.removeprefix("--config.")] = value
+    return overrides

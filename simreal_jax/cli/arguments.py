@@ -1,5 +1,6 @@
-"""Flags that commands share, and types for values, which raise the error that argparse shows."""
+"""Flags that several commands share, and argparse types for their values."""
 
+import contextlib
 import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError
@@ -7,10 +8,9 @@ from collections.abc import Callable, Sequence
 
 
 def add_checkpoint_arguments(parser: ArgumentParser) -> None:
-    """--stage and --step, which choose among a run's checkpoints."""
-    add = parser.add_argument
-    add("--stage", help="the checkpoint of this stage, such as joint, sim or exp")
-    add("--step", type=int, help="the checkpoint of this step, counted over all stages")
+    """Adds --stage and --step, which choose among a run's checkpoints."""
+    parser.add_argument("--stage", help="the checkpoint of this stage, such as joint, sim or exp")
+    parser.add_argument("--step", type=int, help="the checkpoint of this step, counting all stages")
 
 
 def positive(text: str) -> int:
@@ -22,11 +22,9 @@ def positive(text: str) -> int:
 
 def number(text: str) -> float:
     """A finite number."""
-    try:
+    with contextlib.suppress(ValueError):
         if math.isfinite(value := float(text)):
             return value
-    except ValueError:
-        pass
     raise ArgumentTypeError(f"expected a number, not {text!r}")
 
 
@@ -36,7 +34,7 @@ def names(text: str) -> list[str]:
 
 
 def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
-    """The type of one or more of the choices, separated by commas."""
+    """An argparse type that accepts one or more of `choices`, separated by commas."""
 
     def chosen(text: str) -> list[str]:
         if not (words := names(text)) or not set(words) <= set(choices):
@@ -47,7 +45,7 @@ def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def grid(text: str) -> tuple[int, int]:
-    """HxW."""
+    """The rows and columns of a grid, written as HxW."""
     if not (size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text.lower())):
         raise ArgumentTypeError(f"expected HxW, such as 64x128, not {text!r}")
     return int(size[1]), int(size[2])

@@ -1,4 +1,4 @@
-"""Make a run whose weights lie between a finished run's last two stages, without training."""
+"""Make a new run by interpolating the weights of a finished run's last two stages."""
 
 import argparse
 import dataclasses
@@ -10,16 +10,13 @@ from simreal_jax.errors import UserError, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal blend`."""
-    parser.description = __doc__
     add = parser.add_argument
-    add("run", metavar="RUN", help="the work directory of sim_to_exp, or of any with two stages")
+    add("run", metavar="RUN", help="a finished run with two or more stages, such as sim_to_exp")
     add("--out", required=True, metavar="DIR", help="the new run's work directory")
-    add("--share", type=number, default=0.5, help="of the earlier stage's weights; default: 0.5")
-    parser.set_defaults(command=_blend)
+    add("--share", type=number, default=0.5, help="the earlier stage's share; default: 0.5")
 
 
-def _blend(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     if not 0 <= args.share <= 1:
         raise UserError(f"--share is {args.share:g}. Give a number from 0 to 1.")
 
@@ -29,13 +26,12 @@ def _blend(args: argparse.Namespace) -> None:
     spec = find_checkpoints(run := local_path(args.run))[-1].manifest.config
     stages = spec.stages or PROTOCOLS[spec.protocol]
     if len(stages) < 2 or "blend" in stages:
-        raise UserError(f"{args.run} is a {spec.protocol} run. Give one such as sim_to_exp.")
+        raise UserError(f"Cannot blend a {spec.protocol} run. Give a run such as sim_to_exp.")
     if spec.protocol == "sim_to_exp":
-        spec = dataclasses.replace(spec, protocol="blend", blend=args.share)
+        spec = dataclasses.replace(spec, protocol="blend")
     else:
-        spec = dataclasses.replace(
-            spec, protocol="staged", stages=(*stages, "blend"), blend=args.share
-        )
+        spec = dataclasses.replace(spec, protocol="staged", stages=(*stages, "blend"))
+    spec = dataclasses.replace(spec, blend=args.share)
     try:
         print(format_results(complete(spec, local_path(args.out), run)))
     except UserError as error:

@@ -13,22 +13,18 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal calibrate`."""
-    parser.description = f"{__doc__} What is not given is estimated from the training frames."
+    parser.description = f"{__doc__} By default, --scale and --clock are estimated from the data."
     add = parser.add_argument
     add("store", metavar="STORE")
     add("--out", required=True, metavar="DIR", help="the new store")
-    add("--scale", type=number, help="the experiment's velocities over the simulation's")
-    add("--clock", type=number, help="simulation frames in one frame of the experiment")
-    add(
-        "--frames", type=positive, metavar="T", help="for the split; default: the scenario's, or 10"
-    )
-    add("--val", type=names, default=[], metavar="A,B", help="as you will set data.val")
-    add("--test", type=names, default=[], metavar="A,B", help="as you will set data.test")
-    parser.set_defaults(command=_calibrate)
+    add("--scale", type=number, help="the ratio of experiment to simulation velocities")
+    add("--clock", type=number, help="the number of simulation frames per experiment frame")
+    add("--frames", type=positive, metavar="T", help="input frames; default: the scenario's, or 10")
+    add("--val", type=names, default=[], metavar="A,B", help="the data.val you will train with")
+    add("--test", type=names, default=[], metavar="A,B", help="the data.test you will train with")
 
 
-def _calibrate(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.calibration import calibrate
     from simreal_jax.data.rescaling import write_rescaled
     from simreal_jax.data.store import open_store
@@ -45,17 +41,19 @@ def _calibrate(args: argparse.Namespace) -> None:
         found = calibrate(open_dataset(spec))
         print(describe(found))
         if clock is None and found.is_doubtful:
-            raise UserError("The clock cannot be trusted. Give --clock, or --clock 1 to keep it.")
+            raise UserError(
+                "The clock ratio is unreliable. Give --clock, or --clock 1 for no change."
+            )
         scale, clock = scale or found.scale, clock or found.clock
     write_rescaled(store, local_path(args.out), scale, clock)
     print(f"{args.out}: velocities × {scale:.4g}, pressure × {scale**2:.4g}, clock {clock:.4g}")
 
 
 def describe(found: "Calibration") -> str:
-    """The estimates, and how far the clock can be trusted."""
-    doubt = ", so the flows differ too much for it to be trusted" * found.is_doubtful
+    """The estimated scale and clock ratio as text, with a warning if the ratio is unreliable."""
+    doubt = ", so the flows differ too much to trust this ratio" if found.is_doubtful else ""
     return (
-        f"velocity scale {found.scale:.3f}: the experiment's RMS over the simulation's\n"
-        f"clock ratio {found.clock:.3f}: simulation frames in one of the experiment; misfit "
+        f"velocity scale {found.scale:.3f}: the experiment's RMS divided by the simulation's\n"
+        f"clock ratio {found.clock:.3f}: simulation frames per experiment frame; misfit "
         f"{found.misfit:.0%}{doubt}"
     )

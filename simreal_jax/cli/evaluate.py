@@ -17,15 +17,14 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal evaluate`."""
     parser.description = (
-        f"{__doc__} By default, the newest one of each stage. Every combination of the runs, "
-        "splits, test modes and stores is scored, and the runs are left as they are."
+        f"{__doc__} By default, the newest checkpoint of each stage is scored. Every combination "
+        "of the runs, splits, test modes and stores is scored. The runs are not changed."
     )
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a work directory, or one checkpoint's folder")
     add_checkpoint_arguments(parser)
-    add("--every-checkpoint", action="store_true", help="all that were kept")
+    add("--every-checkpoint", action="store_true", help="score every checkpoint that was kept")
     add("--split", type=some_of(("test", "val")), default="test", metavar="test,val")
     add(
         "--test-mode",
@@ -35,15 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="RealPDEBench's groups of flows; default: all",
     )
     add("--blocks", type=positive, default=1, metavar="N", help="score rollouts of N forecasts")
-    add("--out", metavar="FILE", help="write every score to a .csv or .json, one in each row")
+    add("--out", metavar="FILE", help="write every score to a .csv or .json file, one per row")
     add("--json", action="store_true", help="print each result as one line of JSON")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--store", metavar="DIR", help="where the run's own store is now, if it has moved")
     add("--transfer-to", action="append", metavar="DIR", help="score on another store instead")
-    parser.set_defaults(command=_evaluate)
 
 
-def _evaluate(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.evaluation import tidy
     from simreal_jax.evaluation.comparisons import Scored
@@ -59,12 +57,17 @@ def _evaluate(args: argparse.Namespace) -> None:
     ):
         try:
             results = evaluate(
-                *(run, args.stage, args.step, split, args.store, mode),
+                run,
+                stage=args.stage,
+                step=args.step,
+                split=split,
+                store=args.store,
+                test_mode=mode,
                 every_checkpoint=args.every_checkpoint,
                 blocks=args.blocks,
                 transfer_to=other,
             )
-        except UserError as error:  # the others' scores may have taken hours
+        except UserError as error:  # keep the other runs' scores, which may have taken hours
             failures.append(str(error) if run in str(error) else f"{run}: {error}")
             continue
         scored.append(Scored(run, results))
@@ -74,7 +77,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     if not args.json:
         _print_comparisons(scored)
         if out and scored:
-            print(f"Every score above, and more, is in {args.out}")
+            print(f"All the scores are in {args.out}")
     if failures:
         raise UserError("\n".join(dict.fromkeys(failures)))
 

@@ -1,4 +1,4 @@
-"""Save a run's weights as one file, for this program (.npz) or for PyTorch's MORPH (.pth)."""
+"""Save a run's weights as one file, for simreal (.npz) or for PyTorch's MORPH (.pth)."""
 
 import argparse
 from pathlib import Path
@@ -7,24 +7,22 @@ from simreal_jax.cli.arguments import add_checkpoint_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal export`."""
-    parser.description = f"{__doc__} By default, those of the newest checkpoint."
+    parser.description = f"{__doc__} By default, the newest checkpoint is used."
     add = parser.add_argument
     add("run", metavar="RUN", help="a work directory, a checkpoint's folder, or an exported .npz")
     add("--out", required=True, metavar="FILE", help="ending in .npz, or in .pth or .pt")
     add_checkpoint_arguments(parser)
-    parser.set_defaults(command=_export)
 
 
-def _export(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
     from simreal_jax.runs.loading import find_weights
     from simreal_jax.runs.torch_export import torch_checkpoint
     from simreal_jax.runs.torch_writer import write_torch_file
     from simreal_jax.runs.weights import write_weights
 
-    inputs = filter(Path.is_file, [Path(args.run).expanduser()])
-    out = output_path(args.out, (".npz", ".pth", ".pt"), inputs)
+    source = Path(args.run).expanduser()
+    out = output_path(args.out, (".npz", ".pth", ".pt"), [source] if source.is_file() else [])
     weights = find_weights(args.run, args.stage, args.step)
     with replacing(out) as partial:
         if out.suffix.lower() == ".npz":

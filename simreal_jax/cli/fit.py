@@ -1,4 +1,4 @@
-"""Say whether a run fits an accelerator's memory, without needing one."""
+"""Check whether a run fits in the memory of a GPU or TPU, without having that device."""
 
 import argparse
 import dataclasses
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal fit`."""
     parser.description = (
         f"{__doc__} It compiles the training step, which takes minutes, and exits with 1 if the "
         "answer is no. It takes the words and --config.KEY=VALUE settings of `simreal train`. A "
@@ -29,18 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("protocol", metavar="PROTOCOL[:WORDS]", help=listing(PROTOCOLS))
     add("--device", required=True, type=str.lower, choices=DEVICES)
     add("--count", type=int, default=1, choices=(1, 2, 4, 8), help="devices; default: 1")
-    add("--memory", type=number, metavar="GB", help="of each, to stand in for a smaller device")
-    add("--grid", type=grid, metavar="HxW", help="suppose u, v, p and u, v on this grid")
+    add("--memory", type=number, metavar="GB", help="per device, to model a smaller device")
+    add("--grid", type=grid, metavar="HxW", help="assume this grid, with u, v and simulated p")
     add("--hlo", type=Path, metavar="FILE", help="write the compiled step there, as HLO text")
     add("--json", action="store_true", help="end with a line of JSON")
-    parser.set_defaults(command=_fit, overrides={})
+    parser.set_defaults(overrides={})
 
 
-def _fit(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     if args.memory is not None and args.memory <= 0:
         raise UserError(f"--memory is {args.memory:g}. Give a device's memory in GB, such as 24.")
     if args.hlo and args.hlo.exists():
-        _check_replaceable(args.hlo)
+        with args.hlo.open("rb") as file:
+            if file.read(9) not in (b"", b"HloModule"):
+                raise UserError(f"{args.hlo} exists and is not HLO text. Give another --hlo.")
     workload = _workload(args)
 
     from simreal_jax.runs.environment import environment
@@ -60,19 +61,12 @@ def _fit(args: argparse.Namespace) -> None:
         sys.exit(1)
 
 
-def _check_replaceable(path: Path) -> None:
-    """Only an empty file or earlier HLO text may be overwritten."""
-    with path.open("rb") as file:
-        if file.read(9) not in (b"", b"HloModule"):
-            raise UserError(f"{path} exists and is not HLO text. Give another --hlo.")
-
-
 def _cell(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value or "-")
 
 
 def _workload(args: argparse.Namespace) -> "Workload":
-    """On the shapes of --grid, or of the store, or of the scenario, or of the built-in wake."""
+    """The run's workload. Its shapes come from --grid, the store, the scenario or the wake."""
     protocol, _, words = args.protocol.partition(":")
     config = presets.get_config(protocol.lower(), words)
     checking.override(config, args.overrides)

@@ -8,12 +8,9 @@ from simreal_jax.config.specs import RunSpec
 
 _KEY = re.compile(rf"(?<![^\s(])config\.(?=(?:{'|'.join(vars(RunSpec()))})\b)")
 _ARGUMENT = re.compile(r"`([a-z_]+)(?:='([^`]*)'|=True)?`")
-_FLAGS = re.findall(
-    r"\w+",
-    """axes columns coordinator drop_shards dt fields grid invalid name out parameters pattern
-    process_id processes protocols replace scale seeds source start store stores stride test_mode
-    time_stride trajectories transfer_to view words workdir""",
-)
+_FLAGS = """axes blocks columns coordinator drop_shards dt fields grid invalid name out parameters
+    pattern process_id processes protocols replace scale seeds source start store stores stride
+    test_mode time_stride trajectories transfer_to view words workdir"""
 
 
 def with_flags(message: str) -> str:
@@ -21,7 +18,7 @@ def with_flags(message: str) -> str:
 
     def flag(found: re.Match[str]) -> str:
         name, value = found.groups()
-        if name not in _FLAGS:
+        if name not in _FLAGS.split():
             return found[0]
         name = "parameter" if name == "parameters" else name.replace("_", "-")
         return f"--{name} {shlex.quote(value)}" if value else f"--{name}"

@@ -11,19 +11,16 @@ from simreal_jax.errors import listing, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal import`."""
-    parser.description = __doc__
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH")
-    add("--store", required=True, metavar="DIR", help="made if it does not exist")
+    add("--store", required=True, metavar="DIR", help="the store, which is created if necessary")
     add("--domain", required=True, choices=DOMAINS, type=str.lower, help="simulation or experiment")
     add("--name", help="the trajectory's name, for one PATH; default: the file's or folder's")
     add("--replace", action="store_true", help="overwrite trajectories of the same name")
     add_reading_arguments(parser, "store")
-    parser.set_defaults(command=_import)
 
 
-def _import(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.recording import Recording
     from simreal_jax.data.writer import add_trajectories
     from simreal_jax.sources.recordings import opened

@@ -1,7 +1,8 @@
-"""Describe a run; or describe a store, draw it, and warn of what would ruin a study."""
+"""Describe a run or a store. For a store, also draw the flow and warn of problems in the data."""
 
 import argparse
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,16 +19,14 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal inspect`."""
-    parser.description = f"{__doc__} It reads a store whole, and so checks every checksum."
+    parser.description = f"{__doc__} It reads the whole store, and verifies every checksum."
     add = parser.add_argument
     add("path", metavar="STORE|RUN")
-    add("--frames", type=positive, metavar="T", help="for windows; default: the scenario's, or 10")
+    add("--frames", type=positive, metavar="T", help="input frames; default: the scenario's, or 10")
     add("--out", type=Path, metavar="FILE", help="the picture; default: NAME-inspect.png")
-    parser.set_defaults(command=_inspect)
 
 
-def _inspect(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.cli.run_summary import summarise
     from simreal_jax.runs.checkpoints import is_checkpoint
     from simreal_jax.runs.manifest import MANIFEST
@@ -50,7 +49,7 @@ def _inspect_store(args: argparse.Namespace) -> None:
         raise UserError(f"Cannot draw {out}. Give --out a name that ends in .png, .pdf or .svg.")
     frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
     found, windows, warnings = survey.survey(store), {}, []
-    print(store.path, store.description, sep="\n" if store.description else "")
+    print(f"{store.path}\n{store.description}" if store.description else store.path)
     for domain, trajectories in found.items():
         infos = [store.info(domain, name) for name in trajectories]
         print(f"\n{domain}: {_describe(infos)}")
@@ -70,11 +69,8 @@ def _inspect_store(args: argparse.Namespace) -> None:
     if len(windows) == 2:
         _print_calibration(str(store.path), frames)
     warnings += survey.problems(store, found, windows)
-    print(
-        "",
-        *([f"warning: {with_flags(warning)}" for warning in warnings] or ["No problem found."]),
-        sep="\n",
-    )
+    lines = [f"warning: {with_flags(warning)}" for warning in warnings]
+    print("\n" + ("\n".join(lines) or "No problem found."))
     picture.draw(store, out)
     print(f"\nPicture: {out}")
 
@@ -92,11 +88,11 @@ def _print_calibration(store: str, frames: int) -> None:
 
 
 def _describe(infos: list["Trajectory"]) -> str:
-    def span(values: list[float]) -> str:
+    def span(values: Sequence[float]) -> str:
         return " to ".join(dict.fromkeys(f"{value:g}" for value in (min(values), max(values))))
 
     first, steps = infos[0], [t.dt for t in infos if t.dt]
-    extent = f", x {span(list(first.x))}, y {span(list(first.y))}" if first.x and first.y else ""
+    extent = f", x {span(first.x)}, y {span(first.y)}" if first.x and first.y else ""
     step = span(steps) if steps else "unknown"
     lines = [
         listing((t.name for t in infos), 6),

@@ -1,6 +1,6 @@
 """Huge memory pages for the process, which make an update on a CPU faster.
 
-XLA asks glibc for its scratch memory anew in every update, and Linux then hands it out 4 kB at a
+XLA allocates its scratch memory again in every update, and Linux then provides it 4 kB at a
 time. glibc can ask for pages of 2 MB instead, but it reads that setting only as a process starts.
 """
 

@@ -9,34 +9,26 @@ from simreal_jax.errors import listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal predict`."""
-    parser.description = f"{__doc__} Repeat the flags that such data was imported with."
+    parser.description = f"{__doc__} Use the same flags as when you imported the training data."
     add = parser.add_argument
     add("run", metavar="RUN", help="a work directory, a checkpoint's folder, or an exported .npz")
     add("input", type=Path, metavar="INPUT", help="anything that `simreal import` reads")
     add("--out", required=True, metavar="FILE", help="ending in .npz, .nc or .h5")
-    add(
-        "--frames", type=positive, metavar="N", help="how many; default: as many as the model takes"
-    )
-    add(
-        "--start",
-        type=int,
-        metavar="K",
-        help="the first input frame, from 0; default: use the last",
-    )
+    add("--frames", type=positive, metavar="N", help="frames to forecast; default: data.frames")
+    add("--start", type=int, metavar="K", help="first input frame, from 0; default: use the latest")
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
     add_checkpoint_arguments(parser)
     add("--store", metavar="DIR", help="the store that --grid sim or --grid exp refers to")
     add_reading_arguments(parser, "model")
-    parser.set_defaults(command=_predict)
 
 
-def _predict(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.inference import forecast_file
     from simreal_jax.inference.predictor import load
 
-    inputs = [args.input, *filter(Path.is_file, [Path(args.run).expanduser()])]
+    weights = Path(args.run).expanduser()
+    inputs = [args.input, weights] if weights.is_file() else [args.input]
     out = output_path(args.out, forecast_file.SUFFIXES, inputs)
     model = load(args.run, args.stage, args.step)
     options = {"start": args.start, "infer": args.infer, "stride": args.stride}

@@ -1,4 +1,4 @@
-"""Turn a RealPDEBench scenario into a store; run again, it continues."""
+"""Convert a RealPDEBench scenario into a store. Repeat the command to resume."""
 
 import argparse
 import shlex
@@ -9,7 +9,6 @@ from simreal_jax.errors import listing, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal prepare`."""
     parser.description = f"{__doc__} Its data is licensed CC BY-NC 4.0."
     add = parser.add_argument
     add("scenario", type=str.lower, metavar="SCENARIO", help=listing(SCENARIOS))
@@ -19,10 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--drop-shards", action="store_true", help="delete each source file once it is converted")
     for domain in ("sim", "exp"):
         add(f"--{domain}-stride", type=positive, metavar="K", help="default: the benchmark's")
-    parser.set_defaults(command=_prepare)
 
 
-def _prepare(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     from simreal_jax.sources.realpdebench.prepare import prepare
 
     prepare(

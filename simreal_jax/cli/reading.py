@@ -10,7 +10,7 @@ _OPTIONS = "pattern fields columns axes invalid dt parameters scale time_stride 
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> None:
-    """Adds them in two groups. The parser also needs a --store, for --grid sim and --grid exp."""
+    """Adds the flags. The parser also needs a --store, which --grid sim and --grid exp refer to."""
     add = parser.add_argument_group("what the files hold").add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("--pattern", default="*", metavar="GLOB", help="which files of a folder are its frames")
@@ -22,7 +22,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
     add("--parameter", dest="parameters", metavar="Re=100", help="a flow parameter", **many)
 
     add = parser.add_argument_group(f"what the {receiver} gets").add_argument
-    add("--scale", metavar="u=F,x=F", help="factors; a lone F scales u, v, w", **many)
+    add("--scale", metavar="u=F,x=F", help="unit factors; F alone scales u, v and w", **many)
     add("--stride", type=positive, default=1, metavar="K", help="keep every K-th point in space")
     add("--time-stride", type=positive, default=1, metavar="K", help="keep every K-th frame")
     add("--grid", metavar="HxW|sim|exp", help="resample onto this grid")
@@ -30,5 +30,5 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The flags' values, except for --stride, by the names that the library gives them."""
+    """The values of these flags, except --stride, as keyword arguments for the library."""
     return {name: getattr(args, name) for name in _OPTIONS.split()}

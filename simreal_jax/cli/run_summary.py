@@ -1,4 +1,4 @@
-"""What `simreal inspect` says of a run: its progress, settings, data and environments."""
+"""What `simreal inspect` prints for a run: its progress, settings, data and environments."""
 
 import dataclasses
 import hashlib
@@ -15,9 +15,10 @@ from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json
 
 
 def summarise(run: Path) -> str:
-    """Of a work directory or a lone checkpoint. It reads no weights, and needs no store."""
+    """Describes a work directory or a single checkpoint, without reading weights or data."""
     if is_checkpoint(run):
-        manifest = (kept := [Checkpoint.at(run)])[0].manifest
+        kept = [Checkpoint.at(run)]
+        manifest = kept[0].manifest
     else:
         manifest, kept = Manifest.from_json(read_json(run / MANIFEST), run), list_checkpoints(run)
     finished = (run / RESULTS).exists()
@@ -35,7 +36,9 @@ def summarise(run: Path) -> str:
     parts = [f"{run}: {manifest.config.protocol}, {state}"]
     for title, text in sections.items():
         parts.append(f"{title}\n{textwrap.indent(text or 'not recorded', '  ')}")
-    return "\n\n".join([*parts, *([format_results(read_json(run / RESULTS))] if finished else [])])
+    if finished:
+        parts.append(format_results(read_json(run / RESULTS)))
+    return "\n\n".join(parts)
 
 
 def _progress(run: Path, manifest: Manifest, kept: list[Checkpoint], finished: bool) -> str:
@@ -55,7 +58,7 @@ def _progress(run: Path, manifest: Manifest, kept: list[Checkpoint], finished: b
     if manifest.resumed_at:
         lines.append(f"resumed at: {listing(manifest.resumed_at)}")
     if damaged := sorted(p.name for p in run.iterdir() if p.name.startswith("damaged-")):
-        lines.append(f"set aside: {listing(damaged)}")
+        lines.append(f"damaged checkpoints, set aside: {listing(damaged)}")
     return "\n".join(lines)
 
 

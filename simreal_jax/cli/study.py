@@ -1,4 +1,4 @@
-"""Train every protocol and report on them; run again, it does only what is left."""
+"""Train several protocols and write a report that compares them. Repeat the command to resume."""
 
 import argparse
 from collections.abc import Sequence
@@ -14,14 +14,13 @@ _PROTOCOLS = "sim_only,exp_only,joint,sim_to_exp"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal study`."""
     parser.description = f"{__doc__} The report is DIR/index.html."
     parser.epilog = (
         "--config.KEY=VALUE sets a key in every run, as for `simreal train`. Without a scenario or "
         "data.store, the built-in wake is used."
     )
     add = parser.add_argument
-    add("--out", required=True, metavar="DIR", help="for the runs and the report")
+    add("--out", required=True, metavar="DIR", help="the folder for the runs and the report")
     add(
         "--words",
         action="append",
@@ -39,10 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=A,B",
         help="run each value of a config key, such as sim_weight=0.1,1,10; may be repeated",
     )
-    add("--stores", default="stores", metavar="DIR", help="holds SCENARIO/; default: stores")
+    add("--stores", default="stores", metavar="DIR", help="the scenarios' stores; default: stores")
     add("--list", action="store_true", help="print the runs and their cost, and run nothing")
-    add("--index", type=int, metavar="N", help="only this run of the list; the last to end reports")
-    parser.set_defaults(command=_study, overrides={})
+    add("--index", type=int, metavar="N", help="only run N of --list; the last to finish reports")
+    parser.set_defaults(overrides={})
 
 
 def _sweep(text: str) -> tuple[str, list[str]]:
@@ -52,19 +51,16 @@ def _sweep(text: str) -> tuple[str, list[str]]:
     return key.strip(), names(values)
 
 
-def _study(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     protocols, out = [name.lower() for name in args.protocols], local_path(args.out)
-    jobs = plan(
-        args.words, protocols, args.seeds, args.overrides, location(args.stores), args.sweep
-    )
+    stores = location(args.stores)
+    jobs = plan(args.words, protocols, args.seeds, args.overrides, stores, args.sweep)
     if args.index is not None and not 0 <= args.index < len(jobs):
         raise UserError(f"--index is {args.index}. Give one from 0 to {len(jobs) - 1}; see --list.")
 
     from simreal_jax.training.checks import check_settings
 
-    if not (
-        out / RUNS
-    ).exists():  # a study of an earlier release may have a key that is now refused
+    if not (out / RUNS).exists():  # an older study may have a key that is now refused
         check_settings([job.spec for job in jobs])
     if args.list:
         _list(jobs, out)
@@ -82,32 +78,31 @@ def _study(args: argparse.Namespace) -> None:
     states = [state_of(run)[0] for run in runs.values()]
     left = len(states) - states.count("finished") - states.count("failed")
     if args.index is not None and left:
-        print(f"{left} of {len(jobs)} runs have yet to end. The last one writes the report.")
+        print(f"{left} of {len(jobs)} runs have not finished yet. The last one writes the report.")
     elif "finished" in states:
         print_report(runs, out, [job.spec.data.store for job in jobs])
     if failures:
         raise UserError(
-            f"{listing(failures, 4)} failed; the same command tries again. The first: "
+            f"{listing(failures, 4)} failed. Repeat the command to try again. The first error: "
             f"{next(iter(failures.values()))}"
         )
 
 
 def _list(jobs: Sequence[Job], out: Path) -> None:
-    from simreal_jax.study.cost import awaits_store, job_budget, job_flops
+    from simreal_jax.study.cost import awaits_store, budget, job_flops
     from simreal_jax.study.state import state_of
 
     rows = [["index", "run", "updates", "sim batches", "exp batches", "TFLOP", "state"]]
-    costs = [[*job_budget(job).values(), job_flops(job) / 1e12] for job in jobs]
+    costs = [[*budget(job.spec, job.shared).values(), job_flops(job) / 1e12] for job in jobs]
     for index, (job, cost) in enumerate(zip(jobs, costs, strict=True)):
         state = state_of(out / RUNS / job.name)[0]
         state += ", no store" if awaits_store(job.spec) else ""
         rows.append([str(index), job.name, *_numbers(cost), state])
-    rows.append(
-        ["", f"{len(jobs)} runs", *_numbers([sum(c) for c in zip(*costs, strict=True)]), ""]
-    )
+    totals = [sum(column) for column in zip(*costs, strict=True)]
+    rows.append(["", f"{len(jobs)} runs", *_numbers(totals), ""])
     print(aligned(rows))
     if any(job.first_stage for job in jobs):
-        print("\nStages that runs share, as sim_to_exp does with sim_only, are counted once.")
+        print("\nA stage that runs share, as sim_only and sim_to_exp do, is counted once.")
     if any(awaits_store(job.spec) for job in jobs):
         print("Where there is no store yet, TFLOP assumes RealPDEBench's default grids.")
 

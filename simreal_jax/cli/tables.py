@@ -1,17 +1,23 @@
 """A run's results as plain text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 _GROUPS = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 _METRICS = {"rmse": "RMSE", "rel_l2": "rel L2", "frmse": "fRMSE"}
 _OTHERS = {"frmse_full": "full fRMSE", "mvpe": "probe error"}
+_MEANINGS = {
+    "RMSE": "RMSE, rel L2 (relative L2) and fRMSE (RMSE in Fourier space) are the paper's scores.",
+    "full fRMSE": "The full fRMSE covers all wavenumbers, and fRMSE only low, non-negative ones.",
+    "probe error": "The probe error is the mean absolute error of the time mean at wake probes.",
+}
 _MOST_LEADS = 5
 _SPLITS = {"test": "Test", "val": "Validation"}
 
 
 def format_results(results: Mapping[str, Any]) -> str:
-    """The headline scores of every stage and baseline, the RMSE of each field, and the rest."""
+    """Tables of the scores of every stage and baseline, and a note on what the columns are."""
     data, baselines = results["data"], results["baselines"]
     rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
     rows |= {"persistence": baselines["persistence"], "mean field": baselines["mean"]}
@@ -51,12 +57,14 @@ def format_results(results: Mapping[str, Any]) -> str:
     tables = {"": headline, "RMSE by field": by_field, "Other errors": others}
     tables["RMSE by lead"] = by_lead
     shown = (_table(corner, list(rows), columns) for corner, columns in tables.items() if columns)
-    return "\n\n".join([title + note, *shown])
+    headings = {heading for _, heading, _ in headline + others}
+    legend = "\n".join(text for heading, text in _MEANINGS.items() if heading in headings)
+    return "\n\n".join([title + note, *shown, legend])
 
 
 def _leads(frames: int, blocks: int) -> list[int]:
-    """Of a rollout, the first frame and the last of a few blocks."""
-    ends = {frames * -(-blocks * i // _MOST_LEADS) for i in range(1, _MOST_LEADS + 1)}
+    """The lead times to show for a rollout: its first frame, and the ends of a few blocks."""
+    ends = {frames * math.ceil(blocks * i / _MOST_LEADS) for i in range(1, _MOST_LEADS + 1)}
     return sorted({1, *ends}) if blocks > 1 else []
 
 
@@ -74,6 +82,6 @@ def _table(
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Cells in columns."""
+    """The rows as lines of text, with their cells aligned in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,11 +1,10 @@
-"""Train a protocol and score it on both domains; run again, it resumes."""
+"""Train a protocol and score it on both domains. Repeat the command to resume."""
 
 import argparse
 import logging
-import os
 import runpy
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +28,12 @@ _EPILOG = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `simreal train`, which names a protocol."""
     parser.add_argument("protocol", metavar="PROTOCOL[:WORDS]", help=listing(PROTOCOLS))
     _add_shared_arguments(parser)
-    parser.set_defaults(command=_from_protocol)
 
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
-    """For `python -m simreal_jax.main`, which names a config file."""
+    """The arguments of `python -m simreal_jax.main`, which takes a config file."""
     parser.add_argument("--config", required=True, metavar="FILE[:WORDS]", help="configs/joint.py")
     _add_shared_arguments(parser)
     parser.set_defaults(command=_from_file)
@@ -44,34 +41,16 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description, parser.epilog = __doc__, _EPILOG
-    parser.add_argument(
-        "--workdir", metavar="DIR", help="default: under runs/, named for the settings"
-    )
+    parser.add_argument("--workdir", metavar="DIR", help="default: a folder under runs/")
     add = parser.add_argument_group("several processes; see launch/").add_argument
-    add("--distributed", action="store_true", help="ask the cluster or the TPU who the others are")
-    add("--coordinator", metavar="HOST:PORT", help="or say so: the address of process 0")
-    add("--processes", type=positive, metavar="N")
-    add("--process-id", type=int, metavar="I", help="from 0")
+    add("--distributed", action="store_true", help="find the other processes on a cluster or TPU")
+    add("--coordinator", metavar="HOST:PORT", help="otherwise, the address of process 0")
+    add("--processes", type=positive, metavar="N", help="the number of processes")
+    add("--process-id", type=int, metavar="I", help="the index of this process, from 0")
     parser.set_defaults(overrides={})
 
 
-def parse_overrides(arguments: Sequence[str]) -> dict[str, str]:
-    """`--config.KEY=VALUE` and `--config.KEY VALUE` as text by key; a lone flag means true."""
-    overrides, rest = {}, list(arguments)
-    while rest:
-        flag, equals, value = rest.pop(0).partition("=")
-        if not flag.startswith("--config."):
-            raise UserError(
-                f"Unexpected argument {flag + equals + value!r}. Settings are written "
-                "--config.KEY=VALUE, such as --config.steps=500."
-            )
-        if not equals:
-            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
-        overrides[flag.removeprefix("--config.")] = value
-    return overrides
-
-
-def _from_protocol(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> None:
     protocol, _, words = args.protocol.partition(":")
     _train(presets.get_config(protocol.lower(), words), args)
 
@@ -118,11 +97,11 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     if hosts.is_first():
         print(format_results(results))
         _suggest_tuned(spec, results)
-        print(f"\nEvery score is in {os.fspath(workdir).rstrip('/')}/results.json")
+        print(f"\nEvery score is in {str(workdir).rstrip('/')}/results.json")
 
 
 def _suggest_tuned(spec: RunSpec, results: Mapping[str, Any]) -> None:
-    """If the paper's model lost to persistence in a domain that its last training used."""
+    """Suggests the tuned recipe if the model lost to persistence where it was last trained."""
     last, held = results["stages"][-1], results["baselines"]["persistence"]
     domains = [plan.weights for plan in stages_of(spec) if plan.weights][-1]
     lost = [d for d in domains if d in last and last[d]["rmse"] > held[d]["rmse"]]

@@ -1,1 +1,1 @@
-"""Metrics, balanced scores, baselines, and scoring a checkpoint."""
+"""Metrics, balanced scores, and scoring a checkpoint."""

@@ -12,7 +12,7 @@ _POWERS = {"rmse": 2, "rel_l2": 1, "frmse": 2}
 def balanced_scores(
     sim: Mapping[str, Any], exp: Mapping[str, Any], weight: float = 0.5
 ) -> dict[str, float]:
-    """`rmse`, `rel_l2` and `frmse` with `weight` (the paper's λ) on simulation.
+    """Combines both domains' `rmse`, `rel_l2` and `frmse`, with `weight` (λ) on the simulation.
 
     RMSE and fRMSE combine as root mean squares, relative L2 as a plain mean.
     """

@@ -1,4 +1,4 @@
-"""Scores that set a Sim→Exp run against a run of another protocol that is otherwise alike."""
+"""Scores that compare a Sim→Exp run with a run that differs only in its protocol."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,26 +27,8 @@ class Retention(NamedTuple):
     percent: float
 
 
-class UpdateRatio(NamedTuple):
-    """`ratio` is None if fine-tuning never gets as low."""
-
-    tuned: Scored
-    exp_only: Scored
-    ratio: float | None
-
-
-def update_ratio(fine_tuned: Mapping[int, float], exp_only: Mapping[int, float]) -> float | None:
-    """The updates that fine-tuning needs to reach Experiment only's best RMSE, over those it took.
-
-    Both map updates on the experiment to its RMSE. None means never.
-    """
-    best, taken = min((rmse, updates) for updates, rmse in exp_only.items())
-    reached = [updates for updates, rmse in fine_tuned.items() if rmse <= best]
-    return min(reached) / taken if reached else None
-
-
 def retentions(scored: Sequence[Scored]) -> Iterator[Retention]:
-    """For each pair of a Joint and a Sim→Exp run that has pressure."""
+    """The pressure retention of each pair of a Joint and a Sim→Exp run that forecast pressure."""
     for tuned, joint in _pairs(scored, "joint"):
         kept, forgotten = (
             s.results["stages"][-1].get("sim", {}).get("fields", {}).get("p", {}).get("rmse")
@@ -56,19 +38,25 @@ def retentions(scored: Sequence[Scored]) -> Iterator[Retention]:
             yield Retention(joint, tuned, kept, forgotten, retention(forgotten, kept))
 
 
-def update_ratios(scored: Sequence[Scored]) -> Iterator[UpdateRatio]:
-    """Once for each pair of a Sim→Exp and an Experiment only run, from their logged validations."""
+def update_ratios(scored: Sequence[Scored]) -> Iterator[tuple[Scored, Scored, float | None]]:
+    """Each pair of a Sim→Exp and an Experiment only run, and its update ratio.
+
+    The ratio is the number of updates that fine-tuning needs to reach Experiment only's best
+    validation RMSE, divided by the number that Experiment only needed. None means never.
+    """
     own = [s for s in scored if not s.results["data"]["transfer"]]
     for tuned, alone in {(a.run, b.run): (a, b) for a, b in _pairs(own, "exp_only")}.values():
         begun = tuned.results["config"]["steps"]
         whole, exp_only = (curve(s.run, "val/exp/rmse") for s in (tuned, alone))
         fine_tuned = {step - begun: rmse for step, rmse in whole.items() if step >= begun}
         if fine_tuned and exp_only:
-            yield UpdateRatio(tuned, alone, update_ratio(fine_tuned, exp_only))
+            best, taken = min((rmse, updates) for updates, rmse in exp_only.items())
+            reached = [updates for updates, rmse in fine_tuned.items() if rmse <= best]
+            yield tuned, alone, min(reached) / taken if reached else None
 
 
 def _pairs(scored: Sequence[Scored], other: str) -> Iterator[tuple[Scored, Scored]]:
-    """Finished runs of Sim→Exp and of the other protocol, with equal settings and data."""
+    """Pairs of finished runs, of Sim→Exp and of `other`, with the same settings and data."""
 
     def finished(protocol: str) -> Iterator[tuple[Scored, Any]]:
         for one in scored:

@@ -1,7 +1,7 @@
-"""RealPDEBench's metrics, accumulated batch by batch. `docs/scoring.md` defines them.
+"""RealPDEBench's metrics, accumulated batch by batch.
 
 The device reduces each window to a few sums, and the host adds those in float64. A point whose
-target is NaN leaves every mean and has no error in a transform.
+target is NaN is left out of every mean, and counts as zero error in a Fourier transform.
 """
 
 import functools
@@ -13,37 +13,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from simreal_jax.classical.baselines import Frames
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.data.recording import with_nan
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation import spectra
 from simreal_jax.evaluation.probes import Probes, place_probes
+from simreal_jax.evaluation.spectra import Shells
 
 _WINDOWS_AT_A_TIME = 4  # few enough to stay in a CPU's cache
+# The predicted variance in time minus the true one, stacked on the number of valid frames.
+_Variances = Float[Array, "2 batch y x"]
 
 
 class _Running(NamedTuple):
     """What stays on the device from batch to batch, for one field."""
 
-    windows: Array  # (T, H, W), how many have a valid target here
-    mean: Array  # (T, H, W), of those targets
-    power: Array | None  # (T, H, W // 2 + 1), of the error, if the full spectrum is wanted
+    windows: Float[Array, "time y x"]  # the number of windows with a valid target at each element
+    mean: Float[Array, "time y x"]  # the mean of those targets
+    power: Float[Array, "kt ky kx"] | None  # the error's power spectrum, only for `frmse_full`
 
 
 class _Sums(NamedTuple):
-    """What the host gets of one field's batch."""
+    """The sums over one batch of one field that are sent to the host."""
 
-    by_window: dict[str, Array]  # (B, ...)
+    by_window: dict[str, Float[Array, "batch ..."]]
     by_batch: dict[str, Array]
 
 
 class Scorer:
-    """Scores of any number of windows, in memory that does not grow with them.
+    """Accumulates the scores of any number of windows in constant memory.
 
     `shared` indexes the fields that are scored together, and `velocity` the two that make up the
-    kinetic energy, if there are such. `probes` adds `mvpe`, and `full_spectrum` `frmse_full`.
+    kinetic energy, if there are any. `probes` adds `mvpe`, and `full_spectrum` `frmse_full`.
     """
 
     def __init__(
@@ -59,8 +64,8 @@ class Scorer:
         self._running: list[_Running] = []
         self._waiting: list[tuple[list[_Sums], Array | None]] = []
 
-    def add(self, prediction: Sequence[Array], target: Sequence[Array]) -> None:
-        """Takes one batch as a (B, T, H, W) array for each field."""
+    def add(self, prediction: Sequence[Frames], target: Sequence[Frames]) -> None:
+        """Adds one batch, given as one array for each field."""
         if not self._running:
             zeros: Any = np.zeros(target[0].shape[1:], np.float32)
             power = zeros[..., : zeros.shape[-1] // 2 + 1] if self._full_spectrum else None
@@ -69,7 +74,7 @@ class Scorer:
         reduced = [_reduce(*field, self._probes) for field in fields]
         sums, variances, self._running = map(list, zip(*reduced, strict=True))
         energy = _energy(*(variances[i] for i in self._velocity)) if self._velocity else None
-        self._collect()  # the batch before, so the device has this one to work on
+        self._collect()  # fetches the previous batch while the device works on this one
         self._waiting.append((sums, energy))
 
     def _collect(self) -> None:
@@ -77,15 +82,17 @@ class Scorer:
             sums, energy = _on_host(self._waiting.pop())
             by_window, by_batch = jax.tree.map(lambda *fields: np.array(fields, float), *sums)
             found = self._over_windows(by_window) | by_batch
-            for name, total in (found | ({} if energy is None else {"energy": energy})).items():
+            if energy is not None:
+                found["energy"] = energy
+            for name, total in found.items():
                 self._totals[name] = self._totals.get(name, 0) + total.astype(float)
 
-    def _groups(self, per_field: np.ndarray) -> np.ndarray:
-        """(F, ...) → (F + 1, ...): each field, then the sum of the shared ones."""
-        return np.concatenate([per_field, per_field[self._shared].sum(0, keepdims=True)])
-
     def _over_windows(self, by_window: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        sums = {name: self._groups(values) for name, values in by_window.items()}
+        """Sums over the windows, with a row for each field and a last one for the shared fields."""
+        sums = {
+            name: np.concatenate([by_field, by_field[self._shared].sum(0, keepdims=True)])
+            for name, by_field in by_window.items()
+        }
         count, error = sums["count by lead"].sum(-1), sums["error² by lead"].sum(-1)
         has_norm = sums["target²"] > 0
         sums |= {
@@ -99,7 +106,7 @@ class Scorer:
         return {name: values.sum(1) for name, values in sums.items()}
 
     def result(self) -> tuple[dict[str, float], list[dict[str, float]]]:
-        """The scores of the shared fields together, and of each field; none that is undefined."""
+        """The defined scores of the shared fields together, and those of each field alone."""
         self._collect()
         totals, shape = self._totals, self._running[0].mean.shape
         shells = {k: spectra.corner_shells(totals[f"{k} power"]) for k in ("error", "target")}
@@ -143,16 +150,14 @@ class Scorer:
 
 
 def _on_host(tree: Any) -> Any:
-    """As NumPy arrays. Among several hosts, each first gets the others' shares."""
+    """Copies arrays to NumPy. With several hosts, it first gathers the other hosts' parts."""
     if not all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
         tree = jax.device_put(tree, replicated(data_mesh()))
     return jax.device_get(tree)
 
 
-def _spectral(
-    error: np.ndarray, target: np.ndarray, whole: np.ndarray | None = None
-) -> dict[str, float]:
-    """From amplitudes (F, shells): of error and target in fRMSE's shells, and of error in all."""
+def _spectral(error: Shells, target: Shells, whole: Shells | None = None) -> dict[str, float]:
+    """The fRMSE scores, from amplitudes by shell. `whole` is the error over the full spectrum."""
     scores = {} if whole is None else {"frmse_full": whole.mean()}
     if shells := error.shape[1]:
         scores["frmse"] = error.mean()
@@ -167,9 +172,9 @@ def _spectral(
 
 @functools.partial(jax.jit, static_argnames="probes")
 def _reduce(
-    prediction: Array, target: Array, running: _Running, probes: Probes | None
-) -> tuple[_Sums, Array, _Running]:
-    """One field's batch (B, T, H, W) as sums, its `_variance_error`, and the new `running`."""
+    prediction: Frames, target: Frames, running: _Running, probes: Probes | None
+) -> tuple[_Sums, _Variances, _Running]:
+    """Reduces one batch of one field to sums, and updates `running`."""
     valid = ~jnp.isnan(target)
     error, target = jnp.where(valid, prediction - target, 0), jnp.where(valid, target, 0)
     weight = valid.astype(jnp.float32)
@@ -201,8 +206,7 @@ def _reduce(
     return _Sums(by_window, by_batch), _variance_error(error, target, weight), running
 
 
-def _variance_error(error: Array, target: Array, weight: Array) -> Array:
-    """(2, B, H, W): the prediction's variance in time less the target's, and the valid frames."""
+def _variance_error(error: Frames, target: Frames, weight: Frames) -> _Variances:
     frames = weight.sum(1, keepdims=True)
     share = 1 / jnp.maximum(frames, 1)
     both = error + 2 * target  # var a − var b = cov(a − b, a + b)
@@ -211,8 +215,8 @@ def _variance_error(error: Array, target: Array, weight: Array) -> Array:
 
 
 @jax.jit
-def _energy(u: Array, v: Array) -> Array:
-    """From the `_variance_error` of both, the sum of energy's absolute error, and its count."""
+def _energy(u: _Variances, v: _Variances) -> Float[Array, " 2"]:
+    """The summed absolute error of the fluctuations' kinetic energy, and the number of points."""
     defined = (u[1] > 0) & (v[1] > 0)
     return jnp.stack([(jnp.abs(u[0] + v[0]) / 2 * defined).sum(), defined.sum()])
 
@@ -223,7 +227,7 @@ def score(
     probes: Mapping[str, float] | None = None,
     full_spectrum: bool = False,
 ) -> dict[str, float]:
-    """Every metric of (B, T, H, W, F) arrays, over all fields together.
+    """Every metric, over all fields together, of arrays with axes (batch, time, y, x, field).
 
     NaN or a mask in `target` marks an invalid point. `ke` takes the first two fields as u and v. A
     metric that the data leaves undefined, such as `ke` of one field, is absent. `mvpe` needs
@@ -233,7 +237,8 @@ def score(
     ours, theirs = with_nan(prediction), with_nan(target)
     if ours.shape != theirs.shape or theirs.ndim != 5 or not theirs.size:
         raise UserError(
-            f"Expected arrays of one shape (B, T, H, W, F), got {ours.shape} and {theirs.shape}."
+            "Expected two arrays of one shape (batch, time, y, x, field), and got "
+            f"{ours.shape} and {theirs.shape}."
         )
     fields = range(theirs.shape[-1])
     placed = None if probes is None else place_probes(probes, theirs.shape[2:4], "the arrays")

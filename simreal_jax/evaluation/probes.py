@@ -1,4 +1,4 @@
-"""Where RealPDEBench's probes stand in the wake of a body."""
+"""The positions of RealPDEBench's probes in the wake of a body."""
 
 import logging
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Probes:
-    """A probe stands wherever one of the rows meets one of the columns."""
+    """There is a probe at every crossing of these grid rows and columns."""
 
     rows: tuple[int, ...]
     columns: tuple[int, ...]
@@ -25,15 +25,15 @@ class Probes:
 
 
 def place_probes(body: Mapping[str, float], grid: tuple[int, ...], owner: str) -> Probes:
-    """Those that lie inside the grid (H, W), with a warning if others do not.
+    """The probes that lie inside the grid of `owner`. It warns if any lie outside.
 
-    `body` has its size `d` and centre `cx`, `cy` in points, of which the grid keeps every `stride`.
+    `body` has the size `d` and the centre `cx`, `cy` in grid points, before any `stride`.
     """
     body = {"stride": 1, **body}
     if body.keys() != {"d", "cx", "cy", "stride"} or not min(body["d"], body["stride"]) > 0:
         raise UserError(
-            f"Expected probes with a size d above 0, a centre cx and cy, and perhaps a stride, "
-            f"in grid points, and got {body}."
+            "`probes` needs a size d above 0, a centre cx and cy, and optionally a stride, all in "
+            f"grid points. It is {body}."
         )
     height, width = grid
 
@@ -46,19 +46,17 @@ def place_probes(body: Mapping[str, float], grid: tuple[int, ...], owner: str) -
         tuple(i for i in rows if 0 <= i < height), tuple(i for i in columns if 0 <= i < width)
     )
     if outside := _COUNT - len(probes):
-        _log.warning(
-            "%d of the %d probes fall outside the %d×%d grid of %s, so %s.",
-            *(outside, _COUNT, height, width, owner),
-            "mvpe is over the others" if probes else "there is no mvpe",
-        )
+        where = f"the {height}×{width} grid of {owner}"
+        effect = "mvpe uses only the others" if probes else "there is no mvpe"
+        _log.warning("%d of the %d probes fall outside %s, so %s.", outside, _COUNT, where, effect)
     return probes
 
 
 def benchmark_probes(store: Store, domain: str) -> Probes | None:
-    """The probes of a RealPDEBench scenario that has any."""
+    """The probes of the store's RealPDEBench scenario, or None if it has none."""
     if not (body := store.benchmark.get("probes")):
         return None
-    # The body is given on the measurements' grid, which the default strides bring both domains to.
+    # The body is given on the measurements' grid. The default strides put both domains on it.
     usual, stride = SCENARIOS[store.benchmark["scenario"]], store.benchmark["strides"][domain]
     if domain == "sim":
         stride *= usual.exp_stride / usual.sim_stride

@@ -1,4 +1,4 @@
-"""Windows, batches and forecasts that reach several blocks of T frames ahead."""
+"""Rollouts, in which a model is fed its own forecast. Each forecast is one block of frames."""
 
 import dataclasses
 import itertools
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
 from simreal_jax.classical.baselines import Forecast
 from simreal_jax.data.dataset import Dataset
@@ -16,11 +17,11 @@ from simreal_jax.errors import UserError
 from simreal_jax.models.autoregression import blocks_ahead
 
 
-def reach(dataset: Dataset, domain: str, windows: Windows) -> np.ndarray:
-    """(N,), how many blocks can follow the input of each of a split's windows.
+def reach(dataset: Dataset, domain: str, windows: Windows) -> Int[np.ndarray, " window"]:
+    """The number of blocks that can be scored after the input of each window of a split.
 
-    In a clean split they end with the held-out frames. For a shipped index the rule is
-    RealPDEBench's: a rollout ends before the trajectory's last frame, whatever split it runs into.
+    In a clean split, a rollout stays inside the held-out frames. In RealPDEBench's shipped split,
+    it follows the benchmark's rule: it ends before the last frame, but may cross training frames.
     """
     if dataset.splits[domain] == "shipped":
         ends = [dataset.store.info(domain, name).frames - 1 for name in windows.names]
@@ -31,13 +32,13 @@ def reach(dataset: Dataset, domain: str, windows: Windows) -> np.ndarray:
 
 
 def rollout_windows(dataset: Dataset, domain: str, windows: Windows, blocks: int) -> Windows:
-    """Those of a split's windows from which a rollout of that many blocks can be scored."""
+    """The windows from which a rollout of `blocks` blocks can be scored."""
     room = reach(dataset, domain, windows)
     if not 1 <= blocks <= room.max():
         raise UserError(
             f"The held-out {domain} frames have room for 1 to {room.max()} block(s) of "
-            f"{windows.frames} frames after an input, not {blocks}. Ask for that many, or train a "
-            "run that holds out longer trajectories (config.data.test)."
+            f"{windows.frames} frames after an input, not {blocks}. Give `blocks` in that range, "
+            "or train a run that holds out longer trajectories with config.data.test."
         )
     keep = room >= blocks
     return dataclasses.replace(
@@ -48,7 +49,7 @@ def rollout_windows(dataset: Dataset, domain: str, windows: Windows, blocks: int
 def rollout_batches(
     dataset: Dataset, domain: str, windows: Windows, batch_size: int, blocks: int
 ) -> Iterator[Batch]:
-    """As `ordered_batches`, with targets of (B, blocks·T, H, W)."""
+    """Like `ordered_batches`, but the targets are `blocks` times as long."""
 
     def read(indexes: np.ndarray, shifts: np.ndarray) -> Iterator[Batch]:
         indexes, shifts = np.broadcast_arrays(indexes, shifts * windows.frames)
@@ -67,7 +68,7 @@ def rollout_batches(
 
 
 def rolled_out(forecast: Forecast, batch: Batch, blocks: int) -> Fields:
-    """{field: (B, blocks·T, H, W)}, with each block forecast from the one before."""
+    """Forecasts each block from the previous one, and joins the blocks in time."""
     ahead = blocks_ahead(lambda inputs: forecast(batch._replace(inputs=inputs)), batch.inputs)
     return _in_sequence(list(itertools.islice(ahead, blocks)))
 

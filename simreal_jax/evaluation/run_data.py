@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Dataset:
-    """The trajectories that the run had, split as it split them; in `store` if they have moved."""
+    """The run's own trajectories and splits. `store` is their new place, if they have moved."""
     data = dataclasses.replace(manifest.config.data, store=store or manifest.config.data.store)
     if data.store and not location(data.store).exists():
         raise UserError(
@@ -25,8 +25,8 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
     def refuse(changed: list[str]) -> None:
         if changed:
             raise UserError(
-                f"{data.store} no longer holds the data of {run}: {listing(changed, 4)}. Point "
-                "`store` at a copy of the data it was trained on. To score it on other data, use "
+                f"{data.store} no longer holds the data of {run}: {listing(changed, 4)}. Give a "
+                "copy of its training data as `store='DIR'`. To score it on other data, use "
                 "`transfer_to='DIR'`."
             )
 
@@ -46,19 +46,17 @@ def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
     if not scored_fields(manifest, dataset):
         raise UserError(
             f"{run} is scored on {listing(_shared(manifest))}, and {store} on "
-            f"{listing(dataset.shared_fields)}. Import it with names that match, as in `fields` "
-            "u=Vx,v=Vy."
+            f"{listing(dataset.shared_fields)}. Import the data with names that match, as in "
+            "`simreal import --fields u=Vx,v=Vy`."
         )
     known = {sha for domain in manifest.contents.values() for sha in domain.values()}
     if again := [f"{d}/{n}" for d, c in dataset.contents.items() for n in c if c[n] in known]:
-        _log.warning(
-            "%s had %s too, and may have trained on what is scored here.", run, listing(again, 4)
-        )
+        _log.warning("%s may have trained on %s, which is scored here.", run, listing(again, 4))
     return dataset
 
 
 def scored_fields(manifest: Manifest, dataset: Dataset) -> tuple[str, ...]:
-    """The fields that every domain has, both in the dataset and in the run's own."""
+    """The fields that every domain has, both in `dataset` and in the run's own data."""
     return tuple(field for field in dataset.shared_fields if field in _shared(manifest))
 
 

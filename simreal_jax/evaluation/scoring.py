@@ -1,6 +1,8 @@
 """Scoring models and baselines on every domain of a dataset."""
 
 import dataclasses
+import functools
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +25,7 @@ from simreal_jax.runs.loading import find_checkpoints, weights_of
 from simreal_jax.runs.manifest import RESULTS_FORMAT
 from simreal_jax.runs.weights import Weights
 
-# Metric names to numbers, and for a domain also "by_lead" and "fields": the same by field.
+# Numbers by metric. A domain's scores also have "by_lead", and "fields" with each field's scores.
 Scores = dict[str, Any]
 
 
@@ -40,10 +42,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a run, and returns what `results.json` would hold. The run is not changed.
 
-    It scores the newest checkpoint of each stage, or that of `stage` or `step`, or every one.
-    The windows are those the run held out, even if the store has grown since. `store` says where
-    it is now, if it has moved. `transfer_to` names another store to score on instead. With
-    `blocks`, every score is over rollouts of that many.
+    By default it scores the newest checkpoint of each stage. `stage`, `step` and `every_checkpoint`
+    choose others. It uses the windows that the run held out, even if the store has grown since.
+    `store` is the new path of a store that has moved, and `transfer_to` is another store to score
+    on instead. With `blocks` above 1, the scores are those of rollouts of that many forecasts.
     """
     if split not in ("test", "val"):
         raise unknown("split", split, ("test", "val"))
@@ -70,21 +72,16 @@ def evaluate(
     forecasts = {step: forecast_of(model) for step, model in models.items()}
     probes = {domain: benchmark_probes(dataset.store, domain) for domain in windows}
     scores: dict[Any, dict[str, Scores]] = {}
-    for domain in windows:
+    for domain, found in windows.items():
         entrants: dict[Any, Forecast] = {**forecasts, **baselines(dataset, domain)}
-        results = score_domain(
-            *(dataset, domain, windows[domain], entrants, spec.batch_size),
-            blocks=blocks,
-            shared=shared,
-            probes=probes[domain],
-            full_spectrum=True,
-        )
-        for key, model in models.items():
-            if blocks == 1:
-                results[key] |= _inferred(dataset, domain, windows[domain], model, spec.batch_size)
+        score = functools.partial(_score_domain, dataset, domain, found, spec.batch_size)
+        results = score(entrants, shared, blocks, probes[domain], full_spectrum=True)
+        if blocks == 1:
+            for key, model in models.items():
+                results[key] |= _inferred(dataset, domain, found, spec.batch_size, model)
         for key, result in results.items():
             scores.setdefault(key, {})[domain] = result
-    scores = {key: with_balanced(by_domain) for key, by_domain in scores.items()}
+    scores = {key: _with_balanced(by_domain) for key, by_domain in scores.items()}
     return {
         "format": RESULTS_FORMAT,
         "protocol": spec.protocol,
@@ -110,17 +107,17 @@ def evaluate(
 
 
 def validate(dataset: Dataset, model: Weights, most: int, batch_size: int) -> dict[str, Scores]:
-    """Scores by domain, and balanced, on at most that many validation windows of each."""
-    scores, entrant = {}, {"model": forecast_of(model)}
+    """The scores on at most `most` validation windows of each domain, and the balanced scores."""
+    scores, entrant, shared = {}, {"model": forecast_of(model)}, dataset.shared_fields
     for domain, splits in dataset.windows.items():
         windows = splits["val"].thinned(most)
-        scores[domain] = score_domain(dataset, domain, windows, entrant, batch_size)["model"]
-        scores[domain] |= _inferred(dataset, domain, windows, model, batch_size)
-    return with_balanced(scores)
+        found = _score_domain(dataset, domain, windows, batch_size, entrant, shared)["model"]
+        scores[domain] = found | _inferred(dataset, domain, windows, batch_size, model)
+    return _with_balanced(scores)
 
 
 def _inferred(
-    dataset: Dataset, domain: str, windows: Windows, model: Weights, batch_size: int
+    dataset: Dataset, domain: str, windows: Windows, batch_size: int, model: Weights
 ) -> Scores:
     """Under "inferred", the scores of the fields that the model can forecast from the others."""
     if not (names := tuple(name for name in model.inferable if name in dataset.fields[domain])):
@@ -130,12 +127,12 @@ def _inferred(
         given = {f: x for f, x in batch.inputs.items() if f in model.fields and f not in names}
         return model.forecaster.infer(model.params, given, batch.parameters, names)
 
-    scores = score_domain(dataset, domain, windows, {"": forecast}, batch_size, shared=names)
+    scores = _score_domain(dataset, domain, windows, batch_size, {"": forecast}, names)
     return {"inferred": scores[""]["fields"]}
 
 
 def forecast_of(model: Weights) -> Forecast:
-    """The model, given those of a batch's fields that it has been trained on."""
+    """The model's forecast of a batch. Fields that it was not trained on are left out."""
     return lambda batch: model.forecaster.forecast(
         model.params,
         {field: x for field, x in batch.inputs.items() if field in model.fields},
@@ -143,26 +140,26 @@ def forecast_of(model: Weights) -> Forecast:
     )
 
 
-def score_domain(
+def _score_domain(
     dataset: Dataset,
     domain: str,
     windows: Windows,
-    entrants: Mapping[Any, Forecast],
     batch_size: int,
+    entrants: Mapping[Any, Forecast],
+    shared: tuple[str, ...],
     blocks: int = 1,
-    shared: tuple[str, ...] = (),
     probes: Probes | None = None,
     full_spectrum: bool = False,
 ) -> dict[Any, Scores]:
-    """Each entrant's scores, from one pass over the windows; `shared` defaults to the dataset's."""
-    shared = shared or dataset.shared_fields
+    """Scores several forecasts in one pass. The `shared` fields are also scored together."""
     order = dict.fromkeys([*shared, *dataset.all_fields])
     velocity = (shared.index("u"), shared.index("v")) if {"u", "v"} <= set(shared) else None
     scorers = {key: Scorer(range(len(shared)), velocity, probes, full_spectrum) for key in entrants}
     fields = {}
     batch_size += -batch_size % jax.device_count()  # so that no device idles
     batches = rollout_batches(dataset, domain, windows, batch_size, blocks)
-    total, quiet = -(-len(windows) // batch_size), jax.process_index() > 0 or None
+    total = math.ceil(len(windows) / batch_size)
+    quiet = True if jax.process_index() > 0 else None  # None shows the bar only in a terminal
     for batch in tqdm(batches, f"Scoring {domain}", total, leave=False, delay=5, disable=quiet):
         for key, forecast in entrants.items():
             predicted = rolled_out(forecast, batch, blocks)
@@ -180,8 +177,7 @@ def _scores(scorer: Scorer, fields: list[str]) -> Scores:
     return {**together, "by_lead": by_lead, "fields": by_field}
 
 
-def with_balanced(scores: dict[str, Scores]) -> dict[str, Scores]:
-    """Adds "balanced" where both domains were scored."""
+def _with_balanced(scores: dict[str, Scores]) -> dict[str, Scores]:
     if len(scores) == 1:
         return scores
     return {**scores, "balanced": balanced_scores(scores["sim"], scores["exp"])}

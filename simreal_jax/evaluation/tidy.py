@@ -8,7 +8,7 @@ from typing import Any
 
 from simreal_jax.data.output import replacing
 from simreal_jax.evaluation.comparisons import Scored, retentions, update_ratios
-from simreal_jax.evaluation.csv_file import write_csv
+from simreal_jax.evaluation.csv_file import csv_text
 
 FORMAT = 1
 SUFFIXES = (".csv", ".json")
@@ -20,17 +20,18 @@ Row = dict[str, Any]
 
 
 def write_tidy(path: Path, scored: Sequence[Scored]) -> None:
-    """Every score and comparison, in the format that the suffix names."""
+    """Writes every score and comparison, as CSV or JSON according to the path's suffix."""
     rows = [row for one in scored for row in _rows(one)] + list(_comparisons(scored))
     for row in rows:
         if row["value"] is not None and not math.isfinite(row["value"]):
             row["value"] = None  # JSON has no NaN
     table = [{column: row.get(column) for column in _COLUMNS} for row in rows]
+    if path.suffix.lower() == ".csv":
+        text = csv_text(_COLUMNS, (row.values() for row in table))
+    else:
+        text = json.dumps({"format": FORMAT, "rows": table}) + "\n"
     with replacing(path) as partial:
-        if path.suffix.lower() == ".csv":
-            write_csv(partial, _COLUMNS, (row.values() for row in table))
-        else:
-            partial.write_text(json.dumps({"format": FORMAT, "rows": table}) + "\n")
+        partial.write_bytes(text.encode())
 
 
 def _about(one: Scored) -> Row:
@@ -47,9 +48,8 @@ def _rows(one: Scored) -> Iterator[Row]:
             windows = one.results["data"]["windows"].get(domain)
             where = {"model": model, "step": step, "domain": domain, "windows": windows}
             by_field = [("shared", scores[domain]), *scores[domain].get("fields", {}).items()]
-            by_field += [
-                (f"inferred {f}", s) for f, s in scores[domain].get("inferred", {}).items()
-            ]
+            inferred = scores[domain].get("inferred", {})
+            by_field += [(f"inferred {field}", metrics) for field, metrics in inferred.items()]
             for field, metrics in by_field:
                 yield from (_about(one) | where | {"field": field} | n for n in _numbers(metrics))
 
@@ -63,20 +63,11 @@ def _numbers(metrics: Mapping[str, Any]) -> Iterator[Row]:
 def _comparisons(scored: Sequence[Scored]) -> Iterator[Row]:
     def row(one: Scored, versus: Scored, **cells: Any) -> Row:
         last = one.results["stages"][-1]
-        return (
-            _about(one)
-            | {"model": last["name"], "step": last["step"], "versus": versus.run}
-            | cells
-        )
+        model = {"model": last["name"], "step": last["step"], "versus": versus.run}
+        return _about(one) | model | cells
 
     for r in retentions(scored):
         yield row(r.joint, r.tuned, domain="sim", field="p", metric="retention", value=r.percent)
-    as_logged = {
-        "split": "val",
-        "test_mode": "all",
-        "blocks": 1,
-        "domain": "exp",
-        "field": "shared",
-    }
-    for u in update_ratios(scored):
-        yield row(u.tuned, u.exp_only, metric="update_ratio", value=u.ratio, **as_logged)
+    for tuned, alone, ratio in update_ratios(scored):
+        cells = row(tuned, alone, domain="exp", field="shared", metric="update_ratio", value=ratio)
+        yield cells | {"split": "val", "test_mode": "all", "blocks": 1}  # as training logged it

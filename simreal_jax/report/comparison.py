@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.config.stages import idle_keys
@@ -30,6 +31,7 @@ DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"
 METRIC_NAMES = {"rmse": "RMSE", "rel_l2": "relative L2", "frmse": "fRMSE"}
 FRONT_KEYS = ("sim_weight", "blend")  # each trades one domain's error for the other's
 
+BySeed = Float[np.ndarray, " seed"]
 _T = TypeVar("_T")
 
 
@@ -42,8 +44,8 @@ class Entry:
     scores: Sequence[Mapping[str, Any]]  # for each seed, by domain
     runs: Sequence[Run] = ()
 
-    def values(self, group: str, metric: str, field: str = "", weight: float = 0.5) -> np.ndarray:
-        """(seeds,), NaN where there is no such score.
+    def values(self, group: str, metric: str, field: str = "", weight: float = 0.5) -> BySeed:
+        """The score of each seed, or NaN where it is missing.
 
         `group` is a domain, "inferred" for the simulation's fields that were withheld from the
         input, or "balanced", for which `weight` is λ.
@@ -60,7 +62,7 @@ class Entry:
         return np.array(found, float)
 
     def mean(self, group: str, metric: str = "rmse", field: str = "") -> float:
-        """Over the seeds."""
+        """The mean of `values` over the seeds."""
         return float(self.values(group, metric, field).mean())
 
     def first_stage(self) -> "Entry":
@@ -71,37 +73,40 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Models that were scored on the same windows, with the baselines on those."""
+    """Models and baselines that were scored on the same windows."""
 
-    data: str  # a name, the same in all comparisons on this data and in no other
-    setting: str  # tells it from the others on this data
+    data: str  # a name that identifies the data within the report
+    setting: str  # distinguishes comparisons on the same data
     models: Sequence[Entry]
-    baselines: Sequence[Entry]
+    baselines: Sequence[Entry]  # persistence, then the mean field
 
     @property
     def title(self) -> str:
-        """Data and setting."""
         return f"{self.data} ({self.setting})"
 
     @property
     def entries(self) -> list[Entry]:
-        """Models, then baselines."""
         return [*self.models, *self.baselines]
 
     @property
     def sample(self) -> Run:
-        """Any one run, for what they all share."""
+        """One of the runs, from which to read what they all have in common."""
         return self.models[0].runs[0]
 
     @property
     def domains(self) -> list[str]:
-        """Those that were scored."""
+        """The domains that were scored."""
         return [domain for domain in DOMAINS if domain in self.models[0].scores[0]]
 
     @property
     def deciding(self) -> str:
         """The group of scores that ranks the models: "balanced", or the only domain."""
         return "balanced" if len(self.domains) == 2 else self.domains[0]
+
+    @property
+    def has_seeds(self) -> bool:
+        """Whether any model was trained with several seeds."""
+        return any(len(model.runs) > 1 for model in self.models)
 
     def only(self, kind: str) -> Entry | None:
         """The entry of a protocol or baseline, if there is exactly one."""
@@ -115,7 +120,7 @@ class Comparison:
 
 
 def compare(runs: Sequence[Run]) -> list[Comparison]:
-    """Ways to combine the domains are compared under equal settings; then what is left over."""
+    """Groups the runs by data, then by settings. The runs left alone form one more group."""
     settings = {run: settings_of(run.spec) for run in runs}
     comparisons, seen = [], collections.Counter[str]()
     for alike in grouped(runs, scored_on):
@@ -141,7 +146,7 @@ def _comparison(
         for group in grouped(alike, settings.__getitem__):
             words = dict.fromkeys([*settings[group[0]].words, *_swept(group[0], alike)])
             own = ", ".join(word for word in words if word not in shared)
-            # A repeat of a seed is no new evidence, so only its first run counts.
+            # Runs with the same seed are not independent, so only the first one counts.
             seeds = [same[0] for same in grouped(group, lambda run: run.spec.seed)]
             scores = [run.results["stages"][-1] for run in seeds]
             models.append(Entry(f"{name} ({own})" if own else name, kind, scores, seeds))
@@ -151,14 +156,14 @@ def _comparison(
 
 
 def _swept(run: Run, alike: Sequence[Run]) -> list[str]:
-    """Its place in a sweep, which its label names even where that is the default."""
+    """KEY=VALUE for each swept key. The label shows it even if the value is the default."""
     keys = [key for key in FRONT_KEYS if key not in idle_keys(run.spec)]
     varied = [key for key in keys if len({getattr(other.spec, key) for other in alike}) > 1]
     return [f"{key}={getattr(run.spec, key)}" for key in varied]
 
 
 def scored_on(run: Run) -> str:
-    """Equal for two runs if they were scored on the same windows of the same values."""
+    """A key that is equal for two runs if they were scored on the same windows of the same data."""
     data, scored, contents = run.spec.data, run.results["data"], run.manifest.contents
     # The built-in wake is defined by its version; its last bits depend on the machine.
     values = contents if data.store else Path(scored["store"]).name
@@ -179,7 +184,7 @@ def _common(settings: Iterable[Settings]) -> list[str]:
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
-    """The items with equal keys, in the order of their first appearance."""
+    """Groups the items that have equal keys, in the order of their first appearance."""
     groups: dict[Hashable, list[_T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -1,23 +1,25 @@
-"""What all the figures share: their look, and their way into files."""
+"""The style of all figures, and saving them as files."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from simreal_jax.report.comparison import Comparison, Entry
 
 WIDTH = 11.0  # inches, which the page shows at 100 pixels each
 DPI = 150
 STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # names are the user's text
+    "text.parse_math": False,  # a user's names may contain $
     "figure.constrained_layout.hspace": 0.07,
     "figure.constrained_layout.wspace": 0.04,
     "font.size": 9.5,
@@ -29,7 +31,7 @@ STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "lines.linewidth": 1.6,
-    "pdf.fonttype": 42,  # which publishers ask for
+    "pdf.fonttype": 42,  # TrueType fonts, which publishers ask for
 }
 TRUTH: dict[str, Any] = {"label": "Truth", "color": "black", "linewidth": 2.8}
 
@@ -50,7 +52,7 @@ _DASHES = {"persistence": "--", "mean": ":"}
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure's files by suffix. The page shows the first."""
+    """A finished figure. `files` has its bytes by file suffix, and the page shows the first."""
 
     name: str
     title: str
@@ -60,20 +62,20 @@ class Picture:
 
     @classmethod
     def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
-        """As PNG and PDF."""
+        """Renders the figure as PNG and PDF."""
         figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
-        figure.set_layout_engine("none")  # laid out once is enough
+        figure.set_layout_engine("none")  # the PDF reuses the PNG's layout
         figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=DPI, metadata={"CreationDate": None})
         files = {"png": png.getvalue(), "pdf": pdf.getvalue()}
         return cls(name, title, caption, files, figure.get_figwidth())
 
 
 def look(c: Comparison, entry: Entry) -> dict[str, Any]:
-    """The keywords of its line. A protocol that comes again gets shades of its colour."""
+    """The entry's line style. Several entries of one protocol get shades of its colour."""
     alike = [other for other in c.entries if other.kind == entry.kind]
     colour = np.array(to_rgb(COLOURS[entry.kind]))
     colour += 0.75 * alike.index(entry) / len(alike) * (1 - colour)
-    if len({model.kind for model in c.models}) == 1 < len(alike):
+    if len({model.kind for model in c.models}) == 1 and len(alike) > 1:
         colour = np.array(to_rgb(f"C{alike.index(entry)}"))
     return {
         "label": entry.label,
@@ -89,7 +91,7 @@ def panels(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, np.nda
 
 
 def add_legend(figure: Figure) -> None:
-    """One for all the panels, above them."""
+    """Adds one legend for all the panels, above them."""
     handles: dict[str, Any] = {}
     for axes in figure.axes:
         lines, labels = axes.get_legend_handles_labels()
@@ -98,15 +100,15 @@ def add_legend(figure: Figure) -> None:
     figure.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=columns)
 
 
-def plot_seeds(axes: Axes, x: Sequence[float] | np.ndarray, seeds: np.ndarray, **line: Any) -> None:
-    """The mean of (seeds, len(x)), in a band from the lowest to the highest."""
+def plot_seeds(axes: Axes, x: ArrayLike, seeds: Float[np.ndarray, "seed x"], **line: Any) -> None:
+    """Plots the mean over the seeds, in a band from the lowest seed to the highest."""
     axes.plot(x, seeds.mean(0), **line)
     if len(seeds) > 1:
         axes.fill_between(x, seeds.min(0), seeds.max(0), color=line["color"], alpha=0.15, lw=0)
 
 
 def baseline_line(axes: Axes, error: float, colour: str, label: str) -> None:
-    """Across the curves drawn so far; or in words, if it is so high that they would flatten."""
+    """Draws a baseline's error as a line, or as text if it lies far above the curves."""
     if error < 2 * axes.dataLim.ymax:
         axes.axhline(error, color=colour, ls="--", label=label)
     else:
@@ -115,7 +117,7 @@ def baseline_line(axes: Axes, error: float, colour: str, label: str) -> None:
 
 
 def plain_log_ticks(axis: Axis) -> None:
-    """For a logarithmic axis, whose usual labels are mathematical text."""
+    """Labels a logarithmic axis with plain numbers, since `STYLE` turns off mathematical text."""
     low, high = axis.get_view_interval()
     if high < 4 * low:
         axis.set_major_locator(ticker.MaxNLocator(5))

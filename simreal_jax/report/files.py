@@ -1,4 +1,4 @@
-"""A report's folder. `report.json` lists its files, so that the next one replaces only those."""
+"""A report's folder. `report.json` lists its files, so that a new report replaces only those."""
 
 import fcntl
 from collections.abc import Iterator, Mapping
@@ -14,16 +14,16 @@ _LISTING = "report.json"
 
 
 def check_destination(out: Path) -> None:
-    """Refuses to write over a page that is no report."""
+    """Refuses to overwrite a file, or an index.html that is not an earlier report."""
     if out.is_file():
         raise UserError(f"{out} is a file. Give a folder as `out`.")
     if (out / PAGE).exists() and not _listed(out):
-        raise UserError(f"{out / PAGE} is not a report of simreal's. Give another `out`.")
+        raise UserError(f"{out / PAGE} is not a report made by simreal. Give another `out`.")
 
 
 @contextmanager
 def sole_writer(out: Path) -> Iterator[None]:
-    """Waits for any other process that is reporting here, as two array tasks may."""
+    """Locks the folder, since two tasks of a job array may write the report at the same time."""
     out.mkdir(parents=True, exist_ok=True)
     with (out / ".report.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,7 +31,7 @@ def sole_writer(out: Path) -> Iterator[None]:
 
 
 def replace_files(out: Path, files: Mapping[str, bytes]) -> None:
-    """Writes them by relative path, and deletes what only the report before had."""
+    """Writes the files by relative path, and deletes the previous report's other files."""
     stale = _listed(out) - files.keys()
     for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
         if path.relative_to(out).as_posix() in stale:
@@ -47,6 +47,6 @@ def _listed(out: Path) -> set[str]:
         return set()
     listing = read_json(path)
     if not isinstance(listing, dict) or listing.keys() != {"format", "files"}:
-        raise UserError(f"{path} is not a report of simreal's. Give another `out`.")
+        raise UserError(f"{path} is not a report made by simreal. Give another `out`.")
     check_format(listing, FORMAT, path)
     return set(listing["files"])

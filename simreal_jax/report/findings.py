@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
-from simreal_jax.report.score_tables import (
-    pressure_reduction,
-    reality_gap,
-    simulation_trained,
-)
+from simreal_jax.report.score_tables import pressure_reduction, reality_gap, simulation_trained
 
-_LOPSIDED = 3  # a ratio of the domains' scales at which one gives 90% of the balanced square
+_LOPSIDED = 3  # at this ratio of scales, one domain gives 90% of the squared balanced RMSE
 
 
 class Finding(NamedTuple):
-    """A claim and its evidence. A warning goes against the method, or against trusting a score."""
+    """A claim and its evidence. A warning marks a poor result, or a score that may mislead."""
 
     claim: str
     evidence: str = ""
@@ -24,14 +20,14 @@ class Finding(NamedTuple):
 
 
 def headlines(c: Comparison) -> list[Finding]:
-    """Who won, and whether that is better than not training at all."""
+    """Which model is best, and whether the models beat the baselines."""
     broken = [model for model in c.models if model not in c.ranked(c.deciding)]
     found = [Finding(f"{_names(broken)} gave no finite score.", "", True)] if broken else []
     return [_winner(c), *_against_baselines(c), *found] if c.ranked(c.deciding) else found
 
 
 def details(c: Comparison) -> list[Finding]:
-    """What follows the headlines."""
+    """The further findings: on each domain, forgetting, the reality gap and the seeds."""
     across = [*_by_domain(c), *_forgetting(c), *_gap(c)] if c.deciding == "balanced" else []
     return [*across, *_seeds(c)]
 
@@ -76,19 +72,18 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
     evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
     if any(not model.runs[0].spec.model.residual for model in _beaten(c, held, c.deciding)):
-        evidence += " The tuned recipe learns the change from that frame: try --words tuned."
+        evidence += " Try the tuned recipe, which learns the change from that frame."
     everyone = "Every model" if len(c.models) > 1 else "The model"
     if losers := _beaten(c, held, c.deciding):
-        yield Finding(_sentence(f"{_who(c, losers)} lost to persistence"), evidence, True)
+        yield Finding(f"{_who(c, losers, 'Every model')} lost to persistence.", evidence, True)
     elif in_domains:
-        yield Finding(
-            f"{everyone} beats persistence on balance, but not everywhere.", evidence, True
-        )
+        claim = f"{everyone} beats persistence in balanced RMSE, but not in each domain."
+        yield Finding(claim, evidence, True)
     else:
         yield Finding(f"{everyone} beats persistence.", evidence)
     if losers := _beaten(c, mean, c.deciding):
         evidence = f"The training data's mean gives {mean.mean(c.deciding):#.3g} in {score}."
-        yield Finding(_sentence(f"{_who(c, losers)} lost to the mean field"), evidence, True)
+        yield Finding(f"{_who(c, losers, 'Every model')} lost to the mean field.", evidence, True)
 
 
 def _beaten(c: Comparison, baseline: Entry, group: str) -> list[Entry]:
@@ -99,12 +94,12 @@ def _by_domain(c: Comparison) -> Iterator[Finding]:
     if all(len(c.ranked(domain)) > 1 for domain in c.domains):
         sim, exp = (c.ranked(domain)[0] for domain in c.domains)
         evidence = f"The RMSEs are {sim.mean('sim'):#.3g} and {exp.mean('exp'):#.3g}"
-        if (joint := c.only("joint")) and not joint is sim is exp:
+        if (joint := c.only("joint")) and (joint is not sim or joint is not exp):
             evidence += f"; Joint's are {joint.mean('sim'):#.3g} and {joint.mean('exp'):#.3g}"
         claim = f"{sim.label} is best on the simulation, and {exp.label} on the experiment."
-        yield Finding(
-            f"{sim.label} is best on each domain." if sim is exp else claim, f"{evidence}."
-        )
+        if sim is exp:
+            claim = f"{sim.label} is best on each domain."
+        yield Finding(claim, f"{evidence}.")
 
 
 def _forgetting(c: Comparison) -> Iterator[Finding]:
@@ -132,14 +127,14 @@ def _gap(c: Comparison) -> Iterator[Finding]:
     if len(trained) == 1 and np.isfinite(gap := reality_gap(trained[0]).mean()):
         yield Finding(
             f"The reality gap is {gap:.3g}.",
-            "That is the experiment RMSE over the simulation RMSE, after simulation alone.",
+            "It is experiment RMSE divided by simulation RMSE, after training on simulation only.",
         )
     scales = {DOMAIN_NAMES[d].lower(): c.baselines[1].mean(d) for d in c.domains}
     low, high = sorted(scales, key=scales.__getitem__)
     if scales[high] > _LOPSIDED * scales[low]:
         yield Finding(
             f"The {high} weighs more in the balanced RMSE.",
-            f"It varies about its mean field by {scales[high]:#.3g}, and the {low} by "
+            f"Its RMS fluctuation about the mean field is {scales[high]:#.3g}, and the {low}'s is "
             f"{scales[low]:#.3g}. Check that their units agree.",
             True,
         )
@@ -148,16 +143,12 @@ def _gap(c: Comparison) -> Iterator[Finding]:
 def _seeds(c: Comparison) -> Iterator[Finding]:
     single = [model for model in c.models if len(model.runs) == 1]
     if single and len(c.models) > 1:
-        who = "Each model" if len(single) == len(c.models) else _names(single)
+        who = _who(c, single, "Each model")
         yield Finding(f"{who} had one seed.", "Small differences may be chance.")
 
 
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
-
-
-def _who(c: Comparison, models: Sequence[Entry]) -> str:
-    return "every model" if len(models) == len(c.models) > 1 else _names(models)
+def _who(c: Comparison, models: Sequence[Entry], all_of_them: str = "every model") -> str:
+    return all_of_them if len(models) == len(c.models) > 1 else _names(models)
 
 
 def _names(models: Sequence[Entry]) -> str:

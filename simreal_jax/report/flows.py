@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from simreal_jax.classical.baselines import Forecast, persistence
 from simreal_jax.data.dataset import Dataset
@@ -17,37 +18,38 @@ from simreal_jax.evaluation.rollouts import reach, rolled_out
 from simreal_jax.evaluation.run_data import own_dataset
 from simreal_jax.evaluation.scoring import forecast_of
 from simreal_jax.report.comparison import Comparison, Entry
+from simreal_jax.report.physics import Frames, Plane
 from simreal_jax.report.records import Run
 from simreal_jax.runs.loading import find_weights
 
 _MOST_WINDOWS = 12
 _FREE_FRAMES = 256
 
-Fields = Mapping[str, np.ndarray]
+Fields = Mapping[str, Float[np.ndarray, "window time y x"]]
 
 
 @dataclass(frozen=True)
 class Series:
     """The truth or a forecast of it, by field."""
 
-    windows: Fields  # (N, T, H, W), each block from true input; NaN wherever the truth is
-    free: Fields  # (L, H, W), on from the first window's input with no more help
+    windows: Fields  # each forecast from true input frames; NaN wherever the truth is NaN
+    free: Mapping[str, Frames]  # a rollout from the first window's input
 
-    def frames(self, field: str) -> np.ndarray:
-        """(N·T, H, W)."""
+    def frames(self, field: str) -> Frames:
+        """The frames of all windows, one after another."""
         return np.concatenate(self.windows[field])
 
 
 @dataclass(frozen=True)
 class Flow:
-    """One domain's sample. The forecasts are each model's first seed, then persistence."""
+    """A test trajectory of one domain, forecast by each model's first seed and by persistence."""
 
     domain: str
     info: Trajectory
     starts: Sequence[int]  # the first forecast frame of each window
     shared: Sequence[str]
     truth: Series  # its `free` holds only the frames that were held out
-    record: Fields  # (L, H, W), as many true frames as a free run has, held out or not
+    record: Mapping[str, Frames]  # as many true frames as a rollout has, held out or not
     forecasts: Mapping[Entry, Series]
 
     @property
@@ -56,22 +58,21 @@ class Flow:
         return {entry: series for entry, series in self.forecasts.items() if entry.runs}
 
     @property
-    def x(self) -> np.ndarray:
-        """(W,), column numbers if the store has no coordinates."""
+    def x(self) -> Float[np.ndarray, " x"]:
+        """The x coordinates, or column numbers if the store has none."""
         return np.array(self.info.x or range(self.info.grid[1]), float)
 
     @property
-    def y(self) -> np.ndarray:
-        """(H,), likewise."""
+    def y(self) -> Float[np.ndarray, " y"]:
+        """The y coordinates, or row numbers if the store has none."""
         return np.array(self.info.y or range(self.info.grid[0]), float)
 
-    def upright(self, plane: np.ndarray) -> np.ndarray:
-        """(H, W) with x and y rising, whichever way the store has them."""
+    def upright(self, plane: Plane) -> Plane:
+        """The plane with x and y increasing, whatever their order in the store."""
         return plane[np.ix_(self.y.argsort(), self.x.argsort())]
 
     @property
     def has_velocity(self) -> bool:
-        """Whether there are u and v."""
         return {"u", "v"} <= set(self.shared)
 
     @property
@@ -81,12 +82,12 @@ class Flow:
 
 
 def find_dataset(runs: Sequence[Run], stores: Sequence[str]) -> Dataset:
-    """The data that these runs share, from where any of them had it or from one of `stores`."""
+    """The data of these runs. It looks in each run's own store, and then in `stores`."""
     run = runs[0]
     if not run.spec.data.store:
         return own_dataset(run.name, run.manifest)
     for store in filter(None, dict.fromkeys([*(r.spec.data.store for r in runs), *stores])):
-        with contextlib.suppress(UserError):  # gone, or another comparison's
+        with contextlib.suppress(UserError):  # this store is gone, or holds other data
             return own_dataset(run.name, run.manifest, store)
     raise UserError(
         f"The data of these runs is no longer at {run.spec.data.store}. Say where it is now with "
@@ -95,7 +96,7 @@ def find_dataset(runs: Sequence[Run], stores: Sequence[str]) -> Dataset:
 
 
 def sample_flows(c: Comparison, dataset: Dataset) -> list[Flow]:
-    """One for each domain, from the trajectory with the most test windows."""
+    """A flow for each domain, from the trajectory with the most test windows."""
     models = {model: forecast_of(find_weights(model.runs[0].path)) for model in c.models}
     return [_flow(dataset, domain, {**models, c.baselines[0]: _held}) for domain in c.domains]
 
@@ -135,5 +136,5 @@ def _flow(dataset: Dataset, domain: str, entrants: Mapping[Entry, Forecast]) -> 
 
 
 def _stacked(batches: Sequence[Mapping]) -> dict[str, np.ndarray]:
-    """The one window of each batch; the rest is padding for other devices."""
+    """Stacks the first window of each batch. The others are only padding for other devices."""
     return {field: np.stack([np.asarray(b[field])[0] for b in batches]) for field in batches[0]}

@@ -10,26 +10,28 @@ from PIL import Image
 from simreal_jax.report.comparison import DOMAIN_NAMES
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Fields, Flow
-from simreal_jax.report.physics import vorticity
+from simreal_jax.report.physics import Plane, vorticity
 from simreal_jax.report.sheet import Row, scale, sheet
 
 _MOST_FRAMES = 40
-_SCALES = "Each row has one colour scale, which clips the extremes; grey is invalid."
+_SCALES = "Each row has one colour scale, which clips extreme values. Invalid points are grey."
 
 
 def field_figure(flow: Flow) -> Picture:
-    """Each field of a domain at the last frame of one forecast."""
+    """Maps of each field of a domain, and of its error, at the last frame of one forecast."""
     rows = [row for field in flow.info.fields for row in _snapshot(flow, field, field)]
     title = f"Truth, forecast and error: {DOMAIN_NAMES[flow.domain].lower()}"
     x, y = flow.x, flow.y
     extent = f", x {x.min():.3g} to {x.max():.3g}, y {y.min():.3g} to {y.max():.3g}"
     view = f"{len(y)}×{len(x)} points{extent if flow.info.x and flow.info.y else ''}"
-    caption = f"{_moment(flow)}; {view}. {_SCALES}"
+    ahead = flow.truth.windows[flow.shared[0]].shape[1]
+    frame = flow.starts[_window(flow)] + ahead - 1
+    caption = f"Frame {frame} of {flow.info.name}, forecast {ahead} frames ahead; {view}. {_SCALES}"
     return Picture.of(sheet(rows)[0], f"fields-{flow.domain}", title, caption)
 
 
 def vorticity_figure(flows: Sequence[Flow]) -> Picture:
-    """The same for ∂v/∂x − ∂u/∂y, in every domain."""
+    """Maps of the vorticity and of its error, in every domain."""
     rows = [row for flow in flows for row in _snapshot(flow, None, DOMAIN_NAMES[flow.domain])]
     caption = "∂v/∂x − ∂u/∂y by central differences, at the frames of the field maps above."
     if not all(flow.info.x and flow.info.y for flow in flows):
@@ -38,7 +40,7 @@ def vorticity_figure(flows: Sequence[Flow]) -> Picture:
 
 
 def animation(flows: Sequence[Flow]) -> Picture:
-    """The truth and each model running free, for as long as there are held-out frames."""
+    """An animation of the truth and of each model's rollout, over the held-out frames."""
     field = flows[0].components[-1]
     films = [
         [flow.truth.free[field], *(s.free[field] for s in flow.models.values())] for flow in flows
@@ -67,21 +69,22 @@ def animation(flows: Sequence[Flow]) -> Picture:
         stills.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
 
     block = flows[0].truth.windows[field].shape[1]
-    caption = f"The field {field}; the corner counts frames ahead."
+    caption = f"The field {field}. The number in the corner is the lead time in frames."
     if length > block:
         caption += (
-            f" After {block} frames each model runs free on its own forecasts, which is further "
-            "than it was trained or scored for."
+            f" After {block} frames each model is fed its own forecasts. It was not trained or "
+            "scored at these lead times."
         )
     for flow, film in zip(flows, films, strict=True):
         if len(film[0]) < length:
-            caption += f" The held-out {DOMAIN_NAMES[flow.domain].lower()} ends at {len(film[0])}."
+            domain = DOMAIN_NAMES[flow.domain].lower()
+            caption += f" The {domain} has only {len(film[0])} held-out frames."
     files = {"gif": _gif(stills)}
     return Picture("animation", "The forecast in motion", caption, files, figure.get_figwidth())
 
 
 def _gif(stills: Sequence[Image.Image]) -> bytes:
-    """With one small palette, that of the first still, so that nothing flickers."""
+    """A GIF whose frames all use the first frame's palette, so that nothing flickers."""
     palette = stills[0].quantize(64, Image.Quantize.MAXCOVERAGE)
     frames = [still.quantize(palette=palette, dither=Image.Dither.NONE) for still in stills]
     colours = np.reshape(palette.getpalette() or [], (-1, 3))
@@ -94,22 +97,16 @@ def _gif(stills: Sequence[Image.Image]) -> bytes:
 
 
 def _window(flow: Flow) -> int:
-    """The first of those whose last frame has nearly the most valid points."""
+    """The window to show: the first whose last frame has nearly the most valid points."""
     valid = np.isfinite(flow.truth.windows[flow.shared[0]][:, -1]).sum((1, 2))
     return int(np.argmax(valid >= 0.9 * valid.max()))
 
 
-def _moment(flow: Flow) -> str:
-    ahead = flow.truth.windows[flow.shared[0]].shape[1]
-    frame = flow.starts[_window(flow)] + ahead - 1
-    return f"Frame {frame} of {flow.info.name}, forecast {ahead} frames ahead"
-
-
 def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
-    """A row of values and a row of errors, of a field or else of the vorticity."""
+    """A row of values and a row of errors of `field`, or of the vorticity if that is None."""
     moment = _window(flow), -1
 
-    def plane(fields: Fields) -> np.ndarray | None:
+    def plane(fields: Fields) -> Plane | None:
         if field is None:
             return vorticity(fields["u"][moment], fields["v"][moment], flow.x, flow.y)
         return fields[field][moment] if field in fields else None
@@ -118,7 +115,7 @@ def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
     assert truth is not None
     *models, held = ((entry.label, plane(s.windows)) for entry, s in flow.forecasts.items())
     errors = [(f"{name} − truth", None if a is None else a - truth) for name, a in (held, *models)]
-    # The scale is the models', unless none has this field: persistence's may be far larger.
+    # Persistence's error may be far larger, so it sets the scale only if no model has this field.
     sizes = [e for _, e in errors[1:] if e is not None] or [e for _, e in errors if e is not None]
     return [
         Row(label, flow, [("Truth", truth), *models], *scale([truth], field is None)),

@@ -1,9 +1,9 @@
-"""The report: one page that needs no other file, with its tables and figures beside it."""
+"""The report: one self-contained page, with its tables and figures also saved as files."""
 
 import base64
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,18 @@ from simreal_jax.report.table import Table
 _log = logging.getLogger(__name__)
 
 
-def write_report(paths: Mapping[str, Path], out: Path, stores: Sequence[str] = ()) -> list[str]:
-    """Reports on runs by name, and returns the opening lines. `stores` are more places to look."""
+def write_report(
+    paths: Mapping[str, Path], out: Path, stores: Sequence[str], reword: Callable[[str], str] = str
+) -> list[str]:
+    """Writes the report on the named runs, and returns its opening lines.
+
+    `stores` are further places to look for their data. `reword` is applied to failed runs' errors.
+    """
     check_destination(out)
     read_runs(paths)  # so that a mistake leaves no folder behind
     with sole_writer(out), matplotlib.style.context(["default", STYLE]):
-        return _write(*read_runs(paths), out, stores)
+        runs, others = read_runs(paths)
+        return _write(runs, {name: reword(why) for name, why in others.items()}, out, stores)
 
 
 def _write(
@@ -44,7 +50,16 @@ def _write(
     for number, c in enumerate(comparisons, start=1):
         words = "-".join(re.findall(r"[a-z0-9]+", c.title.lower()))[:40]
         prefix = f"{number}-{words}-" if len(comparisons) > 1 else ""
-        sections.append(section := _section(c, prefix, stores))
+        _log.info("Drawing %s.", c.title)
+        section: dict[str, Any] = {
+            "title": c.title,
+            "prefix": prefix,
+            "facts": describe(c),
+            "headlines": headlines(c),
+            "details": details(c),
+            "chapters": chapters(c, stores),
+        }
+        sections.append(section)
         files |= _files([item for part in section["chapters"].values() for item in part], prefix)
         lines += [c.title, *(f"  {f.claim} {f.evidence}" for f in section["headlines"])]
     page = _template().render(
@@ -54,21 +69,9 @@ def _write(
     return lines
 
 
-def _section(c: Comparison, prefix: str, stores: Sequence[str]) -> dict[str, Any]:
-    _log.info("Drawing %s.", c.title)
-    return {
-        "title": c.title,
-        "prefix": prefix,
-        "facts": describe(c),
-        "headlines": headlines(c),
-        "details": details(c),
-        "chapters": chapters(c, stores),
-    }
-
-
 def _cautions(comparisons: Sequence[Comparison], others: Mapping[str, str]) -> Iterator[Finding]:
     if others:
-        states = (f"{name} ({matter.partition(':')[0]})" for name, matter in others.items())
+        states = (f"{name} ({reason.partition(':')[0]})" for name, reason in others.items())
         claim = "One run is" if len(others) == 1 else f"{len(others)} runs are"
         yield Finding(f"{claim} left out.", f"{listing(states, 4)}.", True)
     if len({c.data for c in comparisons}) > 1:

@@ -1,40 +1,45 @@
-"""What a fluids reader checks, from arrays in which NaN is an invalid point."""
+"""Flow statistics: vorticity, Reynolds stresses and spectra. NaN marks an invalid point."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 from scipy import signal
 
-_PADDING = 16  # of a record in time, to place a peak between the frequencies of its own transform
+Plane = Float[np.ndarray, "y x"]
+Frames = Float[np.ndarray, "time y x"]
+Spectrum = Float[np.ndarray, " bin"]
+
+_PADDING = 16  # zero padding in time, which locates a peak between the FFT's own frequencies
 _FEWEST_PERIODS = 2
 
 
-def valid_mean(x: np.ndarray, axis: int | tuple[int, ...] | None = 0) -> np.ndarray:
-    """The mean of the valid values; NaN, without a warning, where there is none."""
-    count = (~np.isnan(x)).sum(axis)
-    return np.nansum(x, axis, np.float64) / np.where(count, count, np.nan)
+def valid_mean(x: Frames) -> Plane:
+    """The time mean of the valid values. It is NaN, without a warning, where there are none."""
+    count = (~np.isnan(x)).sum(0)
+    return np.nansum(x, 0, np.float64) / np.where(count, count, np.nan)
 
 
-def vorticity(u: np.ndarray, v: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """∂v/∂x − ∂u/∂y of (..., H, W) by central differences; NaN at and beside an invalid point."""
+def vorticity(u: Plane, v: Plane, x: np.ndarray, y: np.ndarray) -> Plane:
+    """∂v/∂x − ∂u/∂y by central differences. It is NaN at and next to an invalid point."""
     curl = np.gradient(v, x, axis=-1) - np.gradient(u, y, axis=-2)
     return np.where(np.isnan(u + v), np.nan, curl)
 
 
-def fluctuation(a: np.ndarray) -> np.ndarray:
-    """(T, H, W) less each point's mean in time."""
+def fluctuation(a: Frames) -> Frames:
+    """a' = a − the time mean of a."""
     return a - valid_mean(a)
 
 
-def stress(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(T, H, W) twice → (H, W), the mean in time of the product of their fluctuations."""
+def stress(a: Frames, b: Frames) -> Plane:
+    """The Reynolds stress: the time mean of a'b'."""
     return valid_mean(fluctuation(a) * fluctuation(b))
 
 
-def energy_spectrum(fields: Sequence[np.ndarray], dx: float) -> tuple[np.ndarray, np.ndarray]:
-    """Wavenumbers along x, and the density whose integral is half the summed variances.
+def energy_spectrum(fields: Sequence[Frames], dx: float) -> tuple[Spectrum, Spectrum]:
+    """The wavenumbers k along x, and E(k), whose integral is half the fields' summed variance.
 
-    The fields are (T, H, W). Rows have a Hann window, and an invalid point has no fluctuation.
+    Each row gets a Hann window, and an invalid point counts as zero fluctuation.
     """
     total = np.zeros(())
     for values in fields:
@@ -44,17 +49,17 @@ def energy_spectrum(fields: Sequence[np.ndarray], dx: float) -> tuple[np.ndarray
     return k, total
 
 
-def power_spectrum(fields: Sequence[np.ndarray], dt: float) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies, and the density of the summed variances, averaged over points of (T, H, W)."""
+def power_spectrum(fields: Sequence[Frames], dt: float) -> tuple[Spectrum, Spectrum]:
+    """The frequencies, and the fields' summed power spectral density, averaged over all points."""
     total = np.zeros(())
     for values in fields:
-        for row in np.nan_to_num(fluctuation(values)).swapaxes(0, 1):  # padded, all would be large
+        for row in np.nan_to_num(fluctuation(values)).swapaxes(0, 1):  # row by row, to save memory
             f, density = signal.periodogram(row.T, 1 / dt, "hann", _PADDING * len(row))
             total = total + density.mean(0) / values.shape[1]
     return f, total
 
 
-def dominant_frequency(f: np.ndarray, density: np.ndarray, duration: float) -> float:
-    """Where the spectrum peaks; NaN if the record is too short for that to be more than a drift."""
+def dominant_frequency(f: Spectrum, density: Spectrum, duration: float) -> float:
+    """The frequency of the peak, or NaN if the record is too short to tell it from a drift."""
     peak = float(f[density.argmax()])
     return peak if peak * duration >= _FEWEST_PERIODS else np.nan

@@ -1,4 +1,4 @@
-"""Mean profiles and Reynolds stresses, forecast against true."""
+"""Mean profiles and Reynolds stresses, of the forecasts and of the truth."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,17 +10,17 @@ from matplotlib.ticker import MaxNLocator
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import TRUTH, Picture, add_legend, look, panels
 from simreal_jax.report.flows import Flow, Series
-from simreal_jax.report.physics import stress, valid_mean
+from simreal_jax.report.physics import Plane, stress, valid_mean
 
 
 def lines(c: Comparison, flow: Flow) -> Iterator[tuple[Series, dict[str, Any]]]:
-    """The truth and each model, with the keywords of its line."""
+    """The truth and each model's forecast, each with its line style."""
     yield flow.truth, TRUTH
     yield from ((series, look(c, model)) for model, series in flow.models.items())
 
 
 def mean_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
-    """Across the flow at three stations, and along its middle row."""
+    """Profiles of the time mean across the flow at three stations, and along its middle row."""
     figure, grid = panels(len(flows), 4, 2.7)
     for flow, (*across, along) in zip(flows, grid, strict=True):
         field, middle = flow.components[0], len(flow.y) // 2
@@ -38,12 +38,12 @@ def mean_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
 
 
 def stress_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
-    """The three in-plane stresses at one station; of one field, its variance at three."""
+    """The three in-plane stresses at one station. Without u and v, a variance at three stations."""
     figure, grid = panels(len(flows), 3, 2.7)
     for flow, row in zip(flows, grid, strict=True):
         if flow.has_velocity:
-            energy = sum(stress(*[flow.truth.frames(field)] * 2) for field in "uv")
-            peak = int(np.nansum(energy, 0).argmax())
+            u, v = flow.truth.frames("u"), flow.truth.frames("v")
+            peak = int(np.nansum(stress(u, u) + stress(v, v), 0).argmax())
             shown = [(a, b, peak) for a, b in ("uu", "vv", "uv")]
         else:
             shown = [(flow.shared[0], flow.shared[0], column) for column in _stations(flow)]
@@ -55,11 +55,11 @@ def stress_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
                 _profile(axes, flow, column, values, f"mean of {a}'{b}'", style)
     add_legend(figure)
     caption = (
-        "Across the flow where the true fluctuations are strongest."
+        "Profiles across the flow, at the station where the true fluctuations are strongest."
         if flows[0].has_velocity
         else "The data lacks u or v, so this is the variance of one field, at three stations."
     )
-    caption += " A model that falls short of the truth damps the fluctuations."
+    caption += " Values smaller than the truth mean that a model damps the fluctuations."
     return Picture.of(figure, "stresses", "Reynolds stresses", caption)
 
 
@@ -72,7 +72,7 @@ def _axis_names(flow: Flow) -> tuple[str, str]:
 
 
 def _profile(
-    axes: Axes, flow: Flow, column: int, plane: np.ndarray, name: str, style: dict[str, Any]
+    axes: Axes, flow: Flow, column: int, plane: Plane, name: str, style: dict[str, Any]
 ) -> None:
     x, y = _axis_names(flow)
     axes.plot(plane[:, column], flow.y, **style)

@@ -1,13 +1,9 @@
-"""The Sim+Real paper's numbers, as far as they are known, beside a comparison's own."""
+"""Tables that show the Sim+Real paper's published scores next to those of the runs."""
 
 import re
 from collections.abc import Iterator
 
-from simreal_jax.report.comparison import (
-    DOMAIN_NAMES,
-    METRIC_NAMES,
-    Comparison,
-)
+from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.table import Cell, Number, Table, number
 
@@ -27,26 +23,23 @@ _CYLINDER_TI = {
     "joint": (.017445, .107683, .002650, .080744, .144381, .013156, .058412, .126032, .009489),
 }  # fmt: skip
 
-_Key = tuple[str, str, str]  # group, metric and field
-
 
 def benchmark_scenario(c: Comparison) -> str:
-    """The scenario, if `simreal prepare` made the store. A run's words alone do not show that."""
+    """The RealPDEBench scenario if `simreal prepare` made the store, and otherwise empty."""
     match = re.match(r"RealPDEBench (\w+),", c.sample.results["data"]["description"])
     return match[1] if match else ""
 
 
 def published_tables(c: Comparison) -> Iterator[Table]:
-    """For the comparison's size, or else for each size published on its scenario."""
+    """A table for the runs' model size if the paper has it, or else one for each published size."""
     scenario = benchmark_scenario(c)
     sizes = [size for name, size in _HEADLINES if name == scenario and c.deciding == "balanced"]
     ours = {settings_of(model.runs[0].spec).size for model in c.models}
     for size in [size for size in sizes if size in ours] or sizes:
         rows: list[list[Cell]] = []
         for (group, metric, field), paper in _published(scenario, size).items():
-            row: list[Cell] = [
-                f"{'Pressure' if field else DOMAIN_NAMES[group]} {METRIC_NAMES[metric]}"
-            ]
+            scored = "Pressure" if field else DOMAIN_NAMES[group]
+            row: list[Cell] = [f"{scored} {METRIC_NAMES[metric]}"]
             for model in c.models:
                 row += [Number.over(model.values(group, metric, field))]
                 row += [number(paper.get(model.kind), ".6f")]
@@ -54,15 +47,15 @@ def published_tables(c: Comparison) -> Iterator[Table]:
         caption = (
             "The paper is Rautela et al. (2026). It does not state its strides, and its experiment "
             "scores may predate data version 2.0.1, which corrected units. Its runs use the "
-            f"words {scenario},{size} with nothing else set; ours are described above."
+            f"words {scenario},{size} and no other settings. Ours are described above."
         )
         columns = [(model.label, who) for model in c.models for who in ("ours", "paper")]
-        title = f"Beside the published scores of size {size}"
+        title = f"Comparison with the published scores of size {size}"
         yield Table(f"published-{size}", title, caption, [("", "Score"), *columns], rows)
 
 
-def _published(scenario: str, size: str) -> dict[_Key, dict[str, float]]:
-    """By score, then protocol."""
+def _published(scenario: str, size: str) -> dict[tuple[str, str, str], dict[str, float]]:
+    """The paper's scores by (group, metric, field), and then by protocol."""
     *balanced, tuned, joint = _HEADLINES[scenario, size]
     scores = {("balanced", "rmse", ""): dict(zip(_CYLINDER_TI, balanced, strict=True))}
     if (scenario, size) == ("cylinder", "Ti"):

@@ -1,4 +1,4 @@
-"""Reading what runs have left on disk."""
+"""Finding runs on disk, and reading their settings, scores and logs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,12 +26,11 @@ class Run:
 
     @property
     def spec(self) -> RunSpec:
-        """Its settings."""
         return self.manifest.config
 
 
 def find_runs(arguments: Sequence[str]) -> dict[str, Path]:
-    """Work directories by name, which is the path as typed. A study stands for all its runs."""
+    """The work directories, named as the user typed them. A study's folder gives all its runs."""
     names: dict[Path, str] = {}
     for argument in arguments:
         path = location(argument)
@@ -53,7 +52,7 @@ def _is_run(path: Path) -> bool:
 
 
 def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
-    """The finished runs, and by name what is the matter with each of the others."""
+    """The finished runs, and the reason why each of the others is left out, by its name."""
     runs, others = [], {}
     for name, path in paths.items():
         try:
@@ -65,10 +64,10 @@ def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
         except (UserError, OSError) as error:
             others[name] = f"unreadable: {error}"
     if not runs:
-        name, matter = next(iter(others.items()))
+        name, reason = next(iter(others.items()))
         raise UserError(
-            f"No run has finished, so there are no scores. Repeat the command that began them. "
-            f"{name}: {matter}"
+            "No run has finished, so there are no scores. Repeat the command that started them. "
+            f"{name}: {reason}"
         )
     return runs, others
 
@@ -76,7 +75,7 @@ def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
 def _read(name: str, path: Path) -> Run:
     results = read_json(path / RESULTS)
     if not isinstance(results, dict) or {"format", "data", "stages", "baselines"} - results.keys():
-        raise UserError(f"{path / RESULTS} holds no scores. Delete it, and train again to rescore.")
+        raise UserError(f"{path / RESULTS} holds no scores. Delete it, and resume the run.")
     check_format(results, RESULTS_FORMAT, path)
     manifest = Manifest.from_json(read_json(path / MANIFEST), path)
     keys = ("val/sim/rmse", "val/exp/rmse", "val/sim/p/rmse")

@@ -6,22 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from simreal_jax.report.comparison import (
-    BASELINE_NAMES,
-    DOMAIN_NAMES,
-    METRIC_NAMES,
-    PROTOCOL_NAMES,
-    Comparison,
-    Entry,
-)
-from simreal_jax.report.drawing import Picture, add_legend, look, panels, plot_seeds
+from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
+from simreal_jax.report.drawing import COLOURS, Picture, add_legend, look, panels, plot_seeds
 from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
-_BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp begins on Simulation only's very line
-_DWARFING = 2
+_BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp's first stage equals Simulation only
 _OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
-_MARKERS = dict(zip([*PROTOCOL_NAMES, *BASELINE_NAMES], "s^Dovph<XP", strict=True))
+_MARKERS = dict(zip(COLOURS, "s^Dovph<XP", strict=True))
 
 
 def weight_figure(c: Comparison) -> Picture:
@@ -33,7 +25,8 @@ def weight_figure(c: Comparison) -> Picture:
         for entry in (entry for entry in c.entries if entry in models or not entry.runs):
             dots = {"marker": "o", "markevery": len(WEIGHTS) // 10, "ms": 3} if entry.runs else {}
             plot_seeds(axes, WEIGHTS, curves(entry, metric), **look(c, entry), **dots)
-        for model, start, stop in winning_ranges(models, metric) if len(models) > 1 else ():
+        ranges = winning_ranges(models, metric) if len(models) > 1 else []
+        for model, start, stop in ranges:
             axes.axvspan(start, stop, 0.94, 1, color=look(c, model)["color"], lw=0)
             if stop - start > 0.04 * len(model.label):
                 middle, frame = (start + stop) / 2, axes.get_xaxis_transform()
@@ -43,9 +36,9 @@ def weight_figure(c: Comparison) -> Picture:
         axes.set_xlabel("λ, the weight on simulation")
     add_legend(figure)
     caption = "λ = 0 scores the experiment alone, λ = 1 the simulation, and 0.5 is balanced."
-    caption += " The bar on top has the colour of the best model." * (len(c.models) > 1)
-    caption += _OFF_SCALE
-    return Picture.of(figure, "weights", "Each metric against λ", caption + _band(c))
+    if len(c.models) > 1:
+        caption += " The bar on top has the colour of the best model."
+    return Picture.of(figure, "weights", "Each metric against λ", caption + _OFF_SCALE + _band(c))
 
 
 def trade_off_figure(c: Comparison) -> Picture:
@@ -68,9 +61,12 @@ def trade_off_figure(c: Comparison) -> Picture:
         axes.set(xlim=(0, right), ylim=(0, top))
         axes.set(xlabel=f"Simulation {name}", ylabel=f"Experiment {name}")
     add_legend(figure)
-    caption = "The lower left is good on both domains. The grey line marks equal errors."
-    caption += " The arrow is fine-tuning." * any(m.kind == "sim_to_exp" for m in c.models)
-    caption += " Dots are single seeds." * bool(_band(c)) + _OFF_SCALE
+    caption = "A model at the lower left is good on both domains. The grey line marks equal errors."
+    if any(model.kind == "sim_to_exp" for model in c.models):
+        caption += " The arrow shows the effect of fine-tuning."
+    if c.has_seeds:
+        caption += " Dots are single seeds."
+    caption += _OFF_SCALE
     return Picture.of(figure, "trade-off", "Simulation error against experiment error", caption)
 
 
@@ -93,17 +89,17 @@ def training_figure(c: Comparison) -> Picture | None:
     if not any(axes.get_legend_handles_labels()[0] for axes in row):
         return None
     add_legend(figure)
-    caption = "On validation windows, so the values differ from the test scores."
+    caption = "These errors are on validation windows, so they differ from the test scores."
     if any(model.kind == "sim_to_exp" for model in c.models):
         caption += (
-            " Sim→Exp turns to the experiment at the grey line; a rise in its simulation error "
+            " Sim→Exp starts fine-tuning at the grey line. A rise in its simulation error "
             "after that is forgetting."
         )
     return Picture.of(figure, "training", "Errors over training", caption + _band(c))
 
 
 def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Picture:
-    """`scores` has, for each seed of an entry, the domains' scores with "by_lead"."""
+    """RMSE against lead time. `scores` has each entry's scores by seed, and then by domain."""
     figure, (row,) = panels(1, len(c.domains))
     for axes, domain in zip(row, c.domains, strict=True):
         for entry, each in scores.items():
@@ -112,16 +108,16 @@ def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Pic
             plot_seeds(axes, np.arange(seeds.shape[1]) + 1, seeds, **dots, **look(c, entry))
         _from_zero(axes, DOMAIN_NAMES[domain], "Frames ahead", "Test RMSE")
     add_legend(figure)
-    caption = "Over every test window. A model is of use where it lies below both baselines."
+    caption = "The RMSE over all test windows. A model is useful where it is below both baselines."
     return Picture.of(figure, "lead-time", "Error by lead time", caption + _band(c))
 
 
 def _extent(c: Comparison, domain: str, metric: str) -> float:
-    """Room for every model, and for the baselines unless they would dwarf the models."""
+    """An axis limit that shows every model, and the baselines below twice the worst model."""
     stages = [*c.models, *(model.first_stage() for model in c.models)]
     errors = np.concatenate([stage.values(domain, metric) for stage in stages])
     worst = errors[np.isfinite(errors)].max(initial=0) or 1.0
-    near = [e for b in c.baselines if (e := b.mean(domain, metric)) < _DWARFING * worst]
+    near = [e for b in c.baselines if (e := b.mean(domain, metric)) < 2 * worst]
     return 1.08 * max([worst, *near])
 
 
@@ -131,4 +127,4 @@ def _from_zero(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
 
 
 def _band(c: Comparison) -> str:
-    return " A band spans the seeds." if any(len(model.runs) > 1 for model in c.models) else ""
+    return " A band spans the seeds." if c.has_seeds else ""

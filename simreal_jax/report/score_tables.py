@@ -1,12 +1,12 @@
 """The paper's tables for one comparison."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from simreal_jax.evaluation.balanced import retention
-from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
+from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, BySeed, Comparison, Entry
 from simreal_jax.report.table import Cell, Number, Table, number
 from simreal_jax.report.weights import winning_ranges
 from simreal_jax.study.cost import budget
@@ -16,13 +16,13 @@ _MODEL = ("", "Model")
 
 
 def score_tables(c: Comparison) -> Iterator[Table]:
-    """Those that its data and protocols allow."""
+    """Every table of scores that the comparison's data and protocols allow."""
     if c.deciding == "balanced":
         yield _scores(
             c,
             "balanced",
             "Balanced scores",
-            "Both domains weigh the same: RMSE and fRMSE combine as root mean squares, and "
+            "Both domains have equal weight: RMSE and fRMSE combine as root mean squares, and "
             "relative L2 as a mean. Lower is better.",
             {("", name): ("balanced", metric, "") for metric, name in BALANCED_NAMES.items()},
         )
@@ -31,8 +31,8 @@ def score_tables(c: Comparison) -> Iterator[Table]:
         "domains",
         "Each domain",
         f"Test errors on {', '.join(c.sample.results['data']['shared_fields'])}, in the data's "
-        "units. Persistence repeats the last input frame, and the mean field is that of the "
-        "domain's training data.",
+        "units. Persistence repeats the last input frame, and the mean field is the time mean of "
+        "the domain's training data.",
         {(DOMAIN_NAMES[d], n): (d, m, "") for d in c.domains for m, n in METRIC_NAMES.items()},
     )
     if "sim" in c.domains and c.ranked("sim", field="p"):
@@ -44,7 +44,7 @@ def score_tables(c: Comparison) -> Iterator[Table]:
 
 
 def ranked_cells(c: Comparison, group: str, metric: str, field: str = "") -> list[Number | None]:
-    """For each entry. The best model is bold, and a baseline that beats it has a dagger."""
+    """A cell for each entry. The best model is bold, and a baseline that beats it has a †."""
     ranking = c.ranked(group, metric, field)
     lowest = ranking[0].mean(group, metric, field) if ranking else -np.inf
     cells = []
@@ -58,19 +58,8 @@ def ranked_cells(c: Comparison, group: str, metric: str, field: str = "") -> lis
     return cells
 
 
-def legend(rows: Sequence[Sequence[Cell]]) -> str:
-    """What the marks in these rows mean."""
-    numbers = [cell for row in rows for cell in row if isinstance(cell, Number)]
-    notes = {
-        " Bold is the best model.": any(n.best for n in numbers),
-        " A baseline with † beats every model.": any(n.mark for n in numbers),
-        " ± is the standard deviation over seeds.": any(n.spread is not None for n in numbers),
-    }
-    return "".join(note for note, is_used in notes.items() if is_used)
-
-
 def pressure_reduction(c: Comparison, entry: Entry) -> float:
-    """The percentage by which its mean pressure RMSE lies below Sim→Exp's; NaN without both."""
+    """How far the entry's pressure RMSE is below Sim→Exp's, in %. NaN if either is missing."""
     tuned = c.only("sim_to_exp")
     if not tuned or entry is tuned or not tuned.mean("sim", field="p") > 0:
         return np.nan
@@ -78,33 +67,33 @@ def pressure_reduction(c: Comparison, entry: Entry) -> float:
 
 
 def simulation_trained(c: Comparison) -> list[Entry]:
-    """The models that have seen no measurement."""
+    """The Simulation only models, or else the Sim→Exp models before fine-tuning."""
     alone = [model for model in c.models if model.kind == "sim_only"]
     return alone or [model.first_stage() for model in c.models if model.kind == "sim_to_exp"]
 
 
-def reality_gap(entry: Entry, metric: str = "rmse") -> np.ndarray:
-    """(seeds,), the experiment error over the simulation error."""
+def reality_gap(entry: Entry, metric: str = "rmse") -> BySeed:
+    """The experiment error divided by the simulation error."""
     sim = entry.values("sim", metric)  # zero for persistence on a steady flow
     return entry.values("exp", metric) / np.where(sim, sim, np.nan)
 
 
 def gap_table(c: Comparison) -> Table:
-    """For a comparison with both domains and a simulation-trained model."""
+    """The reality gap. It needs both domains, and a model trained on simulation alone."""
     rows: list[list[Cell]] = [
         [entry.label, *(Number.over(reality_gap(entry, m), "#.3g") for m in METRIC_NAMES)]
         for entry in [*simulation_trained(c), *c.baselines]
     ]
     caption = (
-        "The experiment error of a model trained on simulation alone, over its simulation error. "
-        "The baselines' ratios show how much of that the domains' scales and noise explain."
+        "The experiment error of a model trained on simulation alone, divided by its simulation "
+        "error. The baselines' ratios show how much of the gap is due to scale and noise."
     )
     columns = [_MODEL, *(("Experiment / simulation", name) for name in METRIC_NAMES.values())]
-    return Table("gap", "The reality gap", caption + legend(rows), columns, rows, len(c.baselines))
+    return Table("gap", "The reality gap", caption, columns, rows, len(c.baselines))
 
 
 def range_table(c: Comparison) -> Table:
-    """For a comparison with both domains and several models."""
+    """The range of λ in which each model is best. It needs both domains and several models."""
     rows: list[list[Cell]] = [
         [name, model.label, number(start, ".3f"), number(stop, ".3f")]
         for metric, name in METRIC_NAMES.items()
@@ -126,7 +115,7 @@ def _scores(
     """`columns` maps headings to a group, a metric and a field."""
     cells = [ranked_cells(c, *key) for key in columns.values()]
     rows = [[entry.label, *row] for entry, *row in zip(c.entries, *cells, strict=True)]
-    return Table(name, title, caption + legend(rows), [_MODEL, *columns], rows, len(c.baselines))
+    return Table(name, title, caption, [_MODEL, *columns], rows, len(c.baselines))
 
 
 def _pressure(c: Comparison) -> Table:
@@ -157,7 +146,7 @@ def _inferred_pressure(c: Comparison) -> Table:
         "No measurement can confirm that it is as good on the experiment."
     )
     columns = [_MODEL, ("", "Pressure RMSE"), ("", "Over the mean field's")]
-    return Table("inferred", "Pressure from velocity", caption + legend(rows), columns, rows, 1)
+    return Table("inferred", "Pressure from velocity", caption, columns, rows, 1)
 
 
 def _budgets(c: Comparison) -> Table:
@@ -167,7 +156,7 @@ def _budgets(c: Comparison) -> Table:
         counts = [*budget(spec).values(), spec.batch_size, len(model.runs)]
         rows.append([model.label, *(number(count, ",") for count in counts)])
     headings = ("Updates", "Simulation batches", "Experiment batches", "Batch size", "Seeds")
-    caption = "What one run was given. A Joint update takes one batch from each domain."
+    caption = "The training budget of one run. A Joint update takes one batch from each domain."
     return Table("budgets", "Budgets", caption, [_MODEL, *(("", h) for h in headings)], rows)
 
 
@@ -183,7 +172,7 @@ def _everything(c: Comparison, domain: str) -> Table:
     return Table(
         f"all-{domain}",
         f"Every metric on the {DOMAIN_NAMES[domain].lower()}",
-        "Named as in results.json. Lower is better, except for r2." + legend(rows),
+        "Named as in results.json. Lower is better, except for r2.",
         [("", "Metric"), *(("", entry.label) for entry in c.entries)],
         rows,
         folded=True,

@@ -10,12 +10,7 @@ from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
 from simreal_jax.report.published import benchmark_scenario, published_tables
 from simreal_jax.report.records import Run
-from simreal_jax.report.score_tables import (
-    gap_table,
-    range_table,
-    score_tables,
-    simulation_trained,
-)
+from simreal_jax.report.score_tables import gap_table, range_table, score_tables, simulation_trained
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.sweeps import front_figures
 from simreal_jax.report.table import Table
@@ -24,7 +19,7 @@ Item = Table | Picture | str  # a string is a paragraph
 
 
 def describe(c: Comparison) -> dict[str, str]:
-    """What was scored on what."""
+    """The comparison's data, task and settings, as text by heading."""
     run, data = c.sample, c.sample.results["data"]
     facts = {"Data": data["description"] or data["store"]}
     for domain in c.domains:
@@ -42,7 +37,7 @@ def describe(c: Comparison) -> dict[str, str]:
 
 
 def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
-    """By heading. What needs the data or the weights gives way to a note if they are gone."""
+    """The items by chapter. If the data or the weights are gone, a note replaces their figures."""
     found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
     runs, store = [run for model in c.models for run in model.runs], None
     try:
@@ -60,7 +55,7 @@ def _scores(c: Comparison) -> Iterator[Item]:
     tables, published = list(score_tables(c)), list(published_tables(c))
     yield from sorted([*tables, *published], key=lambda table: table.folded)
     if all(table.name != "pressure" for table in tables):
-        yield "No model here forecasts a simulated pressure p, so there is none to retain."
+        yield "No model here forecasts a simulated pressure p, so pressure retention is not scored."
     if (scenario := benchmark_scenario(c)) and not published:
         yield f"No published score of the paper is known for {scenario}."
 
@@ -88,7 +83,7 @@ def _lead_time(c: Comparison, store: str | None) -> Item:
     try:
         each = {model: [results(run) for run in model.runs] for model in c.models}
     except UserError:
-        return "Error by lead time is missing: these runs predate it, and cannot be scored again."
+        return "These older runs have no error by lead time, and they cannot be scored again."
     scores: dict[Entry, list] = {m: [r["stages"][-1] for r in seeds] for m, seeds in each.items()}
     scores |= {b: [each[c.models[0]][0]["baselines"][b.kind]] for b in c.baselines}
     return score_figures.lead_figure(c, scores)
@@ -96,11 +91,11 @@ def _lead_time(c: Comparison, store: str | None) -> Item:
 
 def _statistics(c: Comparison, flows: Sequence[Flow]) -> Iterator[Item]:
     samples = " and ".join(f"{len(f.starts)} test windows of {f.info.name}" for f in flows)
-    seed = " of each model's first seed" * any(len(model.runs) > 1 for model in c.models)
+    seed = ", by each model's first seed" if c.has_seeds else ""
     yield (
-        f"From the forecasts{seed} of {samples}, against the same true frames. These are "
-        "statistics of a short record, not converged ones. Each forecast starts from true frames, "
-        "so agreement shows that a model keeps the flow's structure, not that it could create it."
+        f"These statistics use the forecasts of {samples}{seed}, and the same true frames. The "
+        "record is short, so they are not converged. Each forecast starts from true frames, so "
+        "agreement shows that a model keeps the flow's structure, not that it could create it."
     )
     if min(min(flow.info.grid) for flow in flows) < 2:
         yield "The data is a line or a point, so it has no profiles, vorticity or spectra in space."

@@ -1,4 +1,4 @@
-"""A run's settings said briefly: the nearest presets, and the keys set beyond them."""
+"""A short description of a run's settings: the nearest presets, and the keys that differ."""
 
 import functools
 import itertools
@@ -8,12 +8,12 @@ from simreal_jax.config import presets
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import COMBINING, idle_keys
 
-# Told elsewhere: by the row of a table, or by the data's name.
+# The report shows these keys elsewhere: in the rows of a table, or in the data's name.
 _APART = {"protocol", "seed", "data.store"}
 
 
 class Settings(NamedTuple):
-    """What `--words` and `--config` would be given."""
+    """The preset words and the config keys that reproduce a run."""
 
     size: str
     recipe: str
@@ -22,7 +22,7 @@ class Settings(NamedTuple):
 
     @property
     def words(self) -> tuple[str, ...]:
-        """All of it, without the default recipe."""
+        """The words and the keys in one list, without the default recipe."""
         named = (word for word in (self.recipe, self.architecture) if word not in ("", "paper"))
         return (self.size, *named, *self.keys)
 
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
 @functools.cache
 def settings_of(spec: RunSpec) -> Settings:
-    """The shortest way to ask for `spec`."""
+    """The description of `spec` that needs the fewest keys."""
     ours, ways = spec.defining(), []
     apart = _APART | idle_keys(spec) - {"data.exp_fraction"} | {"model.architecture"}
     if spec.init.source:  # which decides the architecture

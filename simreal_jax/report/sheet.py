@@ -12,23 +12,24 @@ from matplotlib.ticker import MaxNLocator
 
 from simreal_jax.report.drawing import DPI, WIDTH
 from simreal_jax.report.flows import Flow
+from simreal_jax.report.physics import Plane
 
 # Inches. Laid out by hand, since a layout engine takes seconds over this many panels.
 _LEFT, _RIGHT, _GAP, _LINE, _WIDEST, _TALLEST = 0.5, 0.85, 0.07, 0.18, 3.6, 2.6
 
 
 class Row(NamedTuple):
-    """`maps` are titles with an (H, W) array, or with None for a field that was not learned."""
+    """One row of maps. Each has a title, and its values or None if the field was not learned."""
 
     label: str
     flow: Flow
-    maps: Sequence[tuple[str, np.ndarray | None]]
+    maps: Sequence[tuple[str, Plane | None]]
     limits: tuple[float, float]
     colours: str
 
 
 def scale(arrays: Sequence[np.ndarray], centred: bool) -> tuple[tuple[float, float], str]:
-    """Limits that hold all but the wildest values, and the colour map that suits them."""
+    """Colour limits that cover 99% of the values, and a colour map that suits them."""
     values = np.concatenate([a[np.isfinite(a)] for a in arrays])
     low, high = np.percentile(values if values.size else [0], [0.5, 99.5])
     if centred or low == high or min(-low, high) > 0.5 * max(-low, high):
@@ -38,12 +39,12 @@ def scale(arrays: Sequence[np.ndarray], centred: bool) -> tuple[tuple[float, flo
 
 
 def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
-    """The figure, and its images by row and column."""
+    """Draws the rows. Returns the figure, and its images by row and column."""
     columns = max(len(row.maps) for row in rows)
     aspects = [np.clip(_side(row.flow.y) / _side(row.flow.x), 0.15, 3) for row in rows]
     width = min((WIDTH - _LEFT - _RIGHT) / columns - _GAP, _WIDEST, _TALLEST / max(aspects))
     longest = max(len(word) for row in rows for title, _ in row.maps for word in title.split())
-    points = float(np.clip(126 * width / longest, 6.5, 9))  # smaller type before a broken word
+    points = float(np.clip(126 * width / longest, 6.5, 9))  # shrinks so that no word is split
     letters = max(8, round(126 * width / points))
     titles = [[textwrap.fill(title, letters) for title, _ in row.maps] for row in rows]
     headroom = [0.12 + _LINE * max(t.count("\n") + 1 for t in row) for row in titles]

@@ -1,4 +1,4 @@
-"""Spectra in space and in time, forecast against true."""
+"""Spectra in space and in time, of the forecasts and of the truth."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,13 @@ from matplotlib.axes import Axes
 
 from simreal_jax.report import physics
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
-from simreal_jax.report.drawing import (
-    Picture,
-    add_legend,
-    panels,
-    plain_log_ticks,
-)
+from simreal_jax.report.drawing import Picture, add_legend, panels, plain_log_ticks
 from simreal_jax.report.flows import Flow
 from simreal_jax.report.profiles import lines
 from simreal_jax.report.table import Cell, Table, number
 
 _DECADES = 6  # shown below the true spectrum's peak
-_FAINT = 0.05  # of the true amplitude; a peak below it is no oscillation of the flow's
+_FAINT = 0.05  # below this share of the true amplitude, a forecast has no dominant frequency
 
 
 def energy_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
@@ -28,7 +23,7 @@ def energy_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
         dx = np.ptp(flow.x) / (len(flow.x) - 1)
         for series, style in lines(c, flow):
             k, energy = physics.energy_spectrum([series.frames(f) for f in flow.components], dx)
-            axes.plot(k[1:-1], energy[1:-1], **style)  # the ends are not doubled as the rest are
+            axes.plot(k[1:-1], energy[1:-1], **style)  # the end bins have half the weight
         unit = "unit of x" if flow.info.x else "column"
         _label(axes, flow, f"Wavenumber k along x, radians per {unit}", "E(k)")
         if len(k) > 3:
@@ -36,15 +31,15 @@ def energy_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
             plain_log_ticks(axes.xaxis)
     add_legend(figure)
     caption = (
-        f"Of the fluctuations of {' and '.join(flows[0].components)}, averaged over rows and "
-        "frames, with a Hann window. Below the truth a model smooths; above it, it adds noise or "
-        "the edges of its patches. Invalid points count as no fluctuation."
+        f"The spectrum of the fluctuations of {' and '.join(flows[0].components)}, averaged over "
+        "rows and frames, with a Hann window. A model below the truth smooths the flow. A model "
+        "above it adds noise or patch edges. Invalid points count as zero fluctuation."
     )
     return Picture.of(figure, "spectra", "Energy spectra", caption)
 
 
 def frequency_items(c: Comparison, flows: Sequence[Flow]) -> tuple[Picture, Table]:
-    """The spectrum in time of each free run, and where it peaks."""
+    """A figure of the frequency spectrum of each rollout, and a table of the peaks."""
     figure, (row,) = panels(1, len(flows), 3.2)
     headings = [("", "Series")]
     peaks: list[Sequence[Cell]] = [["Truth", *(model.label for model in c.models)]]
@@ -56,8 +51,8 @@ def frequency_items(c: Comparison, flows: Sequence[Flow]) -> tuple[Picture, Tabl
     add_legend(figure)
     lengths = dict.fromkeys(str(len(flow.record[flow.shared[0]])) for flow in flows)
     caption = (
-        f"Averaged over all points. Each model runs free for {' and '.join(lengths)} frames from "
-        "one test input, since forecasts restarted from true frames would inherit their rhythm. "
+        f"Averaged over all points. Each model is rolled out for {' and '.join(lengths)} frames "
+        "from one test input, since restarts from true frames would impose the true frequency. "
         "The truth is as many frames of that trajectory, held out or not. The grey line is one "
         "cycle per forecast block: a peak there that the truth lacks comes from the model."
     )
@@ -73,7 +68,7 @@ def frequency_items(c: Comparison, flows: Sequence[Flow]) -> tuple[Picture, Tabl
 
 
 def _spectra_in_time(c: Comparison, flow: Flow, axes: Axes) -> list[list[Cell]]:
-    """Draws them, and returns the frequencies and the amplitudes, the truth's first."""
+    """Draws the spectra. Returns the peak frequencies and the amplitudes, the truth's first."""
     dt, field = flow.info.dt or 1.0, flow.shared[0]
     duration, block = (dt * len(a) for a in (flow.record[field], flow.truth.windows[field][0]))
     records = [flow.record, *(series.free for series in flow.models.values())]
@@ -93,7 +88,7 @@ def _spectra_in_time(c: Comparison, flow: Flow, axes: Axes) -> list[list[Cell]]:
 
 
 def _label(axes: Axes, flow: Flow, xlabel: str, ylabel: str) -> None:
-    """And a logarithmic ordinate, unless the truth, which is the first line, is steady."""
+    """Labels the axes, and makes y logarithmic unless the truth (the first line) is steady."""
     axes.set(title=DOMAIN_NAMES[flow.domain], xlabel=xlabel, ylabel=ylabel)
     highest = [np.nanmax(line.get_ydata(), initial=0) for line in axes.lines]
     if highest[0] > 0:

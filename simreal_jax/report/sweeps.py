@@ -1,4 +1,4 @@
-"""Figures along one swept key: the front between the domains, and the worth of measurements."""
+"""Figures of sweeps: the Pareto front of the two domains, and error against measured data."""
 
 from collections.abc import Iterator, Sequence
 
@@ -38,13 +38,13 @@ def _others(entry: Entry, key: str) -> tuple[str, ...]:
 
 
 def _lines(models: Sequence[Entry], key: str) -> list[list[Entry]]:
-    """Each set of two or more models that differ in this key alone, by its value."""
+    """Each set of two or more models that differ only in `key`, sorted by its value."""
     groups = grouped(models, lambda model: (model.kind, _others(model, key)))
     return [sorted(group, key=lambda m: _value(m, key)) for group in groups if len(group) > 1]
 
 
 def front_figures(c: Comparison) -> Iterator[Picture]:
-    """Simulation against experiment error, if a weight or a blend was swept."""
+    """Experiment error against simulation error, if `sim_weight` or `blend` was swept."""
     models = c.ranked("balanced")
     if not (lines := [(k, line) for k in FRONT_KEYS for line in _lines(models, k)]):
         return
@@ -67,17 +67,17 @@ def front_figures(c: Comparison) -> Iterator[Picture]:
         "Each line joins models that differ only in the number beside them. These are test "
         "scores: choose a value with `simreal evaluate --split val`."
     )
-    yield Picture.of(figure, "front", "The front between the domains", caption)
+    yield Picture.of(figure, "front", "The Pareto front of the two domains", caption)
 
 
 def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Table]:
-    """For each data on which the share of measurements was swept, a figure and its numbers."""
+    """A figure and a table for each data set on which `data.exp_fraction` was swept."""
     alike = grouped(comparisons, lambda c: c.data)
     for i, on_data in enumerate(alike, start=1):
         c, models = on_data[0], [model for one in on_data for model in one.models]
         if "exp" not in c.domains or not (lines := _lines(models, _FRACTION)):
             continue
-        groups = ["exp", *["balanced"] * (c.deciding == "balanced")]
+        groups = ["exp", "balanced"] if c.deciding == "balanced" else ["exp"]
         figure, (row,) = panels(1, len(groups), 3.4)
         rows: list[list[Cell]] = []
         for line, label in zip(lines, _labels(lines), strict=True):
@@ -98,17 +98,18 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
             axes.set(xlabel="Share of the measured training frames", ylim=0)
             axes.xaxis.set(major_formatter=PercentFormatter(1), minor_locator=NullLocator())
         add_legend(figure)
-        name = "fraction" + f"-{i}" * (len(alike) > 1)
+        name = f"fraction-{i}" if len(alike) > 1 else "fraction"
         title = f"How much measurement is needed: {c.data}"
-        caption = "Validation and test data stay whole. Where a line is flat, more would not help."
+        caption = "Only the training data is reduced. Where a line is flat, more would not help."
         yield Picture.of(figure, name, title, caption)
         columns = [("", "Model"), ("", "Share"), *(("RMSE", DOMAIN_NAMES[g]) for g in groups)]
         yield Table(name, f"{title}, as numbers", "", columns, rows, folded=True)
 
 
 def _labels(lines: Sequence[Sequence[Entry]]) -> Iterator[str]:
-    """The protocol, and whatever else tells the lines apart."""
+    """Each line's label: its protocol, and the settings that differ between the lines."""
     words = [_others(line[0], _FRACTION) for line in lines]
     for line, own in zip(lines, words, strict=True):
         apart = ", ".join(word for word in own if not all(word in other for other in words))
-        yield PROTOCOL_NAMES[line[0].kind] + f" ({apart})" * bool(apart)
+        name = PROTOCOL_NAMES[line[0].kind]
+        yield f"{name} ({apart})" if apart else name

@@ -1,6 +1,5 @@
 """A table, and its forms as CSV and LaTeX."""
 
-import io
 import itertools
 import math
 import re
@@ -9,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simreal_jax.evaluation.csv_file import write_csv
+from simreal_jax.evaluation.csv_file import csv_text
+from simreal_jax.report.comparison import BySeed
 
 _LATEX = str.maketrans(
     {
         **{c: "\\" + c for c in "&%$#_{}"},
-        **{c: f"{{{c}}}" for c in "[]*"},  # after the end of a row they would be its options
+        **{c: f"{{{c}}}" for c in "[]*"},  # LaTeX reads them as options at the start of a row
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -43,8 +43,8 @@ class Number:
     mark: str = ""
 
     @classmethod
-    def over(cls, seeds: np.ndarray, form: str = "#.4g") -> "Number | None":
-        """Of (seeds,); None unless all are finite."""
+    def over(cls, seeds: BySeed, form: str = "#.4g") -> "Number | None":
+        """The mean and spread of the seeds' values, or None unless all are finite."""
         if not np.isfinite(seeds).all():
             return None
         return cls(float(seeds.mean()), float(seeds.std(ddof=1)) if len(seeds) > 1 else None, form)
@@ -68,37 +68,48 @@ class Table:
     columns: Sequence[tuple[str, str]]
     rows: Sequence[Sequence[Cell]]
     references: int = 0
-    folded: bool = False  # on the page, until it is asked for
+    folded: bool = False  # the page hides it until the reader clicks its title
 
     @property
     def groups(self) -> list[tuple[str, int]]:
-        """Each group's name and width; nothing if no column has a group."""
+        """Each group's name and number of columns. It is empty if no column has a group."""
         runs = itertools.groupby(group for group, _ in self.columns)
         spans = [(group, len(list(members))) for group, members in runs]
         return spans if any(group for group, _ in spans) else []
 
     @property
     def is_text(self) -> list[bool]:
-        """By column."""
+        """For each column, whether it holds text and not numbers."""
         return [any(isinstance(c, str) for c in column) for column in zip(*self.rows, strict=True)]
 
+    @property
+    def legend(self) -> str:
+        """The sentences that explain the marks in this table."""
+        numbers = [cell for row in self.rows for cell in row if isinstance(cell, Number)]
+        notes = {
+            " Bold is the best model.": any(n.best for n in numbers),
+            " A baseline with † beats every model.": any(n.mark for n in numbers),
+            " ± is the standard deviation over seeds.": any(n.spread is not None for n in numbers),
+        }
+        return "".join(note for note, is_used in notes.items() if is_used)
+
     def csv(self) -> str:
-        """Every digit, and a column of standard deviations after each that has any."""
+        """The table at full precision. Standard deviations get columns of their own."""
         header, columns = [], list[list[object]]()
         for names, cells in zip(self.columns, zip(*self.rows, strict=True), strict=True):
             header.append(name := " ".join(filter(None, names)))
-            columns.append([_plain(cell) for cell in cells])
+            columns.append([cell.value if isinstance(cell, Number) else cell for cell in cells])
             spreads = [cell.spread if isinstance(cell, Number) else None for cell in cells]
             if any(spread is not None for spread in spreads):
                 header.append(f"{name} sd")
                 columns.append([*spreads])
-        write_csv(text := io.StringIO(), header, zip(*columns, strict=True))
-        return text.getvalue()
+        return csv_text(header, zip(*columns, strict=True))
 
     def latex(self) -> str:
         """A `tabular` that needs no package."""
         above = [rf"\multicolumn{{{n}}}{{c}}{{{_latex(group)}}}" for group, n in self.groups]
-        head = [*([above] if above else []), [_latex(heading) for _, heading in self.columns]]
+        headings = [_latex(heading) for _, heading in self.columns]
+        head = [above, headings] if above else [headings]
         body = [[_latex(cell) for cell in row] for row in self.rows]
         split = len(body) - self.references
         lines = [rf"\begin{{tabular}}{{{''.join('l' if t else 'r' for t in self.is_text)}}}"]
@@ -110,10 +121,6 @@ class Table:
 def number(value: float | None, form: str = "#.4g") -> Number | None:
     """A cell for one value, empty if there is none."""
     return Number(value, form=form) if value is not None and math.isfinite(value) else None
-
-
-def _plain(cell: Cell) -> object:
-    return cell.value if isinstance(cell, Number) else cell
 
 
 def _latex(cell: Cell) -> str:

@@ -1,1 +1,1 @@
-"""Many runs: planning and running a study, and the report on it."""
+"""Planning and running a study, which is a set of runs to be compared."""

@@ -1,4 +1,4 @@
-"""What a run asks for, known before it starts."""
+"""The cost of a run in updates, batches and FLOPs, computed before it starts."""
 
 from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.config.stages import stages_of
@@ -11,34 +11,28 @@ from simreal_jax.training.workload import Workload
 
 
 def budget(spec: RunSpec, skipped: int = 0) -> dict[str, int]:
-    """The "updates" of all but the first `skipped` stages, and the batches of each domain."""
-    plans = [plan for plan in stages_of(spec)[skipped:] if plan.weights]
-    batches = {d: sum(plan.steps for plan in plans if d in plan.weights) for d in DOMAINS}
-    return {"updates": sum(plan.steps for plan in plans), **batches}
-
-
-def job_budget(job: Job) -> dict[str, int]:
-    """Without the stages that another job trains."""
-    return budget(job.spec, job.shared)
+    """The number of updates and of each domain's batches, without the first `skipped` stages."""
+    stages = [stage for stage in stages_of(spec)[skipped:] if stage.weights]
+    batches = {d: sum(stage.steps for stage in stages if d in stage.weights) for d in DOMAINS}
+    return {"updates": sum(stage.steps for stage in stages), **batches}
 
 
 def awaits_store(spec: RunSpec) -> bool:
-    """Whether this is a scenario that has not been prepared."""
+    """Whether the run needs a RealPDEBench scenario whose store has not been prepared yet."""
     return bool(spec.scenario) and not location(spec.data.store).exists()
 
 
 def job_flops(job: Job) -> float:
-    """The useful arithmetic of the job's updates."""
-    workload, batches = _workload(with_its_model(job.spec)), job_budget(job)
+    """The model FLOPs of the job's updates, without the stages that another job trains."""
+    workload, batches = _workload(with_its_model(job.spec)), budget(job.spec, job.shared)
     return sum(batches[domain] * workload.batch_flops(domain) for domain in workload.fields)
 
 
 def _workload(spec: RunSpec) -> Workload:
-    """Without splitting the store, which may yet prove too short."""
+    """The run's workload. It does not split the store, which would fail if that is too short."""
     if awaits_store(spec):
         return Workload.of_scenario(spec, spec.scenario)
     store = open_store(spec.data.store or wake.wake_store())
     infos = {d: store.info(d, store.names(d)[0]) for d in store.domains}
-    return Workload(
-        spec, {d: t.grid for d, t in infos.items()}, {d: t.fields for d, t in infos.items()}
-    )
+    grids = {domain: info.grid for domain, info in infos.items()}
+    return Workload(spec, grids, {domain: info.fields for domain, info in infos.items()})

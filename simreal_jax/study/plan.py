@@ -18,7 +18,7 @@ RUNS = "runs"  # the folder of a study that holds its work directories
 
 @dataclass(frozen=True)
 class Job:
-    """One run. `first_stage` names any job that trains this one's first `shared` stages."""
+    """One run of a study. Its first `shared` stages are copied from the job `first_stage`."""
 
     name: str
     spec: RunSpec
@@ -34,9 +34,9 @@ def plan(
     stores: Path,
     sweeps: Sequence[tuple[str, Sequence[str]]] = (),
 ) -> list[Job]:
-    """Every run once, by their number of stages. A scenario's store is `stores`/SCENARIO.
+    """The study's jobs, those with fewer stages first. A scenario's store is `stores`/SCENARIO.
 
-    `sweeps` has values by key. A key that a protocol does not use does not multiply its runs.
+    `sweeps` lists config keys with their values. A key is not swept for a protocol that ignores it.
     """
     if "protocol" in overrides or not protocols:
         raise UserError("Choose a study's protocols with `protocols`, such as joint,sim_to_exp.")
@@ -44,12 +44,15 @@ def plan(
         raise UserError("Both `seeds` and config.seed are given. Keep one of them.")
     for key, _ in sweeps:
         if key in (*overrides, "protocol", "seed", "stages", "data.store"):
-            raise UserError(f"Cannot sweep {key}: set it in one way, with its own flag or config.")
+            raise UserError(
+                f"Cannot sweep {key}. A swept key cannot also be given a fixed value, and cannot "
+                "be stages, data.store, protocol (use `protocols`) or seed (use `seeds`)."
+            )
     settings = [chosen for text in words or [""] for chosen in _combinations(text)]
     if "data.store" in overrides and len({chosen["scenario"] for chosen in settings} - {""}) > 1:
         raise UserError(
             "One store cannot serve several scenarios. Instead of config.data.store, give "
-            "`stores='DIR'`, a folder that holds a store named for each."
+            "`stores='DIR'`, a folder with one store for each scenario, named after it."
         )
     specs = {}
     seeded = [{**overrides, "seed": seed} for seed in seeds] or [dict(overrides)]
@@ -66,7 +69,7 @@ def plan(
 
 
 def with_shared_stages(specs: Mapping[str, RunSpec]) -> list[Job]:
-    """A job for each named run, after the longest other run that is how it begins."""
+    """A job for each named run. It reuses the longest other run that equals its first stages."""
     jobs: list[Job] = []
     for name, spec in sorted(specs.items(), key=lambda item: len(stages_of(item[1]))):
         alike = (job for job in jobs if job.spec.data.store == spec.data.store)
@@ -77,7 +80,7 @@ def with_shared_stages(specs: Mapping[str, RunSpec]) -> list[Job]:
 
 
 def _combinations(words: str) -> Iterator[dict[str, str]]:
-    """Each way to take one word of every kind: "fsi,Ti,S" is fsi at both sizes."""
+    """Every combination of one word of each kind. For example, "fsi,Ti,S" is fsi at two sizes."""
     kinds: dict[str, list[str]] = {kind: [] for kind in presets.KINDS}
     for word in words.split(","):
         for kind, name in presets.parse_words(word).items():

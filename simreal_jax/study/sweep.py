@@ -1,4 +1,4 @@
-"""Running a study's jobs. Each has a work directory of its own, so any may run at once."""
+"""Running a study's jobs. Each has its own work directory, so they can run in parallel."""
 
 import logging
 import shlex
@@ -9,7 +9,6 @@ from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, listing
 from simreal_jax.runs.checkpoints import list_checkpoints
 from simreal_jax.runs.manifest import MANIFEST, Manifest, read_json
-from simreal_jax.runs.workdir import locked
 from simreal_jax.study.cost import awaits_store
 from simreal_jax.study.plan import RUNS, Job
 from simreal_jax.study.state import FAILURE, note_failure, state_of
@@ -19,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str]:
-    """Does what remains of each job, or of the one, and returns by name why any failed."""
+    """Completes every job, or only job `index`. Returns the failed jobs' errors by name."""
     for job in jobs:
         _check_settings(job, out)
     problems = [_store_problem(job) for job in jobs]
@@ -35,38 +34,26 @@ def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str
         workdir = out / RUNS / job.name
         (workdir / FAILURE).unlink(missing_ok=True)
         if problem and state_of(workdir)[0] == "finished":
-            continue  # its scores outlive its store
+            continue  # a finished run no longer needs its store
         if message := problem or _attempt(job, workdir):
             _log.error("%s failed: %s", job.name, message)
             failures[job.name] = message
-            _note_unless_busy(workdir, message)
+            note_failure(workdir, message)
     return failures
 
 
 def _attempt(job: Job, workdir: Path) -> str:
-    """Why the job failed, or nothing."""
+    """Runs the job. Returns its error message, or "" if it succeeded."""
     first = workdir.with_name(job.first_stage) if job.first_stage else None
     try:
-        complete(job.spec, workdir, first if first and _has_ended(first) else None)
+        can_copy = first and state_of(first)[0] == "finished" and list_checkpoints(first)
+        complete(job.spec, workdir, first if can_copy else None)
     except (UserError, OSError) as error:
         return str(error).replace("`workdir`", "`out`")
-    except Exception as error:  # such as a device out of memory, which the next run may not be
+    except Exception as error:  # such as running out of memory; the next job may still succeed
         _log.exception("Unexpected error in %s.", job.name)
         return f"{type(error).__name__}: {str(error)[:300]}"
     return ""
-
-
-def _has_ended(run: Path) -> bool:
-    """With its weights still there."""
-    return state_of(run)[0] == "finished" and bool(list_checkpoints(run))
-
-
-def _note_unless_busy(workdir: Path, message: str) -> None:
-    try:
-        with locked(workdir):
-            note_failure(workdir, message)
-    except UserError:
-        pass  # another process is training this run, and has not failed
 
 
 def _store_problem(job: Job) -> str:
@@ -74,7 +61,7 @@ def _store_problem(job: Job) -> str:
     if awaits_store(job.spec):
         return (
             f"The {scenario} scenario needs its store. Make it with `simreal prepare {scenario} "
-            f"--store {shlex.quote(store)}`, or give the folder that holds it as `stores`."
+            f"--store {shlex.quote(store)}`, or give its parent folder as `stores='DIR'`."
         )
     try:
         if store:
@@ -85,7 +72,7 @@ def _store_problem(job: Job) -> str:
 
 
 def _check_settings(job: Job, out: Path) -> None:
-    """Refuses to complete a study with other settings than it began with."""
+    """Refuses to continue a study whose settings have changed since it began."""
     workdir = out / RUNS / job.name
     if state_of(workdir)[0] not in ("finished", "unfinished"):
         return
@@ -95,6 +82,6 @@ def _check_settings(job: Job, out: Path) -> None:
         return  # the job will fail and say why, and the others can go on
     if changed := job.spec.changes_since(saved):
         raise UserError(
-            f"{out} holds a study with other settings: {listing(changed)}. Repeat them to "
-            "continue it, or give another `out`."
+            f"{out} holds a study with other settings: {listing(changed)}. Use the earlier "
+            "settings to continue it, or give another `out`."
         )

@@ -7,6 +7,7 @@ import pytest
 
 from simreal_jax import load
 from simreal_jax.cli.app import main
+from simreal_jax.cli.tables import format_results
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.writer import add_trajectories, write_root
 from tests.support import files, waves, write_store
@@ -37,6 +38,8 @@ def test_the_table_shows_scores_and_pressure_retention(trained, capsys):
     assert row.split()[3::3] == [f"{joint[g]['rmse']:#.3g}" for g in ("sim", "exp", "balanced")]
     kept, lost = (stage["sim"]["fields"]["p"]["rmse"] for stage in (joint, tuned))
     assert f"Pressure retention: {100 * (1 - kept / lost):.1f}%" in text
+    assert "are the paper's scores" in text and "The full fRMSE covers all" in text
+    assert "probe error" not in text  # this store has no probes
     assert "retention" not in evaluate(capsys, runs[0], runs[1] / "checkpoints" / "10")
 
 
@@ -128,3 +131,4 @@ def test_a_benchmarks_probes_are_scored_where_they_fit(trained, pair, tmp_path, 
     errors = [p[t + 3] - p[t + 4 : t + 8].mean(0) for t in range(48, 53)]
     assert held["sim"]["fields"]["p"]["mvpe"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
     assert "mvpe" not in held["exp"]
+    assert "The probe error is" in format_results(json.loads(out))

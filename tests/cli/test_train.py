@@ -17,7 +17,8 @@ def nothing_compiles_or_is_written(tmp_path, monkeypatch):
     compiled = []
 
     def listen(event, *_, **__):
-        compiled.extend([event] * ("compile" in event))
+        if "compile" in event:
+            compiled.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield

@@ -1,13 +1,13 @@
 import csv
+import io
 
-from simreal_jax.evaluation.csv_file import write_csv
+from simreal_jax.evaluation.csv_file import csv_text
 
 
-def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
+def test_text_stays_text_and_numbers_stay_numbers():
     names = ["=1+1", "+a", "-a", "@a", "\t=a", 'a,"b"\r\n=é']
-    write_csv(tmp_path / "x.csv", ["=run", "r2", "ke"], [(name, -0.5, None) for name in names])
-    with (tmp_path / "x.csv").open(encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
+    text = csv_text(["=run", "r2", "ke"], [(name, -0.5, None) for name in names])
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
     assert header == ["'=run", "r2", "ke"]
     assert [row[0] for row in rows] == ["'=1+1", "'+a", "'-a", "'@a", "'\t=a", names[-1]]
     assert all(row[1:] == ["-0.5", ""] for row in rows)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 import shutil
@@ -149,6 +150,17 @@ def test_names_stay_as_typed(report, run):
         r"\$x\$",
         "{[}a{]}-{}-b",
     ]
+
+
+def test_a_users_network_and_loss_are_text_and_stay_out_of_file_names(report, run, tmp_path):
+    for protocol in ("joint", "sim_only"):
+        spec = spec_of(protocol, loss="my.losses:huber")
+        model = dataclasses.replace(spec.model, architecture="__main__:Net")
+        write_run(tmp_path / protocol, dataclasses.replace(spec, model=model), scores(0.1, 0.2))
+    out = report("joint", "sim_only", run("plain", "joint", 0.1, 0.1))
+    assert "(nano, __main__:Net, loss=my.losses:huber)" in page_text(out)
+    assert list(out.glob("tables/1-gone-store-nano-main-net-*-balanced.csv"))
+    assert r"\_\_main\_\_:Net" in (out / "tables/runs.tex").read_text()
 
 
 def test_unfinished_and_damaged_runs_are_named_and_left_out(

@@ -64,10 +64,10 @@ def test_the_list_multiplies_words_and_seeds_and_counts_a_shared_stage_once(
 
 
 def test_a_failed_run_is_reported_and_tried_again(study, errors, refused, tmp_path):
-    errors |= {"sim_only": UserError("The loss is nan."), "joint": MemoryError("No room.")}
+    errors |= {"sim_only": UserError("Lower config.steps."), "joint": MemoryError("No room.")}
     assert "nano-sim_only-seed0, nano-joint-seed0 failed" in refused(*study)
     counted = [row["Counted"] for row in read_table(tmp_path, "runs").values()]
-    assert counted[2:] == ["no: failed: The loss is nan.", "no: failed: MemoryError: No room."]
+    assert counted[2:] == ["no: failed: Lower --config.steps.", "no: failed: MemoryError: No room."]
     errors.clear()
     main(study)
     assert "left out" not in page_text(tmp_path) and not list(tmp_path.rglob("failure.json"))
