@@ -1,4 +1,4 @@
-"""The error that a user can put right, and the checks and wording that all layers share."""
+"""`UserError`, and the checks and messages that all layers of the package share."""
 
 import difflib
 import importlib
@@ -16,7 +16,7 @@ class UserError(ValueError):
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
-    """Names joined by commas, cut short after `most`."""
+    """Joins names with commas, and shows only the first `most` of them."""
     shown = [str(name) for name in names]
     if len(shown) > most:
         shown[most:] = [f"and {len(shown) - most} more"]
@@ -24,7 +24,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
-    """The error for a name that is not among `choices`, with the nearest one if any is near."""
+    """The error for a name that is not among `choices`. It suggests a similar name, if any."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.7)
     hint = f" Did you mean {by_lower[near[0]]!r}?" if near else ""
@@ -34,7 +34,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
 
 
 def require(module: str, extra: str) -> Any:
-    """Imports an optional dependency, or says which extra brings it."""
+    """Imports an optional dependency, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -54,7 +54,7 @@ def local_path(place: str | os.PathLike[str]) -> Path:
 
 
 def location(place: str | os.PathLike[str]) -> Path:
-    """A local path, or one in a bucket. That has only the plainest of a path's methods."""
+    """A local path, or a path in a bucket, which supports only the basic methods of `Path`."""
     if not is_remote(place):
         return local_path(place)
     from etils import epath
@@ -63,12 +63,12 @@ def location(place: str | os.PathLike[str]) -> Path:
 
 
 def is_remote(place: str | os.PathLike[str]) -> bool:
-    """Whether it is in a bucket, where files cannot be locked, appended to or swapped."""
+    """Whether the path is in a bucket, where files cannot be locked, appended to or renamed."""
     return os.fspath(place).startswith(_BUCKETS)
 
 
 def check_format(record: Mapping[str, Any], supported: int, path: Path) -> None:
-    """Refuses something that a later release stored in a format this one does not know."""
+    """Refuses a record that a later release wrote in a newer format."""
     if record["format"] > supported:
         raise UserError(
             f"{path} has format version {record['format']}, and this simreal_jax reads up to "

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError
+
+Signals = Float[np.ndarray, "time signals"]
+ByLag = Float[np.ndarray, " lag"]
 
 _POWERS = {"u": 1, "v": 1, "w": 1, "p": 2}
 _MOST_POINTS = 2048
@@ -18,7 +22,7 @@ _CLOCKS = np.geomspace(1 / 8, 8, 1665)  # a quarter of a percent apart
 
 
 class Calibration(NamedTuple):
-    """What to do to the simulation to match the experiment."""
+    """The factors that make the simulation match the experiment."""
 
     scale: float  # the experiment's velocities over the simulation's
     clock: float  # simulation frames that pass in one frame of the experiment
@@ -31,28 +35,24 @@ class Calibration(NamedTuple):
 
 
 def power_of_velocity(field: str) -> int:
-    """How a field scales with the flow's speed: pressure as its square, and a scalar not at all."""
+    """The power of the flow's speed that a field scales with: 2 for pressure, 0 for a scalar."""
     return _POWERS.get(field, 0)
 
 
-def velocities(dataset: Dataset) -> list[str]:
-    """The components that both domains have."""
-    shared = dataset.shared_fields if len(dataset.fields) == 2 else ()
-    return [field for field in shared if power_of_velocity(field) == 1]
-
-
 def calibrate(dataset: Dataset) -> Calibration:
-    """The scale is a ratio of RMS speeds. The clock makes the flows decorrelate and recur alike.
+    """Estimates the velocity scale, as the ratio of RMS speeds, and the ratio of the time steps.
 
     Each domain has a structure function D(lag), the mean squared change over that many frames. The
     clock is the one for which noise + gain × D_sim(clock × lag) fits D_exp(lag) best.
     """
-    if not velocities(dataset):
+    velocities = [field for field in dataset.shared_fields if power_of_velocity(field) == 1]
+    if len(dataset.fields) < 2 or not velocities:
         raise UserError(
             "Calibration needs a simulation and an experiment that share u, v or w. Import both, "
             "with names that match, as in `fields='u=Vx,v=Vy'`."
         )
-    (sim_rms, sim), (exp_rms, exp) = (_statistics(dataset, domain) for domain in ("sim", "exp"))
+    sim_rms, sim = _statistics(dataset, "sim", velocities)
+    exp_rms, exp = _statistics(dataset, "exp", velocities)
     if min(len(sim), len(exp)) <= _FEWEST_LAGS or not (sim.max() > 0 and exp.max() > 0):
         raise UserError(
             f"Calibration needs flows that change, over {2 * _FEWEST_LAGS + 2} or more training "
@@ -62,21 +62,21 @@ def calibrate(dataset: Dataset) -> Calibration:
     return Calibration(exp_rms / sim_rms, float(clock), misfit)
 
 
-def _misfit(sim: np.ndarray, exp: np.ndarray, clock: float) -> float:
-    """Of the best line through the two structure functions, with short lags weighing most."""
+def _misfit(sim: ByLag, exp: ByLag, clock: float) -> float:
+    """The relative residual of a linear fit of D_exp to D_sim. Short lags have most weight."""
     lags = np.arange(1, min(len(exp), _MOST_LAGS, int((len(sim) - 1) / clock) + 1))
     if len(lags) < _FEWEST_LAGS:
         return np.inf
-    # Near zero, D grows as the lag's square, so its root is what interpolates well.
+    # Near zero, D grows as the square of the lag, so its square root interpolates better.
     simulated = np.interp(clock * lags, np.arange(len(sim)), np.sqrt(sim)) ** 2
     (ours, both), (_, theirs) = np.cov(simulated, exp[lags], aweights=1 / lags)
     return float(np.sqrt(max(0, 1 - both**2 / (ours * theirs)))) if both > 0 else 1.0
 
 
-def _statistics(dataset: Dataset, domain: str) -> tuple[float, np.ndarray]:
+def _statistics(dataset: Dataset, domain: str, velocities: list[str]) -> tuple[float, ByLag]:
     """The RMS of the velocities, and D from lag 0 up to half the longest record."""
     sums, squares, longest = np.zeros((2, _MOST_FRAMES)), np.zeros(2), 0
-    for series in _series(dataset, domain):
+    for series in _series(dataset, domain, velocities):
         valid, x = np.isfinite(series), np.nan_to_num(series)
         squares += (x**2).sum(), valid.sum()
         x = valid * (x - x.sum(0) / np.maximum(valid.sum(0), 1))
@@ -87,14 +87,14 @@ def _statistics(dataset: Dataset, domain: str) -> tuple[float, np.ndarray]:
     return float(np.sqrt(squares[0] / max(squares[1], 1))), changes.clip(0) / np.maximum(pairs, 1)
 
 
-def _lagged(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(T, N) twice → (T,): for each lag, the sum of a[t] · b[t + lag]."""
+def _lagged(a: Signals, b: Signals) -> ByLag:
+    """For each lag, the sum of a[t] · b[t + lag] over time and over the signals."""
     first, second = (np.fft.rfft(x, 2 * len(x), axis=0) for x in (a, b))
     return np.fft.irfft((first.conj() * second).sum(1))[: len(a)]
 
 
-def _series(dataset: Dataset, domain: str) -> Iterator[np.ndarray]:
-    """(T, N) for some trajectories: velocities at fixed points, NaN outside the training frames."""
+def _series(dataset: Dataset, domain: str, velocities: list[str]) -> Iterator[Signals]:
+    """The velocities at fixed points of some trajectories, with NaN outside the training frames."""
     covered = [item for item in dataset.windows[domain]["train"].covered().items() if len(item[1])]
     cells = np.prod(dataset.grid(domain))
     points = np.random.default_rng(0).permutation(cells)[:_MOST_POINTS]
@@ -103,7 +103,5 @@ def _series(dataset: Dataset, domain: str) -> Iterator[np.ndarray]:
         blocks = []
         for start in span[::64]:
             read = dataset.store.read(domain, name, start, min(start + 64, span[-1] + 1))
-            blocks.append(
-                np.hstack([read[f].reshape(-1, cells)[:, points] for f in velocities(dataset)])
-            )
+            blocks.append(np.hstack([read[f].reshape(-1, cells)[:, points] for f in velocities]))
         yield np.where(np.isin(span, frames)[:, None], np.vstack(blocks, dtype=float), np.nan)

@@ -12,7 +12,7 @@ from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.data.tasks import Task, forecasting
 from simreal_jax.errors import UserError, listing, unknown
 
-# By domain and name, a SHA-256 of all that a run takes from each of its trajectories.
+# By domain and trajectory name, a SHA-256 of the data that a run takes from the trajectory.
 Contents = Mapping[str, Mapping[str, str]]
 
 _log = logging.getLogger(__name__)
@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Dataset:
-    """The mappings have an entry for each domain that has data."""
+    """A store with its splits. Each mapping has an entry for every domain that has data."""
 
     store: Store
     fields: Mapping[str, tuple[str, ...]]
     parameters: tuple[str, ...]
     windows: Mapping[str, Mapping[str, Windows]]  # by domain, then split
-    splits: Mapping[str, str]  # "shipped", or "clean" for ours, which share no frame
+    splits: Mapping[str, str]  # "shipped" with the data, or "clean": ours, which share no frame
     contents: Contents
 
     @property
@@ -42,12 +42,12 @@ class Dataset:
         return tuple(dict.fromkeys([*self.shared_fields, *every]))
 
     def grid(self, domain: str) -> tuple[int, int]:
-        """(H, W), which all of a domain's trajectories share."""
+        """The number of points in y and x, which is the same for all trajectories of a domain."""
         return self.store.info(domain, self.windows[domain]["train"].names[0]).grid
 
 
 def unmeasured_fields(fields: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
-    """Of the domains' fields, the simulation's that the experiment lacks."""
+    """The fields that the simulation has and the experiment lacks."""
     simulated = fields.get("sim", ())
     return tuple(name for name in simulated if name not in fields.get("exp", simulated))
 
@@ -65,16 +65,13 @@ def split_store(store: Store, spec: DataSpec, only: Contents | None = None) -> D
     if missing := {*spec.val, *spec.test} - {*known, *qualified}:
         raise unknown("trajectory", min(missing), known)
 
-    windows, splits = {}, {}
+    windows, splits, fields, contents = {}, {}, {}, {}
     for domain, trajectories in infos.items():
-        _check_parameters(domain, trajectories, spec.parameters)
+        fields[domain] = trajectories[0].fields
+        contents[domain] = {t.name: _identity(domain, t, spec.parameters) for t in trajectories}
         splits[domain], windows[domain] = split(store, domain, trajectories, spec)
     if "exp" in windows:
         windows["exp"]["train"] = windows["exp"]["train"].shortened(spec.exp_fraction)
-    fields = {domain: trajectories[0].fields for domain, trajectories in infos.items()}
-    contents = {
-        d: {t.name: _identity(t, spec) for t in trajectories} for d, trajectories in infos.items()
-    }
     dataset = Dataset(store, fields, spec.parameters, windows, splits, contents)
     if not dataset.shared_fields:
         raise UserError(
@@ -94,13 +91,15 @@ def split(
         for split, wanted in (("val", spec.val), ("test", spec.test))
     }
     if twice := set(named["val"]) & set(named["test"]):
-        raise UserError(f"data.val and data.test both name {listing(twice)}. Keep it in one.")
+        raise UserError(
+            f"config.data.val and config.data.test both name {listing(twice)}. Remove it from one."
+        )
     if spec.splits == "shipped" and (shipped := store.shipped(domain).get("splits")):
         windows = shipped_windows(shipped["windows"], lengths, task)
         if any(named.values()):
             reason = "you have named trajectories to hold out"
         elif added := lengths.keys() - set(shipped["names"]):
-            reason = f"the shipped splits do not know {listing(sorted(added), 3)}"
+            reason = f"the shipped splits do not include {listing(sorted(added), 3)}"
         elif empty := [name for name in SPLITS if not windows[name]]:
             reason = f"its shipped {empty[-1]} index has no window"
         else:
@@ -113,7 +112,7 @@ def split(
 def shipped_windows(
     indexes: Mapping[str, Sequence[tuple[str, int]]], lengths: Mapping[str, int], task: Task
 ) -> dict[str, Windows]:
-    """By split, those windows of the indexes that fit in the given trajectories."""
+    """For each split, the windows of its index that fit in trajectories of these lengths."""
     return {
         name: Windows.listed([(n, t) for n, t in index if t + task.span <= lengths.get(n, 0)], task)
         for name, index in indexes.items()
@@ -126,32 +125,27 @@ def in_test_mode(dataset: Dataset, domain: str, split: str, mode: str) -> Window
     if mode == "all":
         return windows
     if dataset.splits[domain] != "shipped":
-        return windows.only(())  # the modes say what the shipped training split has seen
+        return windows.only(())  # the modes are defined only for the shipped training split
     modes = dataset.store.shipped(domain)["test_modes"]
     return windows.only(
         {*modes["in_dist"], *modes["out_dist"]} if mode == "unseen" else modes[mode]
     )
 
 
-def _identity(t: Trajectory, spec: DataSpec) -> str:
-    used = [t.sha256, t.fields, t.grid, [t.parameters[name] for name in spec.parameters]]
+def _identity(domain: str, t: Trajectory, parameters: Sequence[str]) -> str:
+    """A hash of the trajectory's values and of these parameters, which it must have."""
+    if missing := [name for name in parameters if name not in t.parameters]:
+        raise UserError(
+            f"The {domain} trajectory {t.name!r} lacks the parameter {listing(missing)}; it "
+            f"has {listing(t.parameters)}. Import it with `parameters='NAME=VALUE'`, or change "
+            "config.data.parameters."
+        )
+    used = [t.sha256, t.fields, t.grid, [t.parameters[name] for name in parameters]]
     return hashlib.sha256(json.dumps(used).encode()).hexdigest()
 
 
-def _check_parameters(
-    domain: str, trajectories: Sequence[Trajectory], wanted: Sequence[str]
-) -> None:
-    for t in trajectories:
-        if missing := [name for name in wanted if name not in t.parameters]:
-            raise UserError(
-                f"The {domain} trajectory {t.name!r} lacks the parameter {listing(missing)}; it "
-                f"has {listing(t.parameters)}. Import it with `parameters='NAME=VALUE'`, or change "
-                "config.data.parameters."
-            )
-
-
 def changes(before: Contents, after: Contents) -> list[str]:
-    """How the trajectories differ, such as "exp/run3 is new"."""
+    """A phrase for each trajectory that differs, such as "exp/run3 is new"."""
     old, new = ({f"{d}/{n}": sha for d in c for n, sha in c[d].items()} for c in (before, after))
     return [
         f"{name} {'is new' if name not in old else 'is gone' if name not in new else 'changed'}"

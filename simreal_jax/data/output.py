@@ -1,4 +1,4 @@
-"""Writing a file that a user named, without harm to the inputs or to an earlier version of it."""
+"""Writing an output file safely: no input is overwritten, and no half-written file is left."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from simreal_jax.errors import UserError, listing, local_path
 def output_path(
     out: str | os.PathLike[str], suffixes: Collection[str], inputs: Iterable[Path]
 ) -> Path:
-    """The absolute path, if it has a suffix that can be written and lies in none of the inputs."""
+    """The absolute path of `out`, which must have one of the suffixes and be outside the inputs."""
     path = local_path(out)
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(f"Cannot write {out}. Give `out` a file ending in: {listing(suffixes)}.")
@@ -24,7 +24,7 @@ def output_path(
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once it is whole."""
+    """Yields a temporary path to write to, and moves it to `path` if the writing succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         yield (partial := Path(folder, path.name))

@@ -35,7 +35,7 @@ def draw(store: Store, path: Path) -> None:
 
 
 def _middle_frame(store: Store, domain: str, info: Trajectory) -> tuple[int, dict[str, np.ndarray]]:
-    """The first from the middle on that is not wholly invalid, as one in a gap is."""
+    """The first frame from the middle onwards that has a valid value, and its number."""
     for t in range(info.frames // 2, info.frames):
         frame = store.read(domain, info.name, t, t + 1)
         if not np.isnan(frame[info.fields[0]]).all():
@@ -47,7 +47,7 @@ def _show(panel: Axes, values: np.ndarray, info: Trajectory) -> None:
     y, x = info.y or range(info.grid[0]), info.x or range(info.grid[1])
     valid = values[~np.isnan(values)]
     least, low, high, most = np.percentile(valid if valid.size else [0], [0.5, 5, 95, 99.5])
-    reach = high - low or np.inf  # so that a band of wild vectors does not flatten the rest
+    reach = high - low or np.inf  # so that spurious vectors do not take up the colour scale
     low, high = max(least, low - reach), min(most, high + reach)
     image = panel.pcolormesh(x, y, values, cmap=_COLOURS, vmin=low, vmax=high, rasterized=True)
     panel.set(aspect="equal", xlabel="x" if info.x else "column", ylabel="y" if info.y else "row")

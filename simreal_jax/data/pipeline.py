@@ -19,7 +19,7 @@ from simreal_jax.data.store import fill
 
 # Grain's default holds 500 elements, which would be gigabytes of batches.
 _READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
-# Endless in effect. With a truly endless repeat, Grain overflows on batches of one.
+# More than any run needs. With a truly endless repeat, Grain overflows on batches of one.
 _EPOCHS = 2**28
 
 Fields = dict[str, Float[Array, "batch time y x"]]  # by name, with NaN where a value is invalid
@@ -28,7 +28,7 @@ Seeds = UInt32[Array, "batch 2"] | None  # for each window's dropout; None turns
 
 
 class Batch(NamedTuple):
-    """Windows in physical units. A window of nothing but NaN is padding, and counts nowhere."""
+    """Windows in physical units. A window that is all NaN is padding, and is never counted."""
 
     inputs: Fields
     targets: Fields
@@ -37,14 +37,14 @@ class Batch(NamedTuple):
 
     @property
     def windows(self) -> int:
-        """How many windows it holds, padding included."""
+        """The number of windows in the batch, including padding."""
         return len(next(iter(self.inputs.values())))
 
 
 def data_mesh(batch_size: int = 0, frames: int = 1, devices: list | None = None) -> Mesh:
-    """The devices, by the windows that they work on and by their share of each window's frames.
+    """Arranges the devices along two axes, which divide a batch's windows and their frames.
 
-    Frames are split only as far as that saves padding a batch of this size.
+    Frames are divided among devices only if that reduces the padding of a batch of this size.
     """
     count = len(devices := devices or jax.devices())
     shapes = [(count // n, n) for n in range(1, count + 1) if count % n == frames % n == 0]
@@ -59,7 +59,7 @@ def batch_layout(
     fields: Sequence[str],
     parameters: Sequence[str],
 ) -> Batch:
-    """The shapes and shardings of a batch of (T, H, W) windows, padded to fill the mesh."""
+    """The shapes and shardings of a batch, padded to fill the mesh. `window` is (time, y, x)."""
     size = batch_size + -batch_size % mesh.shape["batch"]
 
     def array(shape: tuple[int, ...], *axes: str) -> Any:
@@ -71,7 +71,7 @@ def batch_layout(
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
-    """A whole copy on every device."""
+    """The sharding that puts a whole copy of an array on every device."""
     return NamedSharding(mesh, PartitionSpec())
 
 
@@ -105,7 +105,7 @@ def _stream(
     layout = batch_layout(mesh, batch_size, window, dataset.fields[domain], dataset.parameters)
     like = jax.tree.leaves(layout)[0]
     parts = like.sharding.addressable_devices_indices_map(like.shape).values()
-    # By row of the batch, the frames that this host's devices hold: it reads no others.
+    # A host reads only the frames that its own devices hold. This marks them, as (batch, time).
     ours = np.zeros(like.shape[:2], bool)
     for part in parts:
         ours[part[:2]] = True
@@ -124,7 +124,7 @@ def _stream(
 def _read(
     dataset: Dataset, domain: str, windows: Windows, indexes: np.ndarray, wanted: np.ndarray
 ) -> Batch:
-    """The indexed windows, padded to B. Frames that are not `wanted` (B, T) are left unset."""
+    """Reads these windows and pads the batch. Frames that are not `wanted` are left unset."""
     store, (size, frames) = dataset.store, wanted.shape
     shape = (2, size, frames, *dataset.grid(domain))
     fields = {field: _aligned(shape) for field in dataset.fields[domain]}
@@ -147,6 +147,6 @@ def _read(
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Unset float32 that starts on 64 bytes, which a CPU device takes without copying."""
+    """An empty float32 array aligned to 64 bytes, which a CPU device can use without a copy."""
     flat = np.empty(math.prod(shape) + 16, np.float32)
     return flat[-flat.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

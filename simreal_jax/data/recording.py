@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from simreal_jax.errors import UserError, listing
@@ -15,46 +16,45 @@ from simreal_jax.errors import UserError, listing
 if TYPE_CHECKING:
     import xarray
 
+Frames = dict[str, Float[np.ndarray, "time y x"]]  # by field, with NaN where a value is invalid
+Plane = Float[np.ndarray, "y x"]
+
 MOST_POINTS = 4096 * 4096
 _BLOCK_VALUES = 2**23
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`frames` yields shape[0] dicts of (H, W) arrays, once. `x` is (W,) and `y` is (H,)."""
+    """A trajectory whose `frames` can be iterated over only once."""
 
     name: str
     fields: tuple[str, ...]
-    shape: tuple[int, ...]  # (T, H, W)
-    frames: Iterable[Mapping[str, np.ndarray]]
+    shape: tuple[int, ...]  # (time, y, x)
+    frames: Iterable[Mapping[str, Plane]]
     parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dt: float | None = None
-    x: np.ndarray | None = None
-    y: np.ndarray | None = None
+    x: Float[np.ndarray, " x"] | None = None
+    y: Float[np.ndarray, " y"] | None = None
     t0: float = 0  # the first frame's time
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":
-        """From (T, H, W) arrays of one shape, which may be lazy, as HDF5 datasets are."""
+        """A recording of (time, y, x) arrays. They may be read on demand, as HDF5 datasets are."""
         shape = common_shape(repr(name), {field: array.shape for field, array in fields.items()})
         each = zip(*map(slices, fields.values()), strict=True)
         frames = (dict(zip(fields, frame, strict=True)) for frame in each)
         return cls(name, tuple(fields), shape, frames, **known)
 
-    def window(
-        self, names: Sequence[str], start: int, stop: int, stride: int
-    ) -> dict[str, np.ndarray]:
-        """Reads these frames of the named fields, as (T, H, W), with a stride in space."""
+    def window(self, names: Sequence[str], start: int, stop: int, stride: int) -> Frames:
+        """Reads frames `start` to `stop` of the named fields, keeping every `stride`-th point."""
         if stride < 1:
             raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
         frames = itertools.islice(self.frames, start, stop)
         kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in frames]
         return dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
 
-    def labelled(
-        self, fields: Mapping[str, np.ndarray], start: int, stride: int
-    ) -> "xarray.Dataset":
-        """Gives this recording's coordinates to (T, H, W) arrays that begin at frame `start`."""
+    def labelled(self, fields: Frames, start: int, stride: int) -> "xarray.Dataset":
+        """Gives this recording's coordinates to fields that begin at frame `start`."""
         import xarray  # it is slow to import
 
         numbers = start + np.arange(len(next(iter(fields.values()))), dtype=float)
@@ -82,7 +82,7 @@ def with_nan(values: ArrayLike) -> np.ndarray:
 
 
 def common_shape(owner: str, shapes: Mapping[str, Sequence[int]]) -> tuple[int, ...]:
-    """The one shape that all of a trajectory's fields must have."""
+    """The shape of a trajectory's fields, which must be the same for all of them."""
     distinct = {tuple(shape) for shape in shapes.values()}
     if len(distinct) != 1 or 0 in (shape := distinct.pop()):
         raise UserError(
@@ -93,7 +93,7 @@ def common_shape(owner: str, shapes: Mapping[str, Sequence[int]]) -> tuple[int, 
 
 
 def check_grid(owner: object, *sizes: int) -> None:
-    """Refuses a declared grid before anything of its size is allocated."""
+    """Refuses a grid that is too large, before any memory is allocated for it."""
     if math.prod(sizes) > MOST_POINTS:
         raise UserError(
             f"{owner} declares a grid of {'×'.join(map(str, sizes))} points, and the limit is "

@@ -1,13 +1,13 @@
-"""A copy of a store whose simulation runs at another speed and on another clock."""
+"""Copying a store while rescaling the simulation's velocities and resampling it in time."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from simreal_jax.data.calibration import power_of_velocity
+from simreal_jax.data.output import replacing
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import Store
 from simreal_jax.data.writer import add_trajectories
@@ -17,21 +17,18 @@ _BLOCK_FRAMES = 32
 
 
 def write_rescaled(store: Store, out: Path, scale: float, clock: float) -> None:
-    """Velocities × `scale`, pressure × its square, and a frame every `clock` frames.
+    """Multiplies the simulated velocities by `scale` and the pressure by its square.
 
-    The experiment is copied as it is. `out` appears only when it is whole.
+    A frame is interpolated every `clock` frames. The experiment is copied unchanged.
     """
     if out.exists():
         raise UserError(f"{out} exists. Give `out` a new folder.")
     note = f"simulation rescaled by {scale:.4g} and resampled every {clock:.4g} frames"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        new = Path(scratch, "store")
+    with replacing(out) as new:
         recordings = (_rescaled(store, name, scale, clock) for name in store.names("sim"))
         description = "; ".join(filter(None, [note, store.description]))
         add_trajectories(new, "sim", recordings, description=description)
         shutil.copytree(store.path / "exp", new / "exp")
-        new.rename(out)
 
 
 def _rescaled(store: Store, name: str, scale: float, clock: float) -> Recording:
@@ -51,13 +48,13 @@ def _rescaled(store: Store, name: str, scale: float, clock: float) -> Recording:
                 }
 
     x, y = (None if axis is None else np.array(axis) for axis in (info.x, info.y))
-    dt = store.info("exp", store.names("exp")[0]).dt  # a frame now lasts as long as one of those
+    dt = store.info("exp", store.names("exp")[0]).dt  # both domains now have this time step
     shape = len(times), *info.grid
     return Recording(name, info.fields, shape, frames(), info.parameters, dt, x, y)
 
 
 def _cubic(time: float, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The frames round a time, and their weights in the polynomial through them."""
+    """The frames near a time, and their weights for cubic interpolation."""
     if abs(time - round(time)) < 1e-6:
         return np.array([round(time)]), np.ones(1)
     near = np.arange(length)[max(0, min(int(time) - 1, length - 4)) :][:4]

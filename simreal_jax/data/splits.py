@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Int
 
 from simreal_jax.data.tasks import Task
 from simreal_jax.errors import UserError, listing
@@ -26,8 +27,8 @@ class Windows:
 
     task: Task
     names: tuple[str, ...]
-    trajectory: np.ndarray  # (N,) indexes into names
-    start: np.ndarray  # (N,) first input frames
+    trajectory: Int[np.ndarray, " windows"]  # indexes into `names`
+    start: Int[np.ndarray, " windows"]  # the number of the first input frame
 
     @property
     def frames(self) -> int:
@@ -43,7 +44,7 @@ class Windows:
 
     @classmethod
     def listed(cls, pairs: Sequence[tuple[str, int]], task: Task) -> "Windows":
-        """The given (trajectory, first input frame) pairs, in their order."""
+        """The windows at these (trajectory, first input frame) pairs, in the same order."""
         numbers = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in pairs))}
         trajectory = np.array([numbers[name] for name, _ in pairs], int)
         return cls(task, tuple(numbers), trajectory, np.array([t for _, t in pairs], int))
@@ -55,20 +56,20 @@ class Windows:
         return self.names[self.trajectory[index]], int(self.start[index])
 
     def only(self, names: Collection[str]) -> "Windows":
-        """Those of the windows that lie in the named trajectories."""
+        """The windows that lie in the named trajectories."""
         pairs = map(self.__getitem__, range(len(self)))
         return Windows.listed([pair for pair in pairs if pair[0] in names], self.task)
 
     def covered(self) -> dict[str, np.ndarray]:
-        """By trajectory, the numbers of the frames that any window holds."""
+        """For each trajectory, the numbers of the frames that are in at least one window."""
         offsets = np.arange(self.task.span)
         starts = {name: self.start[self.trajectory == i] for i, name in enumerate(self.names)}
         return {name: np.unique(start[:, None] + offsets) for name, start in starts.items()}
 
     def shortened(self, fraction: float) -> "Windows":
-        """The windows there would be with that fraction of the frames: each recording stops early.
+        """The windows that remain if each recording stops after this fraction of its frames.
 
-        Where that would leave recordings shorter than a window, fewer are kept, evenly spread.
+        If the recordings would be shorter than a window, fewer of them are kept, evenly spread.
         """
         if fraction == 1:
             return self
@@ -84,7 +85,7 @@ class Windows:
         return Windows.listed([self[int(i)] for i in kept], self.task)
 
     def thinned(self, most: int) -> "Windows":
-        """At most that many of the windows, evenly spread."""
+        """An evenly spread selection of no more than `most` windows."""
         keep = np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)
         return Windows(self.task, self.names, self.trajectory[keep], self.start[keep])
 
@@ -92,10 +93,10 @@ class Windows:
 def split_domain(
     domain: str, lengths: Mapping[str, int], task: Task, named: Mapping[str, Collection[str]]
 ) -> dict[str, Spans]:
-    """The spans of each split, given each trajectory's length and those named for "val" or "test".
+    """Divides the frames among the splits. `named` has the user's choices for "val" and "test".
 
-    A split with no named trajectory takes whole ones if the domain has five or more, or if they are
-    too short to cut, and otherwise a block of time from the end of each.
+    A split with no named trajectory takes whole trajectories if the domain has five or more, or if
+    they are too short to cut. Otherwise it takes a block of time from the end of each.
     """
     window = task.span
     whole = {split: list(named.get(split, ())) for split in _SHARES}
@@ -105,9 +106,8 @@ def split_domain(
     usable = [name for name, length in lengths.items() if length >= window]
     if short := [name for name in lengths if name not in usable]:
         _log.warning(
-            "Leaving out %s trajectories too short for a window of %d frames: %s. Lower "
-            "config.data.frames to use them.",
-            *(domain, window, listing(short)),
+            f"Leaving out {domain} trajectories too short for a window of {window} frames: "
+            f"{listing(short)}. Lower config.data.frames to use them."
         )
     rest = [name for name in usable if name not in held_out]
     too_short_to_cut = max(lengths[name] for name in rest) < (len(wanting) + 1) * window
@@ -115,7 +115,7 @@ def split_domain(
         available = len(rest)
         for split in reversed(wanting):
             count = max(1, round(_SHARES[split] * available))
-            # Spread through the names, so that a sweep's end points stay in training.
+            # Spread over the list, so that the ends of a parameter sweep stay in training.
             whole[split] = [rest[(i + 1) * len(rest) // (count + 1)] for i in range(count)]
             rest = [name for name in rest if name not in whole[split]]
         wanting = []
@@ -136,13 +136,14 @@ def split_domain(
 def _check_lengths(
     domain: str, lengths: Mapping[str, int], task: Task, held_out: Sequence[str], blocks: int
 ) -> None:
-    """Each held-out trajectory needs a window, and the others `blocks` that do not overlap."""
+    """Checks that one window fits in each held-out trajectory, and `blocks` in the others."""
     rest = sorted(lengths.keys() - set(held_out), key=lambda name: (-lengths[name], name))
     if not rest:
         raise UserError(
-            f"Every {domain} trajectory is held out. Name fewer in data.val or data.test."
+            f"Every {domain} trajectory is held out. Name fewer in config.data.val or "
+            "config.data.test."
         )
-    # The longest window that can be had, by cutting one trajectory or from several whole ones.
+    # The longest possible window, from cutting one trajectory or from using several whole ones.
     whole = lengths[rest[blocks - 1]] if len(rest) >= blocks else 0
     limits = {rest[0]: max(lengths[rest[0]] // blocks, whole), **{n: lengths[n] for n in held_out}}
     name = min(limits, key=limits.__getitem__)

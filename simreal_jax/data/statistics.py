@@ -1,9 +1,10 @@
-"""Means and deviations of the clean training windows, streamed from the store."""
+"""Means and standard deviations of the training windows, before any augmentation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError
@@ -34,8 +35,10 @@ class Moments:
     def __init__(self, grid: tuple[int, ...]) -> None:
         self.count, self.mean, self.squares = np.zeros((3, *grid))
 
-    def add(self, frames: np.ndarray, weights: np.ndarray) -> None:
-        """Counts each of `frames` (T, ...) as many times as `weights` (T,) says."""
+    def add(
+        self, frames: Float[np.ndarray, "time *grid"], weights: Float[np.ndarray, " time"]
+    ) -> None:
+        """Counts each frame as many times as its weight says."""
         valid = ~np.isnan(frames)
         values = np.where(valid, frames, 0).astype(np.float64)
         count = np.tensordot(weights, valid, 1)
@@ -47,7 +50,7 @@ class Moments:
         self.count += count
 
     def scale(self, name: str) -> Scale:
-        """Over all points together. A constant gets a deviation of 1."""
+        """The mean and deviation over all points. A constant field gets a deviation of 1."""
         if not self.count.any():
             raise UserError(
                 f"Field {name} has no valid value in the training windows. Import the data "
@@ -58,13 +61,13 @@ class Moments:
         std = np.sqrt(squares / self.count.sum())
         return Scale(name, float(mean), float(std) if std > 1e-10 * abs(mean) else 1.0)
 
-    def mean_field(self, name: str) -> np.ndarray:
-        """(H, W) float32, with the overall mean where no value was ever valid."""
+    def mean_field(self, name: str) -> Float[np.ndarray, "y x"]:
+        """The mean at each point. A point that was never valid gets the overall mean."""
         return np.where(self.count > 0, self.mean, self.scale(name).mean).astype(np.float32)
 
 
 def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
-    """By field, over the input frames of the training windows, with overlaps counted."""
+    """The moments of each field. A frame counts once for each training input that contains it."""
     store, grid = dataset.store, dataset.grid(domain)
     moments = {field: Moments(grid) for field in dataset.fields[domain]}
     for name, uses in _uses(dataset, domain):
@@ -76,7 +79,7 @@ def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
 
 
 def compute_statistics(dataset: Dataset) -> Statistics:
-    """From the simulation, or from the experiment for whatever no simulation has."""
+    """The scales come from the simulation, or from the experiment for fields that only it has."""
     scales: dict[str, Scale] = {}
     for domain, fields in dataset.fields.items():
         if not scales.keys() >= set(fields):
@@ -89,7 +92,7 @@ def compute_statistics(dataset: Dataset) -> Statistics:
 
 
 def _parameter_scale(dataset: Dataset, parameter: str) -> Scale:
-    """Over the simulation's training windows, and the experiment's too if those all agree."""
+    """The scale over the simulations, or over both domains if no simulation varies the value."""
     moments, seen = Moments((1,)), set()
     for domain in dataset.fields:
         for name, uses in _uses(dataset, domain):

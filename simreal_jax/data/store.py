@@ -1,4 +1,4 @@
-"""Reading a store: trajectories by domain, with named fields. `docs/data.md` gives the format."""
+"""Reading a store, which holds each domain's trajectories as named fields."""
 
 import os
 import re
@@ -12,6 +12,7 @@ import tensorstore as ts
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data import zarr
+from simreal_jax.data.recording import Frames
 from simreal_jax.errors import UserError, check_format, local_path, location, unknown
 
 FORMAT = 1
@@ -19,7 +20,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Trajectory:
-    """What a store knows of one trajectory, without reading its fields."""
+    """The description of one trajectory, which is available without reading its fields."""
 
     name: str
     fields: tuple[str, ...]
@@ -33,7 +34,7 @@ class Trajectory:
 
     @classmethod
     def read(cls, path: Path) -> "Trajectory":
-        """The description in a trajectory's folder."""
+        """Reads the description from a trajectory's folder."""
         saved = zarr.read_group(path)
         try:
             values: dict = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
@@ -62,11 +63,11 @@ class Store:
 
     @property
     def domains(self) -> tuple[str, ...]:
-        """Those of "sim" and "exp" that have trajectories."""
+        """The domains, "sim" or "exp", that have trajectories."""
         return tuple(domain for domain in DOMAINS if self._trajectories[domain])
 
     def names(self, domain: str) -> list[str]:
-        """The domain's trajectories, with numbers in order (run2 before run10)."""
+        """The names of the domain's trajectories, sorted by number (run2 before run10)."""
         if domain not in DOMAINS:
             raise unknown("domain", domain, DOMAINS)
         return list(self._trajectories[domain])
@@ -81,19 +82,13 @@ class Store:
         """The "splits" and "test_modes" that came with a domain's data, if any did."""
         return zarr.read_group(self.path / domain)
 
-    def read(
-        self, domain: str, name: str, start: int = 0, stop: int | None = None
-    ) -> dict[str, np.ndarray]:
-        """Frames [start:stop] as {field: (T, H, W) float32}, NaN where a vector is invalid."""
+    def read(self, domain: str, name: str, start: int = 0, stop: int | None = None) -> Frames:
+        """Frames [start:stop] of each field, in float32, with NaN where a vector is invalid."""
         info = self.info(domain, name)
         frames = range(info.frames)[start:stop]
         fields = {field: np.empty((len(frames), *info.grid), np.float32) for field in info.fields}
-        self.read_into(domain, name, frames.start, fields)
+        fill(self, domain, name, [(frames.start, fields)])
         return fields
-
-    def read_into(self, domain: str, name: str, start: int, out: Mapping[str, np.ndarray]) -> None:
-        """Fills each field's (T, H, W) array with the frames from `start` on, without a copy."""
-        fill(self, domain, name, [(start, out)])
 
     def _array(self, folder: Path, field: str) -> ts.TensorStore:
         if (folder, field) not in self._arrays:
@@ -101,10 +96,8 @@ class Store:
         return self._arrays[folder, field]
 
 
-def fill(
-    store: Store, domain: str, name: str, spans: Iterable[tuple[int, Mapping[str, np.ndarray]]]
-) -> None:
-    """`Store.read_into` for several spans of one trajectory, each with its first frame."""
+def fill(store: Store, domain: str, name: str, spans: Iterable[tuple[int, Frames]]) -> None:
+    """Reads a trajectory into existing arrays. A span is a first frame and the arrays to fill."""
     folder, reads = store.path / domain / zarr.folder_name(name), []
     try:
         with ts.Batch() as batch:  # so that neighbouring spans share their reads

@@ -1,4 +1,4 @@
-"""One pass over a store: the range of every trajectory, and what would ruin a study of it."""
+"""Reads a whole store, to find the range of each field and faults that would spoil a study."""
 
 import collections
 import itertools
@@ -13,10 +13,10 @@ from simreal_jax.data.store import Store
 from simreal_jax.errors import listing
 
 _BLOCK_VALUES = 2**22
-_DOMAIN_SCALE = 3  # ratios beyond these are reported
-_TRAJECTORY_SCALE = 5
-_SAME = 1.05
-_PACE = 3
+_DOMAIN_SCALE = 3  # the largest accepted ratio of the two domains' RMS values
+_TRAJECTORY_SCALE = 5  # the same for a trajectory's RMS and its domain's median
+_SAME = 1.05  # the same for two time steps, or two widths of the field of view
+_PACE = 3  # the same for the two domains' `Summary.pace`
 _SPIKE = 4  # how many widths of the central 90% a spike lies outside it
 
 
@@ -45,7 +45,7 @@ class Summary:
 
     @property
     def pace(self) -> float:
-        """How much of its variation in time the field goes through in one frame."""
+        """The RMS change in one frame, divided by the RMS fluctuation in time."""
         return (self.changes / self.variation) ** 0.5 if self.variation else 0.0
 
 
@@ -54,7 +54,7 @@ Survey = Mapping[str, Mapping[str, Mapping[str, Summary]]]
 
 
 def survey(store: Store) -> Survey:
-    """Reads every frame, which also checks every checksum."""
+    """Summarises every field. This reads every frame, and so also verifies every checksum."""
     result: dict[str, dict[str, dict[str, Summary]]] = {domain: {} for domain in store.domains}
     every = [(domain, name) for domain in store.domains for name in store.names(domain)]
     for domain, name in tqdm(every, "Reading", unit="trajectory", leave=False, disable=None):
@@ -99,7 +99,7 @@ def by_field(trajectories: Mapping[str, Mapping[str, Summary]]) -> dict[str, Sum
 def problems(
     store: Store, found: Survey, windows: Mapping[str, Mapping[str, Windows]]
 ) -> Iterator[str]:
-    """A sentence for each, with what to do about it."""
+    """A message for each problem in the data, with advice on how to fix it."""
     if len(found) == 2:
         yield from _between_domains(store, by_field(found["sim"]), by_field(found["exp"]))
     twins = collections.defaultdict(list)
@@ -149,14 +149,14 @@ def _between_domains(
 def _within_domain(
     store: Store, domain: str, found: Mapping[str, Mapping[str, Summary]]
 ) -> Iterator[str]:
-    steps = [dt for name in found if (dt := store.info(domain, name).dt)]
+    infos = {name: store.info(domain, name) for name in found}
+    steps = [t.dt for t in infos.values() if t.dt]
     if steps and _ratio(min(steps), max(steps)) > _SAME:
         yield (
             f"The {domain} trajectories are on different clocks, with time steps from "
             f"{min(steps):g} to {max(steps):g}. Match them by importing with `time_stride`."
         )
-    infos = [store.info(domain, name) for name in found]
-    sizes = [max(t.x) - min(t.x) for t in infos if t.x]
+    sizes = [max(t.x) - min(t.x) for t in infos.values() if t.x]
     if sizes and _ratio(min(sizes), max(sizes)) > _SAME:
         yield (
             f"The {domain} trajectories span from {min(sizes):g} to {max(sizes):g} in x. Check "
@@ -165,11 +165,8 @@ def _within_domain(
     for field in next(iter(found.values())):
         each = {name: fields[field] for name, fields in found.items()}
         usual = sorted(summary.rms for summary in each.values())[(len(each) - 1) // 2]
-        if off := [
-            f"{n} ({s.rms:.3g})"
-            for n, s in each.items()
-            if _ratio(s.rms, usual) > _TRAJECTORY_SCALE
-        ]:
+        outliers = [name for name, s in each.items() if _ratio(s.rms, usual) > _TRAJECTORY_SCALE]
+        if off := [f"{name} ({each[name].rms:.3g})" for name in outliers]:
             yield (
                 f"In {domain}, {field} is far off the usual scale, an RMS of {usual:.3g}, in "
                 f"{listing(off, 5)}. Check the units. Import again with `scale` and `replace=True`."
@@ -181,9 +178,7 @@ def _within_domain(
                 "own units."
             )
         still = [
-            n
-            for n, s in each.items()
-            if s.low == s.high or (not s.changes and store.info(domain, n).frames > 1)
+            n for n, s in each.items() if s.low == s.high or (not s.changes and infos[n].frames > 1)
         ]
         if still:
             yield f"In {domain}, {field} is constant in {listing(still, 5)}. Omit it with `fields`."

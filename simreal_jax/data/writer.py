@@ -1,4 +1,4 @@
-"""Adding trajectories to a store, all of them or none."""
+"""Adding trajectories to a store. Either all of them are added, or none is."""
 
 import contextlib
 import dataclasses
@@ -53,9 +53,9 @@ def add_trajectories(
     replace: bool = False,
     description: str = "",
 ) -> list[Trajectory]:
-    """Writes recordings to one domain, keeping every `stride`-th point, and makes the store if new.
+    """Writes recordings to one domain, keeping every `stride`-th point. A new store is created.
 
-    They are written aside and moved in once all are whole, so a failure leaves the store as it was.
+    They go to a temporary folder until all are complete, so a failure leaves the store unchanged.
     """
     if domain not in DOMAINS:
         raise unknown("domain", domain, DOMAINS)
@@ -70,8 +70,8 @@ def add_trajectories(
             folder = zarr.folder_name(recording.name)
             if not folder or folder in written:
                 raise UserError(
-                    f"Each input needs a name of its own, and {recording.name!r} is not one. "
-                    "Rename them, or import them one at a time with `name`."
+                    f"Each input needs a name of its own, and {recording.name!r} is empty or "
+                    "repeated. Rename the inputs, or import them one at a time with `name`."
                 )
             if (path / domain / folder).exists() and not replace:
                 raise UserError(
@@ -79,9 +79,8 @@ def add_trajectories(
                     "`replace=True` to overwrite it, or `name` to rename this one."
                 )
             written[folder] = _write(staging / "new" / folder, recording, stride)
-        kept = (p for p in trajectory_folders(path, domain) if p.name not in written)
-        other = next(map(Trajectory.read, kept), None)
-        _check_alike(domain, [*([other] if other else []), *written.values()])
+        kept = [p for p in trajectory_folders(path, domain) if p.name not in written]
+        _check_alike(domain, [*map(Trajectory.read, kept[:1]), *written.values()])
 
         if is_new:
             write_root(path, description)

@@ -1,4 +1,4 @@
-"""The store's files: zarr3 groups, and (T, H, W) arrays in checksummed shards."""
+"""The store's files: zarr3 groups, and (time, y, x) arrays in shards with checksums."""
 
 import json
 import math
@@ -20,7 +20,7 @@ _CONTEXT = ts.Context({"file_io_sync": False})
 
 
 def folder_name(name: str) -> str:
-    """A name as one safe path component."""
+    """Escapes a name so that it is safe as the name of one folder."""
     quoted = quote(name, safe="")
     # Hidden names, zarr's own file, and the suffix that TensorStore keeps for its locks.
     reserved = quoted.startswith(".") or quoted == "zarr.json" or quoted.endswith(".__lock")
@@ -72,7 +72,7 @@ def create_array(path: Path, shape: tuple[int, ...]) -> ts.TensorStore:
 
 
 def open_array(path: Path) -> ts.TensorStore:
-    """An array whose reads fail if a shard is missing, where zarr would return the fill value."""
+    """Opens an array. Reading a missing shard fails, where zarr would return the fill value."""
     spec = {**_spec(path), "fill_missing_data_reads": False}
     return ts.open(spec, read=True, context=_CONTEXT).result()
 
@@ -82,7 +82,7 @@ def damaged(path: Path, cause: Exception) -> UserError:
     reason = str(cause).split(" [")[0]  # TensorStore appends its whole spec in brackets
     return UserError(
         f"{path} is damaged: {reason}. Restore it or import its data again. A built-in store is "
-        "made anew if you delete it."
+        "generated again if you delete it."
     )
 
 

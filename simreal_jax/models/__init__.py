@@ -1,1 +1,1 @@
-"""The networks, MORPH's PyTorch checkpoints, and the predictor around a network."""
+"""The networks, their layers and kernels, and the forecaster that wraps a network."""

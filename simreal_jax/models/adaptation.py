@@ -27,7 +27,7 @@ def with_lora(params: Params, init: InitSpec, seed: int) -> Params:
 
 
 def merged(params: Params) -> Params:
-    """The network's own tree, with any adapters added into their layers."""
+    """The network's weights, with any LoRA adapters added into their layers."""
     if LORA not in params:
         return params
     weights, adapters = flatten_dict(params), flatten_dict(params[LORA])
@@ -59,5 +59,5 @@ def replaced(params: Params, part: Params) -> Params:
 
 @jax.jit
 def blended(earlier: Params, later: Params, share: float) -> Params:
-    """The weights that lie `share` of the way back from `later` to `earlier`."""
+    """The weights share · earlier + (1 − share) · later. Equal weights stay exactly equal."""
     return jax.tree.map(lambda a, b: jnp.where(a == b, b, b + share * (a - b)), earlier, later)

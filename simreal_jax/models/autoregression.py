@@ -9,10 +9,10 @@ from simreal_jax.data.pipeline import Fields
 
 
 def blocks_ahead(step: Callable[[Fields], Fields], inputs: Fields) -> Iterator[Fields]:
-    """Endless blocks of {field: (B, T, H, W)}, each the `step` from the one before.
+    """Yields forecasts without end. Each is `step` applied to the one before.
 
-    A point with no valid input, as inside a body, is fed back as invalid: that is how the model met
-    it in training, where no loss held its forecast to anything.
+    A point with no valid input, such as one inside a body, is fed back as invalid. It was invalid
+    in training too, so the loss never constrained the forecast there.
     """
     block = step(inputs)
     while True:

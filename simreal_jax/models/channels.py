@@ -1,4 +1,4 @@
-"""First and last layers for a network that takes frames as channels. Each field has its weights."""
+"""First and last layers, with weights per field, for networks that take frames as channels."""
 
 from collections.abc import Sequence
 

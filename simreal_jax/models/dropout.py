@@ -14,33 +14,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.derivatives import with_backward
 
+Batched = Float[Array, "batch ..."]
 Elementwise = Callable[[Array], Array]
 
 
 class Dropout(nn.Module):
-    """Gives each place where values are dropped its own masks."""
+    """Dropout in which each instance has its own masks, derived from its path in the network."""
 
     rate: float
 
-    def __call__(self, x: Array, seeds: Array | None, before: Elementwise = lambda x: x) -> Array:
-        """Drops from `before(x)`, which is (B, ...), and keeps only `x` for the backward pass.
-
-        `seeds` is (B, 2) uint32, or None to drop nothing.
-        """
+    def __call__(self, x: Batched, seeds: Seeds, before: Elementwise = lambda x: x) -> Batched:
+        """Applies dropout to `before(x)`, and keeps only `x` for the backward pass."""
         return drop(x, self.own(seeds), self.rate, before)
 
-    def own(self, seeds: Array | None) -> Array | None:
-        """The seeds of this place's masks, or None if nothing is dropped."""
+    def own(self, seeds: Seeds) -> Seeds:
+        """The seeds for the masks of this instance, or None if nothing is dropped."""
         if seeds is None or self.rate == 0:
             return None
         return seeds ^ np.uint32(zlib.crc32("/".join(self.path).encode()))
 
 
-def drop(x: Array, seeds: Array | None, rate: float, before: Elementwise = lambda x: x) -> Array:
-    """What `Dropout` does, given the seeds from `Dropout.own`."""
+def drop(x: Batched, seeds: Seeds, rate: float, before: Elementwise = lambda x: x) -> Batched:
+    """`Dropout` as a function, which takes the seeds from `Dropout.own`."""
 
     def dropped(x: Array, seeds: Array | None = None) -> Array:
         if seeds is None:

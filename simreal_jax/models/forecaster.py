@@ -53,7 +53,7 @@ class Forecaster:
     def standardised_forecast(
         self, params: Params, inputs: Fields, parameters: Parameters, seeds: Seeds = None
     ) -> Prediction:
-        """The next frames of `inputs`, in the form that `standardise` gives."""
+        """The next frames of `inputs`, standardised and stacked as by `standardise`."""
         slots = [*self._slots(self.complete(inputs))]
         return self._predict(params, slots, parameters, seeds)(self.standardise(inputs))
 
@@ -74,7 +74,7 @@ class Forecaster:
         return {name: forecast[name] for name in names}
 
     def complete(self, fields: Fields) -> Fields:
-        """With `zero_fill`, adds each absent field as physical zeros, with the data's gaps."""
+        """With `zero_fill`, adds each absent field as zeros in physical units, keeping the gaps."""
         if not self.zero_fill:
             return fields
         zeros = 0 * fields[min(fields)]

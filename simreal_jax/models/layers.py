@@ -10,16 +10,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
+from jaxtyping import Float
 
 from simreal_jax.models.derivatives import with_backward
 
 Params = dict[str, Any]
+Kernel = Float[Array, "inputs outputs"]
+Bias = Float[Array, " outputs"]
+Layer = tuple[Kernel, Bias]
 
-_WIDE = 1024
+_WIDE = 1024  # from this width on, a CPU uses `_cpu_matmul` for float32 too
 
 
 def uniform(bound: float) -> Initializer:
-    """Uniform in ±bound."""
+    """An initialiser that draws uniformly from ±bound."""
 
     def init(key: Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None) -> Array:
         return jax.random.uniform(key, (math.prod(shape),), dtype, -bound, bound).reshape(shape)
@@ -28,7 +32,7 @@ def uniform(bound: float) -> Initializer:
 
 
 class Affine(nn.Module):
-    """A linear layer's kernel (inputs, outputs) and bias (outputs,), for the caller to apply.
+    """The kernel and bias of a linear layer, which the caller applies.
 
     Returning the weights lets callers slice them and fold consecutive layers into one. Both start
     uniform in ±1/√inputs unless other initialisers are given.
@@ -40,7 +44,7 @@ class Affine(nn.Module):
     bias_init: Initializer | None = None
 
     @nn.compact
-    def __call__(self) -> tuple[Array, Array]:
+    def __call__(self) -> Layer:
         default = uniform(self.inputs**-0.5)
         kernel = self.param("kernel", self.kernel_init or default, (self.inputs, self.outputs))
         return kernel, self.param("bias", self.bias_init or default, (self.outputs,))
@@ -56,8 +60,10 @@ def _matmul(a: Array, b: Array) -> Array:
 
 
 @jax.jit
-def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
-    """(..., inputs) → (..., outputs) in the dtype of `x`."""
+def linear(
+    x: Float[Array, "... inputs"], kernel: Kernel, bias: Bias | None = None
+) -> Float[Array, "... outputs"]:
+    """`x @ kernel + bias`, in the dtype of `x`."""
 
     def whole(x: Array, kernel: Array, bias: Array | None, times: Any = _matmul) -> Array:
         y = times(x, kernel.astype(x.dtype))
@@ -68,7 +74,7 @@ def linear(x: Array, kernel: Array, bias: Array | None = None) -> Array:
         times = _matmul if plain else _cpu_matmul
         return whole(x.reshape(-1, x.shape[-1]), kernel, bias, times).reshape(*x.shape[:-1], -1)
 
-    # A CPU's gradient is a quarter faster on a flat matrix. A TPU lays out whole axes for free.
+    # On a CPU the gradient is a quarter faster on a flat matrix. A TPU does not need flattening.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
 
 
@@ -95,13 +101,13 @@ def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
 _cpu_matmul = with_backward(lambda *pair: (_cpu_product(*pair), pair), _cpu_backward)
 
 
-def fold(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The (kernel, bias) of two linear layers applied in turn."""
+def fold(first: Layer, second: Layer) -> Layer:
+    """The single linear layer that equals `first` followed by `second`."""
     return first[0] @ second[0], first[1] @ second[0] + second[1]
 
 
 class Norm(nn.Module):
-    """A LayerNorm's scale and bias, for the caller to apply after `normalise` or to fold away."""
+    """A LayerNorm's scale and bias, to apply after `normalise` or to pass to `fold_norm`."""
 
     dim: int
 
@@ -111,8 +117,8 @@ class Norm(nn.Module):
         return scale, self.param("bias", nn.initializers.zeros, (self.dim,))
 
 
-def fold_norm(norm: tuple[Array, Array], layer: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The (kernel, bias) of a linear layer with the norm's scale and bias before it."""
+def fold_norm(norm: tuple[Array, Array], layer: Layer) -> Layer:
+    """The single linear layer that equals the norm's scale and bias followed by `layer`."""
     return norm[0][:, None] * layer[0], norm[1] @ layer[0] + layer[1]
 
 
@@ -145,7 +151,7 @@ def _normalise_backward(y: Array, gain: Array, g: Array) -> Array:
 
 
 def normalise(x: Array) -> Array:
-    """Zero mean and unit variance along the last axis, with PyTorch's epsilon."""
+    """Scales the last axis to zero mean and unit variance, with PyTorch's epsilon."""
 
     def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
         y, gain = _by_rows(_normalise, x)
@@ -165,5 +171,5 @@ def _softmax_backward(y: Array, cotangent: Array) -> Array:
 
 
 def softmax(x: Array) -> Array:
-    """Along the last axis, computed in float32 and kept in the dtype of `x`."""
+    """The softmax along the last axis, computed in float32 and returned in the dtype of `x`."""
     return with_backward(_softmax, lambda y, g: [_by_rows(_softmax_backward, y, g)])(x)

@@ -1,4 +1,4 @@
-"""The base class of every network, which also says what a network tells the rest of the package."""
+"""The base class of every network."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -31,7 +31,7 @@ class Network(nn.Module):
     precision: str = "float32"  # the dtype for matmuls; weights are always float32
     fused: bool = False  # whether to use the fused kernels
 
-    # The `model.*` keys that it reads, or None if it does not say. Setting another is refused.
+    # The `model.*` keys that the network reads; setting another is refused. None allows them all.
     keys: ClassVar[tuple[str, ...] | None] = None
     # If frames are tokens, devices can share one window, and the weights suit any number of frames
     # and fields. Otherwise `spec.max_frames` and `spec.max_fields` are set to those of the data.

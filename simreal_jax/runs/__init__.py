@@ -1,1 +1,1 @@
-"""What a run leaves on disk, and loading a predictor from it."""
+"""The files of a run: its manifest and checkpoints, and exports to .npz and to PyTorch."""

@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,6 +28,9 @@ FOLDER = "checkpoints"
 _ITEMS = ("params", "optimizer", "about")
 _ABOUT = "about/metadata"  # where Orbax puts the JSON item "about"
 
+# Starts saving (step, weights, optimiser state), and returns once the arrays may be reused.
+Save = Callable[[int, Params, optax.OptState], None]
+
 _log = logging.getLogger(__name__)
 
 
@@ -38,8 +41,8 @@ class DamagedCheckpointError(UserError):
         self.cause = _short(error)
         super().__init__(
             f"Cannot read the checkpoint {path} ({self.cause}). Restore it from a copy, or choose "
-            "another step. To train again from the newest sound one, delete the run's results.json "
-            "and repeat its command."
+            "another step. To train again from the newest intact one, delete the run's "
+            "results.json and repeat its command."
         )
 
 
@@ -56,11 +59,11 @@ class Checkpoint:
     path: Path
     step: int
     manifest: Manifest
-    array_checksums: Mapping[str, int] | None  # by item; format 1 has these, and none of files
+    array_checksums: Mapping[str, int] | None  # by item; only format 1, instead of file checksums
 
     @classmethod
     def at(cls, path: Path) -> "Checkpoint":
-        """The checkpoint in this folder, wherever it has been moved to."""
+        """The checkpoint in this folder, which may have been moved or renamed."""
         try:
             about = json.loads((path / _ABOUT).read_bytes())
             check_format(about, FORMAT, path)
@@ -74,7 +77,7 @@ class Checkpoint:
 
     @property
     def stage(self) -> str:
-        """The name of the stage it was saved in."""
+        """The name of the stage in which the checkpoint was saved."""
         return self.manifest.stage_at(self.step)
 
     def verify(self) -> None:
@@ -86,7 +89,7 @@ class Checkpoint:
             raise DamagedCheckpointError(self.path, error) from error
 
     def restore(self, item: str, like: Any, sharding: Sharding) -> Any:
-        """The item "params" or "optimizer", shaped as `like`, whatever devices saved it."""
+        """Reads "params" or "optimizer" with the shapes of `like`, whatever devices saved it."""
         target = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
         )
@@ -97,7 +100,7 @@ class Checkpoint:
                 tree = reader.restore(self.path / item, target)
             if self.array_checksums and _checksum(tree) != self.array_checksums[item]:
                 raise ValueError(f"{item} does not match its checksum")
-        except (PermissionError, jax.errors.JaxRuntimeError):  # no fault of the files
+        except (PermissionError, jax.errors.JaxRuntimeError):  # these do not mean damage
             raise
         except Exception as error:  # Orbax raises plain Exceptions for unreadable arrays
             raise DamagedCheckpointError(self.path, error) from error
@@ -117,7 +120,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def checkpoint_folders(run: Path) -> list[Path]:
-    """A run's numbered folders, oldest first, whether sound or not."""
+    """A run's numbered folders, oldest first, including any that are damaged."""
     found = (run / FOLDER).iterdir() if (run / FOLDER).is_dir() else ()
     return sorted((p for p in found if p.name.isdecimal()), key=lambda p: int(p.name))
 
@@ -134,7 +137,7 @@ def list_checkpoints(run: Path) -> list[Checkpoint]:
 
 
 def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> Checkpoint:
-    """Makes it a checkpoint of another local run."""
+    """Copies the checkpoint into another local run, and gives it that run's manifest."""
     partial, folder = run / FOLDER / "copying", run / FOLDER / str(checkpoint.step)
     shutil.rmtree(partial, ignore_errors=True)
     shutil.copytree(checkpoint.path, partial)
@@ -144,15 +147,12 @@ def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> Checkpoint:
     return Checkpoint.at(partial.rename(folder))
 
 
-class Save(Protocol):
-    """Starts saving one step, and returns once the arrays may be reused."""
-
-    def __call__(self, step: int, params: Params, optimizer: optax.OptState) -> None: ...
-
-
 @contextmanager
 def saver(run: Path, manifest: Manifest) -> Iterator[Save]:
-    """Saves in the background, keeping the newest few and each stage's end; waits on leaving."""
+    """Saves in the background, and keeps the newest few checkpoints and the end of each stage.
+
+    Leaving the context waits for the last save.
+    """
     keep = policies.AnyPreservationPolicy(
         [
             policies.LatestN(manifest.config.keep_checkpoints),

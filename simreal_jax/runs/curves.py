@@ -1,4 +1,4 @@
-"""Reading back a run's numbers over time."""
+"""Reading the losses and scores that a run logged during training."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from simreal_jax.runs.manifest import METRICS
 
 
 def curve(run: str | os.PathLike[str], name: str) -> dict[int, float]:
-    """By step, one number of `metrics.jsonl`, such as "val/exp/rmse", if there is that file."""
+    """One value of `metrics.jsonl`, such as "val/exp/rmse", by step. Empty if there is no file."""
     path = location(run) / METRICS
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # whole lines only
     try:

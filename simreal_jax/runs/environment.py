@@ -14,14 +14,14 @@ _LIBRARIES = "simreal-jax jax jaxlib flax optax orbax-checkpoint grain tensorsto
 
 @dataclass(frozen=True)
 class Environment:
-    """For people to read."""
+    """A description for people to read. No result depends on it."""
 
     hardware: str
     versions: dict[str, str]
 
 
 def environment() -> Environment:
-    """That of this process."""
+    """The hardware and the library versions of this process."""
     cpuinfo = Path("/proc/cpuinfo")
     named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
     hardware = (
@@ -29,8 +29,6 @@ def environment() -> Environment:
         f"process(es); {os.cpu_count()} cores of {named[1] if named else platform.machine()}"
     )
     # A checkout that is run without installing has no version of its own.
-    found = (
-        package for name in _LIBRARIES.split() for package in metadata.distributions(name=name)
-    )
+    found = (each for name in _LIBRARIES.split() for each in metadata.distributions(name=name))
     versions = {package.name: package.version for package in found}
     return Environment(hardware, {"python": platform.python_version(), **versions})

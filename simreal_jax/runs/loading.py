@@ -29,7 +29,7 @@ def find_checkpoints(
     step: int | None = None,
     every: bool = False,
 ) -> list[Checkpoint]:
-    """The newest checkpoint of each stage, or `every` one; of those only `stage` or `step`."""
+    """The newest checkpoint of each stage, or `every` one, filtered by `stage` and `step`."""
     path = location(run)
     kept = [Checkpoint.at(path)] if is_checkpoint(path) else list_checkpoints(path)
     if not kept:

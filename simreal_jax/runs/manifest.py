@@ -1,4 +1,4 @@
-"""What defines a run. It is kept in `run.json`, and again in every checkpoint."""
+"""The manifest, which defines a run. It is kept in `run.json`, and again in every checkpoint."""
 
 import dataclasses
 import itertools
@@ -15,7 +15,7 @@ from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError, check_format, is_remote
 from simreal_jax.runs.environment import Environment
 
-# Each earlier format lacks some keys, whose defaults then hold. 1 has no checksums of files.
+# Earlier formats lack some keys, which then take their defaults. Format 1 has no file checksums.
 FORMAT = 5
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
@@ -34,12 +34,12 @@ class Manifest:
     resumed_at: tuple[int, ...] = ()
     environments: tuple[tuple[int, Environment], ...] = ()  # each with the step it began at
     inherited: tuple[str, ...] = ()  # the fields that `init.source` had learned
-    inherited_inference: tuple[str, ...] = ()  # those that it had learned to infer
-    precision: str = ""  # that of the updates, never "auto"; empty where it was not recorded
-    kernels: str = "plain"  # those of the latest updates, never "auto"
+    inherited_inference: tuple[str, ...] = ()  # the fields that it had learned to infer
+    precision: str = ""  # used for the updates, never "auto"; empty if it was not recorded
+    kernels: str = "plain"  # used for the latest updates, never "auto"
 
     def continued_in(self, environment: Environment, step: int) -> "Manifest":
-        """With a note of the environment, if it is another than the last."""
+        """This manifest with the environment recorded, if it differs from the previous one."""
         if self.environments and self.environments[-1][1] == environment:
             return self
         return dataclasses.replace(self, environments=(*self.environments, (step, environment)))
@@ -51,7 +51,7 @@ class Manifest:
         return dict(zip(names, itertools.accumulate(steps), strict=True))
 
     def stage_at(self, step: int) -> str:
-        """The stage that made this step."""
+        """The name of the stage that this step belongs to."""
         return next(name for name, end in self.stage_ends.items() if step <= end)
 
     def learned_fields(self, step: int) -> tuple[str, ...]:
@@ -70,7 +70,7 @@ class Manifest:
         return {domain for plan in begun for domain in plan.weights}
 
     def to_json(self) -> dict[str, Any]:
-        """With the format's version."""
+        """The manifest as plain values, with the version of the format."""
         return {"format": FORMAT, **dataclasses.asdict(self)}
 
     @classmethod

@@ -11,11 +11,11 @@ FILES = {
     "morph-M": "morph-M-FM-max_ar1_ep290_latestbatch.pth",
     "morph-L": "morph-L-FM-max_ar16_ep189_latestbatch.pth",
 }
-_BY_NAME = {name.lower(): file for pair in FILES.items() for name in pair for file in pair[1:]}
+_BY_NAME = {name.lower(): file for short, file in FILES.items() for name in (short, file)}
 
 
 def is_name(source: str) -> bool:
-    """Whether it names one, in short or as its file, and is not a path that exists."""
+    """Whether `source` is the short name or file name of a checkpoint, and not an existing path."""
     return source.lower() in _BY_NAME and not Path(source).exists()
 
 

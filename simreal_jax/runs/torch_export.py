@@ -1,6 +1,8 @@
 """Trained weights as a checkpoint of the original MORPH: the inverse of `torch_import`."""
 
 import dataclasses
+import functools
+import operator
 from typing import Any
 
 import jax
@@ -11,7 +13,7 @@ from simreal_jax.errors import UserError
 from simreal_jax.models.adaptation import merged
 from simreal_jax.models.layers import Params
 from simreal_jax.models.networks.morph import Morph
-from simreal_jax.runs.torch_import import CONVOLUTIONS, FUSION, StateDict
+from simreal_jax.runs.torch_import import CONVOLUTIONS, FUSION, StateDict, layer_names
 from simreal_jax.runs.weights import Weights
 
 FORMAT = 1
@@ -22,8 +24,8 @@ def torch_checkpoint(weights: Weights) -> dict[str, Any]:
     forecaster = weights.forecaster
     if type(forecaster.network) is not Morph or (spec := forecaster.network.spec).residual:
         raise UserError(
-            "The original MORPH can load only the paper's architecture, without model.residual. "
-            "Export this model to a .npz instead."
+            "The original MORPH can load only the paper's architecture, without "
+            "config.model.residual. Export this model to a .npz instead."
         )
     return {
         "format": FORMAT,
@@ -48,34 +50,12 @@ def state_dict(params: Params) -> StateDict:
         f"{FUSION}.attn.in_proj_bias": np.concatenate([fusion[n]["bias"] for n in "qkv"]),
         "pos_encoding.pos_embedding": params["position"][None],
     }
-    layers = {
-        "patch_embedding.projection": params["embedding"]["projection"],
-        f"{FUSION}.attn.out_proj": fusion["out"],
-        "decoder.norm": params["decoder_norm"],
-        "decoder.linear": params["decoder"],
-    }
-    for i in range(sum(name.startswith("block_") for name in params)):
-        layers |= {
-            f"transformer_blocks.{i}.{k}": v for k, v in _block(params[f"block_{i}"]).items()
-        }
-    for prefix, layer in layers.items():
-        state[f"{prefix}.weight"] = layer["kernel"].T if "kernel" in layer else layer["scale"]
-        state[f"{prefix}.bias"] = layer["bias"]
+    depth = sum(name.startswith("block_") for name in params)
+    for ours, theirs in layer_names(depth).items():
+        layer = functools.reduce(operator.getitem, ours.split("/"), params)
+        state[f"{theirs}.weight"] = layer["kernel"].T if "kernel" in layer else layer["scale"]
+        state[f"{theirs}.bias"] = layer["bias"]
     return state
-
-
-def _block(block: Params) -> dict[str, Params]:
-    attention = {
-        f"axial_attn.attn_{axis}.{name[0]}.base": layer
-        for axis in "tdhw"
-        for name, layer in block[f"attention_{axis}"].items()
-    }
-    return attention | {
-        "norm1": block["attention_norm"],
-        "norm2": block["mlp_norm"],
-        "mlp.0.base": block["mlp_in"],
-        "mlp.3.base": block["mlp_out"],
-    }
 
 
 def _arguments(spec: ModelSpec) -> dict[str, Any]:
@@ -87,5 +67,5 @@ def _arguments(spec: ModelSpec) -> dict[str, Any]:
         "max_ar": spec.max_frames,
         "dropout": spec.dropout,
         "emb_dropout": spec.dropout,
-        "model_size": "L" if spec.position == "bilinear" else "Ti",  # it decides nothing else
+        "model_size": "L" if spec.position == "bilinear" else "Ti",  # it only selects `position`
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.torch_file import read_torch_file
@@ -35,7 +36,7 @@ def from_torch(
 def read_checkpoint(
     path: Path, heads: Callable[[int], tuple[int, int, str]]
 ) -> tuple[ModelSpec, Params]:
-    """`heads` gives what shapes cannot tell, from the model's dim: heads, field heads, position."""
+    """`heads(dim)` gives the heads, field heads and position method, which shapes do not show."""
     saved = read_torch_file(path)
     try:
         state = saved.get("model_state_dict", saved)
@@ -50,63 +51,56 @@ def read_checkpoint(
     return spec, params
 
 
+def layer_names(depth: int) -> dict[str, str]:
+    """For each linear layer and norm, its path in our weights and its name in the original."""
+    block = {
+        f"attention_{axis}/{name}": f"axial_attn.attn_{axis}.{name[0]}.base"
+        for axis in "tdhw"
+        for name in ("k", "out", "q", "v")
+    }
+    block |= {"attention_norm": "norm1", "mlp_norm": "norm2"}
+    block |= {"mlp_in": "mlp.0.base", "mlp_out": "mlp.3.base"}
+    names = {
+        "embedding/projection": "patch_embedding.projection",
+        "embedding/fusion/out": f"{FUSION}.attn.out_proj",
+        "decoder_norm": "decoder.norm",
+        "decoder": "decoder.linear",
+    }
+    for i in range(depth):
+        for ours, theirs in block.items():
+            names[f"block_{i}/{ours}"] = f"transformer_blocks.{i}.{theirs}"
+    return names
+
+
 def convert(state: StateDict) -> Params:
     """Renames and transposes a state dict into the parameter tree of `Morph`."""
     convolutions = {"stem": state[f"{CONVOLUTIONS}.input_proj.weight"][:, :, 0, 0, 0].T}
     for i in range(sum(key.startswith(f"{CONVOLUTIONS}.conv_stack.") for key in state)):
         kernel = state[f"{CONVOLUTIONS}.conv_stack.{2 * i}.weight"]
         convolutions[f"kernel_{i}"] = kernel.transpose(2, 3, 4, 1, 0)
-    fusion: Params = {
-        "query": state[f"{FUSION}.q"][0, 0],
-        "out": _linear(state, f"{FUSION}.attn.out_proj"),
+    by_path: Params = {
+        "embedding/convolutions": convolutions,
+        "embedding/fusion/query": state[f"{FUSION}.q"][0, 0],
+        "position": state["pos_encoding.pos_embedding"][0],
     }
     kernels = np.split(state[f"{FUSION}.attn.in_proj_weight"], 3)
     biases = np.split(state[f"{FUSION}.attn.in_proj_bias"], 3)
     for name, kernel, bias in zip("qkv", kernels, biases, strict=True):
-        fusion[name] = {"kernel": kernel.T, "bias": bias}
-    params: Params = {
-        "embedding": {
-            "convolutions": convolutions,
-            "projection": _linear(state, "patch_embedding.projection"),
-            "fusion": fusion,
-        },
-        "position": state["pos_encoding.pos_embedding"][0],
-        "decoder_norm": _norm(state, "decoder.norm"),
-        "decoder": _linear(state, "decoder.linear"),
-    }
-    for i in range(sum(key.endswith(".norm1.weight") for key in state)):
-        params[f"block_{i}"] = _block(state, f"transformer_blocks.{i}")
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), params)
+        by_path[f"embedding/fusion/{name}"] = {"kernel": kernel.T, "bias": bias}
+    depth = sum(key.endswith(".norm1.weight") for key in state)
+    by_path |= {ours: _layer(state, theirs) for ours, theirs in layer_names(depth).items()}
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), unflatten_dict(by_path, sep="/"))
 
 
-def _block(state: StateDict, prefix: str) -> Params:
-    block: Params = {
-        "attention_norm": _norm(state, f"{prefix}.norm1"),
-        "mlp_norm": _norm(state, f"{prefix}.norm2"),
-        "mlp_in": _adapted(state, f"{prefix}.mlp.0"),
-        "mlp_out": _adapted(state, f"{prefix}.mlp.3"),
-    }
-    for axis in "tdhw":
-        block[f"attention_{axis}"] = {
-            name: _adapted(state, f"{prefix}.axial_attn.attn_{axis}.{name[0]}")
-            for name in ("q", "k", "v", "out")
-        }
-    return block
-
-
-def _linear(state: StateDict, prefix: str) -> Params:
-    return {"kernel": state[f"{prefix}.weight"].T, "bias": state[f"{prefix}.bias"]}
-
-
-def _adapted(state: StateDict, prefix: str) -> Params:
-    layer = _linear(state, f"{prefix}.base")
-    if f"{prefix}.A" in state:
-        layer["kernel"] = layer["kernel"] + 2 * (state[f"{prefix}.B"] @ state[f"{prefix}.A"]).T
-    return layer
-
-
-def _norm(state: StateDict, prefix: str) -> Params:
-    return {"scale": state[f"{prefix}.weight"], "bias": state[f"{prefix}.bias"]}
+def _layer(state: StateDict, name: str) -> Params:
+    """A norm, or a linear layer with any LoRA weights merged into it."""
+    weight, bias = state[f"{name}.weight"], state[f"{name}.bias"]
+    if weight.ndim == 1:
+        return {"scale": weight, "bias": bias}
+    adapter = name.removesuffix(".base")
+    if f"{adapter}.A" in state:
+        weight = weight + 2 * (state[f"{adapter}.B"] @ state[f"{adapter}.A"])
+    return {"kernel": weight.T, "bias": bias}
 
 
 def _infer_spec(params: Params, heads: int, field_heads: int, position: str) -> ModelSpec:

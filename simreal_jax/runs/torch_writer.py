@@ -10,10 +10,10 @@ import numpy as np
 
 
 def write_torch_file(path: Path, content: dict[str, Any]) -> None:
-    """Nested dicts of plain values and of arrays, which become float32 tensors."""
+    """Writes nested dicts of plain values and arrays. The arrays become float32 tensors."""
     arrays: list[np.ndarray] = []
 
-    # Python's own pickler would import the classes that it names, so this one spells them out.
+    # Python's pickler would import PyTorch's classes to name them, so the bytes are built here.
     def pickled(value: Any) -> bytes:
         if isinstance(value, dict):
             items = b"".join(pickled(key) + pickled(entry) for key, entry in value.items())

@@ -1,4 +1,4 @@
-"""A step's weights with what it takes to use them, and the one .npz file that carries both."""
+"""The weights of one step with their manifest, and the .npz file that holds both."""
 
 import dataclasses
 import functools
@@ -30,17 +30,17 @@ class Weights:
 
     @functools.cached_property
     def forecaster(self) -> Forecaster:
-        """The function that these weights are for."""
+        """The model that these weights belong to."""
         return _forecaster(self.manifest)
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The fields that they were trained on."""
+        """The fields that the model was trained on."""
         return self.manifest.learned_fields(self.step)
 
     @property
     def inferable(self) -> tuple[str, ...]:
-        """The fields that they were trained to forecast from the other fields."""
+        """The fields that the model was trained to forecast from the other fields."""
         return self.manifest.inferred_fields(self.step)
 
 
@@ -55,7 +55,7 @@ def shapes_of(manifest: Manifest) -> Params:
 
 
 def write_weights(path: Path, weights: Weights) -> None:
-    """The file is for passing on, so it leaves out paths and the trajectories' names."""
+    """Writes a file that is meant for sharing, so it leaves out paths and trajectory names."""
     spec = weights.manifest.config
     data = dataclasses.replace(spec.data, store="", val=(), test=())
     init = dataclasses.replace(spec.init, source=Path(spec.init.source).name)
@@ -68,7 +68,7 @@ def write_weights(path: Path, weights: Weights) -> None:
 
 
 def read_weights(path: Path) -> Weights:
-    """Onto every device. The archive's checksums catch damage, and nothing in it is unpickled."""
+    """Reads the weights onto every device. Checksums catch damage, and nothing is unpickled."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
             about = json.loads(str(saved["about"]))

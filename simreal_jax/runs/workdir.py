@@ -1,4 +1,4 @@
-"""Who may write to a work directory: one process, and only for the run that it holds."""
+"""Protecting a work directory: only one process writes to it, and only for the run it holds."""
 
 import dataclasses
 import fcntl
@@ -17,7 +17,7 @@ from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest, read
 
 @contextmanager
 def locked(workdir: Path) -> Iterator[None]:
-    """Makes the folder and holds it. The system releases the lock however the process ends."""
+    """Creates the folder and locks it. The system releases the lock however the process ends."""
     workdir.mkdir(parents=True, exist_ok=True)
     if is_remote(workdir):  # a bucket has no locks
         yield
@@ -33,7 +33,7 @@ def locked(workdir: Path) -> Iterator[None]:
 
 
 def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest | None:
-    """The manifest of what has been saved here so far, which must be this run on this data."""
+    """The manifest of the run saved here, if any. It must have these settings and this data."""
     if not (workdir / MANIFEST).exists():
         if any((workdir / name).exists() for name in (checkpoints.FOLDER, RESULTS)):
             raise UserError(f"{workdir} holds another program's results. Give another `workdir`.")
@@ -57,7 +57,7 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
 def adopt_stages(
     source: Path, workdir: Path, spec: RunSpec, contents: Contents
 ) -> checkpoints.Checkpoint:
-    """Copies in the stages' ends and the log of a finished run that is how `spec` begins."""
+    """Copies the log and stage ends of a finished run that equals the first stages of `spec`."""
     saved = Manifest.from_json(read_json(source / MANIFEST), source)
     ends = [c for c in checkpoints.list_checkpoints(source) if c.step in saved.stage_ends.values()]
     if len(ends) < len(saved.stage_ends):

@@ -1,1 +1,1 @@
-"""Where trajectories come from: one module per origin."""
+"""The sources of trajectories: a lab's files, arrays in memory, RealPDEBench and built-in flows."""

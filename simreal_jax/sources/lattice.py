@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
+
+Moments = Float[Array, "6 y x"]  # the excess density, u, v, and the viscous stresses xx, xy and yy
 
 _VELOCITIES = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _WEIGHTS = (4 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 36, 1 / 36, 1 / 36, 1 / 36)
@@ -35,20 +38,20 @@ class Channel:
     cells: int = 12  # per diameter
 
     @property
-    def x(self) -> np.ndarray:
-        """(W,) cell centres."""
+    def x(self) -> Float[np.ndarray, " x"]:
+        """The x of the cell centres."""
         count = round((self.upstream + self.downstream) * self.cells)
         return (np.arange(count) + 0.5) / self.cells - self.upstream
 
     @property
-    def y(self) -> np.ndarray:
-        """(H,) cell centres."""
+    def y(self) -> Float[np.ndarray, " y"]:
+        """The y of the cell centres."""
         count = round(self.height * self.cells)
         return (np.arange(count) + 0.5 - count / 2) / self.cells + self.offset
 
     @property
-    def inflow(self) -> np.ndarray:
-        """(H,) streamwise speed at the inlet, with mean 1."""
+    def inflow(self) -> Float[np.ndarray, " y"]:
+        """The streamwise speed at the inlet, with mean 1."""
         if self.profile is None:
             return np.ones_like(self.y)
         shape = 1 - np.abs(2 * (self.y - self.offset) / self.height) ** self.profile
@@ -56,10 +59,12 @@ class Channel:
 
 
 @functools.partial(jax.jit, static_argnames=("channel", "dt"))
-def simulate(channel: Channel, reynolds: float, dt: float, gusts: Array) -> Array:
-    """Runs from an impulsive start and returns u, v and p every `dt`, as (T, 3, H, W).
+def simulate(
+    channel: Channel, reynolds: float, dt: float, gusts: Float[Array, "time+1 2"]
+) -> Float[Array, "time 3 y x"]:
+    """Runs from an impulsive start, and returns u, v and p every `dt`.
 
-    `gusts` (T + 1, 2) disturbs the inflow's u and v, in proportion to the local inflow speed.
+    `gusts` disturbs the inflow's u and v, in proportion to the local inflow speed.
     """
     steps = round(dt * channel.cells / _SPEED)
     relaxation = 1 / (3 * _SPEED * channel.cells / reynolds + 0.5)
@@ -80,8 +85,8 @@ def simulate(channel: Channel, reynolds: float, dt: float, gusts: Array) -> Arra
     return jax.lax.scan(frame, start, jnp.arange(len(gusts) - 1))[1]
 
 
-def _step(channel: Channel, moments: Array, relaxation: float, gust: Array, spin: Array) -> Array:
-    """Streams and collides. `moments` (6, H, W): excess density, velocity, and viscous stress."""
+def _step(channel: Channel, moments: Moments, relaxation: float, gust: Array, spin: Array) -> Array:
+    """One time step of streaming and collision."""
     # One ring of ghost cells carries the boundary conditions: a mirror image that puts the wall
     # half-way, the inflow on the left, and a copy of the last column on the right.
     padded = jnp.pad(moments, ((0, 0), (1, 1), (1, 1)), mode="edge")
@@ -111,7 +116,7 @@ def _step(channel: Channel, moments: Array, relaxation: float, gust: Array, spin
 
     x, y = channel.x[None, :], channel.y[:, None]
     covered = np.clip((0.5 - np.hypot(x, y)) * channel.cells + 0.5, 0, 1)
-    # Partly covered cells brake in step with the viscosity, or the cylinder would act too large.
+    # The drag of a partly covered cell scales with the viscosity, or the cylinder acts too large.
     viscous = 1 / relaxation - 0.5
     solid = covered * viscous / (1 - covered + viscous)
     sponge = 0.2 * np.clip((x - channel.downstream) / _SPONGE + 1, 0, 1) ** 3

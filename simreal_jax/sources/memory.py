@@ -1,4 +1,4 @@
-"""A trajectory from arrays in memory, for data that no reader knows."""
+"""Adding a trajectory from arrays in memory, for data in a format that has no reader."""
 
 import dataclasses
 import os
@@ -27,9 +27,9 @@ def add_trajectory(
     parameters: Mapping[str, float] | None = None,
     replace: bool = False,
 ) -> None:
-    """Adds {field: (T, H, W)} to the "sim" or "exp" domain of a store, which is made if it is new.
+    """Adds fields of shape (time, y, x) to the "sim" or "exp" domain of a new or existing store.
 
-    NaN or a mask marks an invalid value. `x` (W,) and `y` (H,) must be evenly spaced.
+    NaN or a mask marks an invalid value. The coordinates `x` and `y` must be evenly spaced.
     """
     arrays = {key: with_nan(a) for key, a in {**fields, "x": x, "y": y}.items() if a is not None}
     if not fields or any(key not in arrays or arrays[key].ndim != 3 for key in fields):

@@ -30,8 +30,8 @@ Listed = str | float | Sequence[Any] | Mapping[str, Any]  # "u=Vx,p", ["u=Vx", "
 def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> "xarray.Dataset":
     """Reads a PIV or CFD file, or a folder of frames, into memory with the axes (t, y, x).
 
-    The options are those of `simreal import`; see `opened`. Invalid values are NaN, and flow
-    parameters are attributes. Where the file has no coordinates, its points and frames are counted.
+    `docs/importing.md` describes the options. Invalid values are NaN, and flow parameters are
+    attributes. If the file has no coordinates, its points and frames are numbered from 0.
     """
     with opened(path, **options) as recording:
         fields = recording.window(recording.fields, 0, recording.shape[0], stride)
@@ -55,19 +55,27 @@ def opened(
     view: Listed = (),
     store: str | os.PathLike[str] | None = None,
 ) -> Iterator[Recording]:
-    """The source as a stream of frames. `docs/data.md` describes each option."""
+    """Opens the source as a stream of frames. `docs/importing.md` describes each option."""
     if dt is not None and not 0 < dt < math.inf:
         raise UserError(f"`dt` is {dt:g}. Give the time between frames, above zero.")
     if time_stride < 1:
         raise UserError(f"`time_stride` is {time_stride}. Give a whole number from 1 up.")
     extent = [_number("view", text) for text in _entries(view)]
     if extent and (len(extent) != 4 or extent[0] >= extent[1] or extent[2] >= extent[3]):
-        raise UserError(f"`view` takes rising X0,X1 then Y0,Y1, not {view!r}.")
+        raise UserError(f"`view` takes X0,X1,Y0,Y1 with X0 < X1 and Y0 < Y1, not {view!r}.")
     factors = _numbers("scale", [e if "=" in e else f"velocity={e}" for e in _entries(scale)])
     given = _numbers("parameters", _entries(parameters))
     options = Options(
-        *(_entries(fields), _entries(columns), _axes(axes), pattern, _entries(invalid), factors),
-        *(dt, time_stride, _grid(grid, extent, store), extent),
+        fields=_entries(fields),
+        columns=_entries(columns),
+        axes=_axes(axes),
+        pattern=pattern,
+        invalid=_entries(invalid),
+        scale=factors,
+        dt=dt,
+        time_stride=time_stride,
+        grid=_grid(grid, extent, store),
+        view=extent,
     )
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
@@ -90,25 +98,25 @@ def _number(option: str, text: str) -> float:
     with contextlib.suppress(ValueError):
         if math.isfinite(value := float(text)):
             return value
-    raise UserError(f"`{option}` expected a number, not {text!r}.")
+    raise UserError(f"`{option}` needs a number, not {text!r}.")
 
 
 def _numbers(option: str, entries: Sequence[str]) -> dict[str, float]:
     pairs = [entry.rpartition("=") for entry in entries]
     if not all(name for name, _, _ in pairs):
-        raise UserError(f"`{option}` expected NAME=NUMBER, not {','.join(entries)!r}.")
+        raise UserError(f"`{option}` takes NAME=NUMBER, like Re=100, not {','.join(entries)!r}.")
     return {name.strip(): _number(option, value) for name, _, value in pairs}
 
 
 def _axes(text: str) -> str:
     axes = re.sub(r"[\s,]", "", text.lower().replace("time", "t"))
     if text and sorted(axes.replace("t", "", 1).replace("c", "", 1)) not in (["x", "y"], ["n"]):
-        raise UserError(f"`axes` expected t, y, x and perhaps c in order, not {text!r}.")
+        raise UserError(f"`axes` takes t, y, x and perhaps c, in the arrays' order, not {text!r}.")
     return axes
 
 
 def _grid(grid: object, view: Sequence[float], store: str | os.PathLike[str] | None) -> Any:
-    """(H, W), or the y and x of a domain of the store, or None."""
+    """The numbers of rows and columns, or the y and x of a domain of the store, or None."""
     text = "x".join(map(str, grid)) if isinstance(grid, tuple | list) else str(grid or "").lower()
     if size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text):
         check_grid("`grid`", *(shape := (int(size[1]), int(size[2]))))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 from tqdm import tqdm
 
 from simreal_jax.data.recording import Recording
@@ -13,7 +14,7 @@ from simreal_jax.data.store import cache_folder
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.sources.lattice import Channel, simulate
 
-# Runs name the cached store by this version. Raise it with any change to the numbers produced.
+# The cached store is named after this version. Raise it whenever the generated numbers change.
 _VERSION = 1
 DESCRIPTION = "built-in cylinder wakes; the experiment is SYNTHETIC, not measured"
 
@@ -22,7 +23,7 @@ FRAMES = 120
 DT = 1 / 6
 _SPIN_UP_FRAMES = 120
 
-# The simulation idealises: a uniform, steady stream with the walls far off.
+# The simulation is idealised: a uniform, steady stream with the walls far away.
 FREE_STREAM = Channel(height=10, upstream=5, downstream=11)
 # The "experiment" is a narrow tunnel with boundary layers, and the cylinder a little off centre.
 TUNNEL = Channel(height=5, upstream=4, downstream=11, profile=8, offset=0.1)
@@ -51,10 +52,9 @@ def wake_store() -> Path:
 
 
 def _recordings(domain: str, bar: tqdm) -> Iterator[Recording]:
+    generate = simulation if domain == "sim" else synthetic_experiment
     with ThreadPoolExecutor(2) as pool:  # one flow is too small to keep two cores busy
-        for recording in pool.map(
-            simulation if domain == "sim" else synthetic_experiment, REYNOLDS
-        ):
+        for recording in pool.map(generate, REYNOLDS):
             yield recording
             bar.update()
 
@@ -88,14 +88,14 @@ def synthetic_experiment(reynolds: int) -> Recording:
 
 
 def _field_of_view(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """x (columns,) in (−1, 7) and y (rows,) in (−2, 2), in diameters."""
+    """The points' x, from −1 to 7 diameters, and their y, from −2 to 2."""
     return (np.arange(columns) + 0.5) * 8 / columns - 1, (np.arange(rows) + 0.5) * 4 / rows - 2
 
 
 def _window_average(
     flow: np.ndarray, channel: Channel, x: np.ndarray, y: np.ndarray, width: float
 ) -> np.ndarray:
-    """Averages (..., H, W) over a square centred on each point; one cell wide, it interpolates."""
+    """Averages over a square centred on each point. A square of one cell interpolates linearly."""
 
     def weights(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
         cell = 1 / channel.cells
@@ -105,8 +105,8 @@ def _window_average(
     return weights(y, channel.y) @ flow @ weights(x, channel.x).T
 
 
-def _smooth_noise(rng: np.random.Generator, length: int) -> np.ndarray:
-    """(length, 2) of unit variance, correlated over about `_GUST_FRAMES`."""
+def _smooth_noise(rng: np.random.Generator, length: int) -> Float[np.ndarray, "length 2"]:
+    """Two random signals of unit variance, each correlated over about `_GUST_FRAMES`."""
     window = np.hanning(2 * _GUST_FRAMES)
     white = rng.normal(size=(2, length + len(window) - 1))
     return np.stack([np.convolve(w, window / np.linalg.norm(window), "valid") for w in white], -1)

@@ -60,7 +60,7 @@ def test_a_newer_format_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("name", "fields", "message"),
     [
-        ("a", waves("uv", 4), "--replace"),
+        ("a", waves("uv", 4), "replace=True"),
         ("b", waves("uv", 4), "a name of its own"),
         ("c", waves("uv", 4, (4, 4)), "same fields and grid"),
         ("c", waves("u", 4), "same fields and grid"),

@@ -4,26 +4,27 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import drop
 from simreal_jax.models.kernels.heads import mix, scores
-from simreal_jax.models.layers import linear, softmax
+from simreal_jax.models.kernels.mlp import Tokens
+from simreal_jax.models.layers import Kernel, Layer, linear, softmax
 
 
 class Axis(NamedTuple):
-    """One axis's attention. Each layer is a kernel (dim, dim) and a bias (dim,)."""
+    """The weights of the attention along one axis."""
 
     axis: int
-    query: tuple[Array, Array]  # already divided by the square root of a head's width
-    key: Array  # its bias would add the same to all of a query's logits, which the softmax ignores
-    value: tuple[Array, Array]
-    output: tuple[Array, Array]
-    seeds: Array | None  # (B, 2) uint32 for the dropout of the weights, or None for no dropout
+    query: Layer  # already divided by the square root of a head's width
+    key: Kernel  # its bias would add the same to all of a query's logits, which the softmax ignores
+    value: Layer
+    output: Layer
+    seeds: Seeds  # for the dropout of the attention weights
 
 
-def attention(x: Array, axes: Sequence[Axis], heads: int, rate: float) -> list[Array]:
-    """(B, ..., dim) → terms of that shape, which add up to the attention along all the axes."""
+def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[Tokens]:
+    """Terms that add up to the attention along all the axes."""
     terms = []
     for axis, query, key, value, output, seeds in axes:
         projected = linear(x, *query), linear(x, key), linear(x, *value)

@@ -16,17 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import pallas as pl
+from jaxtyping import Float, UInt32
 
 from simreal_jax.models.dropout import kept
 from simreal_jax.models.kernels import hopper
 from simreal_jax.models.kernels.attention import Axis
 from simreal_jax.models.kernels.hopper import Ref, Tile
+from simreal_jax.models.kernels.mlp import Tokens
 from simreal_jax.models.kernels.shapes import TILE
 from simreal_jax.models.layers import linear
 
 
-def attention(x: Array, axes: Sequence[Axis], heads: int, rate: float) -> list[Array]:
-    """As the plain `attention`, for heads of `TILE` features and axes of at most `TILE` tokens.
+def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[Tokens]:
+    """The plain `attention`, for heads of `TILE` features and axes of at most `TILE` tokens.
 
     One matmul projects `x` for all axes, and one matmul projects and adds up their results.
     """
@@ -46,11 +48,14 @@ def attention(x: Array, axes: Sequence[Axis], heads: int, rate: float) -> list[A
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
-def _attend(qkv: Array, bias: Array, seeds: Array, axes: tuple[int, ...], rate: float) -> Array:
-    """(B, ..., A × 3 × dim) → (B, ..., A × dim), the result along each of the A axes.
-
-    `qkv` and its `bias` hold q, k and v for one axis after another. `seeds` is (B, A, 2).
-    """
+def _attend(
+    qkv: Float[Array, "batch ... axes*3*dim"],
+    bias: Float[Array, " axes*3*dim"],
+    seeds: UInt32[Array, "batch axes 2"],
+    axes: tuple[int, ...],
+    rate: float,
+) -> Float[Array, "batch ... axes*dim"]:
+    """The result along each axis. `qkv` and `bias` hold q, k and v for one axis after another."""
     return _forward(qkv, bias, seeds, axes, rate)[0]
 
 
@@ -58,7 +63,7 @@ def _attend(qkv: Array, bias: Array, seeds: Array, axes: tuple[int, ...], rate: 
 class _Group:
     """The sequences that one run of a kernel works on: one head of a few neighbours in a window."""
 
-    shape: tuple[int, ...]  # (B, ...), the tokens
+    shape: tuple[int, ...]  # of the token grid, with the batch first
     axis: int
     heads: int
     part: int = 0  # the place of the axis among those attended along
@@ -66,12 +71,12 @@ class _Group:
 
     @property
     def pitch(self) -> int:
-        """The rows given to each sequence."""
+        """The number of rows of a tile that each sequence takes."""
         return max(8, pl.next_power_of_2(self.shape[self.axis]))
 
     @property
     def sequences(self) -> int:
-        """How many the window has along this axis."""
+        """The number of sequences along this axis in one window."""
         return math.prod(self.shape[1:]) // self.shape[self.axis]
 
     @property
@@ -93,11 +98,11 @@ class _Group:
             pl.when(sequence < self.sequences)(copy)
 
     def columns(self, field: int) -> pl.Slice | slice:
-        """Those of this head, in an array whose last axis holds several fields of all heads."""
+        """The columns of this head, in an array whose last axis has several fields of all heads."""
         return pl.ds((field * self.heads + hopper.position("head")) * TILE, TILE)
 
     def add_biases(self, bias: Ref, q: Tile, v: Tile) -> None:
-        """XLA would spend a pass over the memory on them."""
+        """Adds the biases of q and v in the kernel. XLA would need a pass over the memory."""
         for i, tile in ((0, q), (2, v)):
             row = hopper.each_column(bias.at[self.columns(3 * self.part + i)], (TILE, TILE))
             hopper.write(tile, tile.values[...].astype(jnp.float32) + row)
@@ -121,7 +126,7 @@ class _Group:
         return weights, lambda x: jnp.where(keep, x * (1 / (1 - rate)), 0)
 
     def real(self) -> Array:
-        """(TILE, TILE): false in the rows of sequences that only fill up a last tile."""
+        """A mask for a tile, which is false in the rows that only pad the last tile."""
         first = jnp.uint32(self.number * TILE)
         return hopper.indices((TILE, TILE))[0] + first < self.sequences * self.pitch
 

@@ -13,20 +13,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import pallas as pl
 
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import kept
 from simreal_jax.models.kernels import hopper
 from simreal_jax.models.kernels.hopper import Ref
-from simreal_jax.models.kernels.mlp import Layer
+from simreal_jax.models.kernels.mlp import Tokens
 from simreal_jax.models.kernels.shapes import TILE
-from simreal_jax.models.layers import linear
+from simreal_jax.models.layers import Kernel, Layer, linear
 
 _SIDE = 2 * TILE  # of the square of the hidden layer that one run of a kernel computes
-_STAGES = 3  # pairs of tiles on their way at once. Two such kernels fit one multiprocessor.
+_STAGES = 3  # the pairs of tiles being copied at once. Two such kernels fit one multiprocessor.
 _HALF = _SIDE, TILE
 
 
-def mlp(x: Array, widen: Layer, narrow: Layer, seeds: Array | None, rate: float) -> Array:
-    """As the plain `mlp`, for widths that are whole tiles outside and pairs of tiles inside."""
+def mlp(x: Tokens, widen: Layer, narrow: Layer, seeds: Seeds, rate: float) -> Tokens:
+    """The plain `mlp`, for a dim that `TILE` divides and a hidden width that 2 × `TILE` divides."""
     if seeds is None:
         seeds, rate = jnp.zeros((len(x), 2), jnp.uint32), 0
     y = _layers(x.reshape(len(x), -1, x.shape[-1]), widen, narrow[0], seeds, rate)
@@ -34,8 +35,8 @@ def mlp(x: Array, widen: Layer, narrow: Layer, seeds: Array | None, rate: float)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _layers(x: Array, widen: Layer, narrow: Array, seeds: Array, rate: float) -> Array:
-    """(B, tokens, dim) → the same, without the last bias."""
+def _layers(x: Tokens, widen: Layer, narrow: Kernel, seeds: Array, rate: float) -> Tokens:
+    """The MLP without its last bias. The tokens of a window must lie along one axis."""
     return _forward(x, widen, narrow, seeds, rate)[0]
 
 

@@ -1,8 +1,8 @@
 """The two products of multi-head attention, which make up its forward and its backward pass.
 
 Each has two forms with equal results. CPUs and GPUs split the features into heads. A TPU would pad
-those narrow heads to its tiles and copy them, so there every head spans all features, with the
-others' zeroed.
+those narrow heads to its tiles and copy them. So on a TPU every head spans all features, and the
+features of the other heads are set to zero.
 """
 
 import functools
@@ -13,17 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from jax import Array
+from jaxtyping import Float
 
 from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.layers import precision_of
+
+Features = Float[Array, "... length dim"]
+Scores = Float[Array, "... heads length length"]
 
 
 def _split(x: Array, heads: int) -> Array:
     return rearrange(x, "... length (heads c) -> ... heads length c", heads=heads)
 
 
-def _masked(x: Array, heads: int) -> Array:
-    """(..., L, dim) → (..., heads, L, dim)."""
+def _masked(x: Features, heads: int) -> Float[Array, "... heads length dim"]:
     head_of_feature = np.arange(x.shape[-1]) * heads // x.shape[-1]
     return jnp.where(head_of_feature == np.arange(heads)[:, None, None], x[..., None, :, :], 0)
 
@@ -59,16 +62,16 @@ def _by_platform(split: Callable, masked: Callable, a: Array, b: Array, heads: i
         return jax.lax.platform_dependent(a, b, **forms)
 
 
-def scores(a: Array, b: Array, heads: int) -> Array:
-    """Each head's dot products: (..., L, dim) twice → (..., heads, L, L)."""
+def scores(a: Features, b: Features, heads: int) -> Scores:
+    """For each head, the dot product of every row of `a` with every row of `b`."""
     return with_backward(
         lambda a, b: (_by_platform(_split_scores, _masked_scores, a, b, heads), (a, b)),
         lambda ab, g: (mix(g, ab[1], heads), mix(g.mT, ab[0], heads)),
     )(a, b)
 
 
-def mix(weights: Array, b: Array, heads: int) -> Array:
-    """Each head's weighted sums: (..., heads, L, L) and (..., L, dim) → (..., L, dim)."""
+def mix(weights: Scores, b: Features, heads: int) -> Features:
+    """For each head, the weighted sums of the rows of `b`."""
     return with_backward(
         lambda w, b: (_by_platform(_split_mix, _masked_mix, w, b, heads), (w, b)),
         lambda wb, g: (scores(g, wb[1], heads), mix(wb[0].mT, g, heads)),

@@ -69,7 +69,7 @@ def _opened(scratch: Any, ref: Ref) -> Tile | Ref:
 
 
 def position(name: str) -> Array:
-    """Where on that axis of the grid this run of the body is."""
+    """The index of this run of the kernel along the named axis of the grid."""
     return jax.lax.axis_index(name)
 
 
@@ -115,7 +115,7 @@ def finish() -> None:
 
 
 def transposed(tile: Tile) -> Ref:
-    """A view for `product`; nothing moves."""
+    """A transposed view of the tile for `product`. No data is copied."""
     return tile.values.transpose((1, 0))
 
 

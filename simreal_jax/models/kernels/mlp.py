@@ -1,13 +1,15 @@
 """The MLP of a block, in plain JAX."""
 
 from jax import Array
+from jaxtyping import Float
 
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import drop
-from simreal_jax.models.layers import gelu, linear
+from simreal_jax.models.layers import Layer, gelu, linear
 
-Layer = tuple[Array, Array]  # a kernel (inputs, outputs) and a bias (outputs,)
+Tokens = Float[Array, "batch ... dim"]
 
 
-def mlp(x: Array, widen: Layer, narrow: Layer, seeds: Array | None, rate: float) -> Array:
-    """(B, ..., dim) → the same. `seeds` is (B, 2) uint32 for the hidden dropout, or None."""
+def mlp(x: Tokens, widen: Layer, narrow: Layer, seeds: Seeds, rate: float) -> Tokens:
+    """Two linear layers, with GELU and dropout between them."""
     return linear(drop(linear(x, *widen), seeds, rate, before=gelu), *narrow)

@@ -58,7 +58,9 @@ class DPOT(Network):
     def check(self) -> None:
         check_heads("heads", self.spec.heads, self.spec.dim)
         if self.spec.dim % _GROUPS or min(self.modes, self.head_width, self.positions) < 1:
-            raise UserError(f"DPOT needs a model.dim that {_GROUPS} divides, and options above 0.")
+            raise UserError(
+                f"DPOT needs options above 0, and {_GROUPS} must divide config.model.dim."
+            )
 
     def multiplications(self, frames: int, grid: tuple[int, ...], planes: int) -> float:
         spec, dim, cells, wide = self.spec, self.spec.dim, self.spec.patch**2, self.head_width
@@ -78,7 +80,7 @@ def _narrow(spec: ModelSpec) -> int:
 
 
 class Embedding(nn.Module):
-    """Two layers on each patch of each frame. The points' y, x and t go in beside the fields."""
+    """Two layers on each patch of each frame. The points' y, x and t are extra inputs."""
 
     spec: ModelSpec
 

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
@@ -25,14 +25,14 @@ def _sizes(spec: ModelSpec) -> tuple[int, int]:
     return max(1, spec.dim // 3), 4 + 2 * spec.depth
 
 
-def _waves(points: int, numbers: np.ndarray) -> np.ndarray:
-    """(points, numbers) complex64, and zero for any wave that the grid is too coarse to hold."""
+def _waves(points: int, numbers: np.ndarray) -> Complex[np.ndarray, "points numbers"]:
+    """The Fourier modes with these wavenumbers. A mode that the grid cannot resolve is zero."""
     phase = 2j * np.pi * np.outer((np.arange(points) + 0.5) / (_MARGIN * points), numbers)
     return (np.exp(phase) * (2 * np.abs(numbers) < _MARGIN * points)).astype(np.complex64)
 
 
 class Spectral(nn.Module):
-    """Mixes the channels of each low wavenumber. So few are kept that matmuls beat an FFT."""
+    """Mixes the channels of each low wavenumber. With so few modes, matmuls beat an FFT."""
 
     modes: int
 
@@ -53,7 +53,7 @@ class Spectral(nn.Module):
 
 
 def _product(rule: str, x: Array, real: Array | np.ndarray, imaginary: Array | np.ndarray) -> Array:
-    """The einsum of two complex arrays, of which `x` has its parts along a first axis."""
+    """A complex einsum. The first axis of `x` and of the result is (real, imaginary)."""
     by_real, by_imaginary = (
         jnp.einsum("z" + rule.replace("->", "->z"), x, part) for part in (real, imaginary)
     )

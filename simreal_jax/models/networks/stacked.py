@@ -1,4 +1,4 @@
-"""The tuned recipe's MORPH: the same blocks, but a token holds a patch's whole window."""
+"""MORPH for the tuned recipe. The blocks are the same, but a token holds all frames of a patch."""
 
 import math
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class Stacked(Network):
 class Stencil(nn.Module):
     """A linear forecast of each field from a point and its four neighbours. It starts at zero.
 
-    It carries the detail that a token is too narrow for.
+    It carries the small scales, for which a token has too few features.
     """
 
     spec: ModelSpec

@@ -33,7 +33,7 @@ class UNet(Network):
             return linear(x.astype(self.precision), *Affine(x.shape[-1], channels)())
 
         def convolve(x: Array) -> Array:
-            """It is written as a matmul, whose gradient is ten times faster on a CPU."""
+            """A 3×3 convolution as a matmul, whose gradient is ten times faster on a CPU."""
             _, rows, columns, channels = x.shape
             wide = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
             near = [wide[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]

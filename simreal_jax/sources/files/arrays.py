@@ -1,4 +1,4 @@
-"""Frames from named arrays: which are fields, coordinates, masks and parameters."""
+"""Making frames from named arrays, by sorting them into fields, coordinates, masks and scalars."""
 
 import dataclasses
 import logging
@@ -11,19 +11,10 @@ import numpy as np
 
 from simreal_jax.data.recording import check_grid, common_shape, slices
 from simreal_jax.errors import UserError, listing
+from simreal_jax.sources.files import frames
 from simreal_jax.sources.files.axes import at_points, in_order, infer_axes, misfit
 from simreal_jax.sources.files.containers import Arrays, reading
-from simreal_jax.sources.files.frames import (
-    Frame,
-    Options,
-    Series,
-    bare,
-    coordinate,
-    find,
-    is_flag,
-    time_step,
-    usual,
-)
+from simreal_jax.sources.files.frames import Frame, Options, Series, bare, find, is_flag, usual
 
 _log = logging.getLogger(__name__)
 
@@ -36,9 +27,9 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
     scalars = {name: value for name, value in scalars.items() if np.isfinite(value)}
     arrays = {key: array for key, array in arrays.items() if sizes[key] > 1}
     vectors = [k for k, array in arrays.items() if max(array.shape) == sizes[k]]
-    keys = {axis: coordinate(axis, arrays, options, origin) for axis in "xy"}
-    keys["t"] = coordinate("t", vectors, options, origin)
-    depth = coordinate("z", vectors, options, origin)
+    keys = {axis: frames.coordinate(axis, arrays, options, origin) for axis in "xy"}
+    keys["t"] = frames.coordinate("t", vectors, options, origin)
+    depth = frames.coordinate("z", vectors, options, origin)
     known = {axis: arrays[key] for axis, key in keys.items() if key}
     fields = _fields(origin, {k: a for k, a in arrays.items() if k not in keys.values()}, options)
     first = next(iter(fields.values()))
@@ -49,9 +40,9 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
         raise UserError(
             f"{origin} is a volume. Export a slice, or add `axes='{axes}'` if z is time."
         )
-    check_grid(origin, *(length[axis] for axis in axes if axis in "yxn"))
+    mesh = tuple(length[axis] for axis in axes if axis in "yxn")
+    check_grid(origin, *mesh)
     count = length.get("t", 1)
-    within = axes.replace("t", "")
     grid = tuple(length[axis] for axis in "yxn" if axis in length)
     position = {
         str(keys[axis]): at_points(origin, axis, known[axis], axes, first.shape)
@@ -60,14 +51,13 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
     }
     if len(position) == 1 and "n" not in axes:  # the other axis keeps its order
         position["y" if "x" in known else "x"] = np.indices(grid)[int("y" in known)]
-    # A mask that holds for every frame has the shape of a mesh.
-    mesh = tuple(length[axis] for axis in axes if axis in "yxn")
+    # A mask that holds for every frame has the shape of the mesh.
     masks = [key for key in arrays if is_flag(key) and tuple(arrays[key].shape) == mesh]
     position |= {key: at_points(origin, key, arrays[key], axes, first.shape) for key in masks}
 
     if left := [k for k in arrays if k not in {*fields, *position, *vectors}]:
         shapes = listing(f"{key} {tuple(arrays[key].shape)}" for key in left)
-        advice = "For an axis of components, add `axes`, as in tyxc."
+        advice = "If there is an axis of components, say so, as in `axes='tyxc'`."
         _log.warning("%s: leaving out %s, shaped unlike the fields. %s", origin, shapes, advice)
     named = {usual(name): value for name, value in scalars.items()}
 
@@ -76,10 +66,10 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
             return slices(array, axes.index("t"), options.time_stride)
         return iter([np.asarray(array[...])])
 
-    def frames() -> Iterator[Frame]:
+    def each_frame() -> Iterator[Frame]:
         with reading(origin):
             for values in zip(*map(each, fields.values()), strict=True):
-                planes = (in_order(frame, within).reshape(grid) for frame in values)
+                planes = (in_order(frame, axes).reshape(grid) for frame in values)
                 variables = position | dict(zip(fields, planes, strict=True))
                 yield Frame(origin, variables, time=named.get("t"))
 
@@ -88,10 +78,10 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
         times = np.ravel(known["t"][...])
         if len(times) != count:
             raise misfit(origin, "t", times.shape, first.shape)
-        dt, t0 = time_step(origin, times), float(times[0])
+        dt, t0 = frames.time_step(origin, times), float(times[0])
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
     kept = len(range(0, count, options.time_stride))
-    return Series(kept, frames(), dt, parameters, take_all=not one_frame, t0=t0)
+    return Series(kept, each_frame(), dt, parameters, take_all=not one_frame, t0=t0)
 
 
 @dataclass(frozen=True)
@@ -131,7 +121,7 @@ def _split_components(origin: str, arrays: Arrays, options: Options) -> tuple[Ar
 
 
 def _fields(origin: str, arrays: Arrays, options: Options) -> dict[str, Any]:
-    """The arrays shaped like those asked for, or else like the velocity, or like the largest."""
+    """All arrays with the shape of the requested fields, else of the flow, else of the largest."""
     asked = [e.split("=", 1)[-1] for e in options.fields if e[:2] not in ("x=", "y=", "t=")]
     keys = [find(name, arrays, origin) for name in asked]
     keys = keys or [key for key in arrays if usual(key) in ("u", "v", "w", "p")]
@@ -140,7 +130,8 @@ def _fields(origin: str, arrays: Arrays, options: Options) -> dict[str, Any]:
         raise UserError(f"{origin} has no array of real numbers. Save each field as (time, y, x).")
     if len({len(arrays[key].shape) for key in keys}) > 1:
         raise UserError(
-            f"In {origin}, {listing(keys)} differ in their axes. Add `axes`, as in tyxc."
+            f"In {origin}, {listing(keys)} differ in their axes. Name the axes, as in "
+            "`axes='tyxc'`."
         )
     shape = common_shape(origin, {key: arrays[key].shape for key in keys})
     alike = {key: array for key, array in arrays.items() if tuple(array.shape) == shape}

@@ -1,4 +1,4 @@
-"""Which axis of an array is time, y and x, going by flags, dimension names and coordinates."""
+"""Finding the time, y and x axes of an array, from `axes`, dimension names or coordinates."""
 
 import logging
 import math
@@ -9,10 +9,7 @@ import numpy as np
 
 from simreal_jax.data.recording import slices
 from simreal_jax.errors import UserError
-from simreal_jax.sources.files.frames import (
-    Options,
-    usual,
-)
+from simreal_jax.sources.files.frames import Options, usual
 
 _log = logging.getLogger(__name__)
 
@@ -41,17 +38,15 @@ def infer_axes(
     if sorted(named.replace("-", "")) in (["t", "x", "y"], ["x", "y"]):
         return named
 
-    sizes = [math.prod(known[axis].shape) for axis in "xy" if axis in known]
     layouts = ["tyx", "yxt", "txy", "xyt", "ytx", "xty"] if len(shape) == 3 else []
-    if len(shape) == 2:
-        layouts = ["yx", "xy"] * (one_frame or "t" not in known) + ["tn", "nt"] * (len(sizes) == 2)
-    layouts += ["n"] * (len(shape) == 1 and len(sizes) == 2)
+    if len(shape) == 2 and (one_frame or "t" not in known):
+        layouts = ["yx", "xy"]
+    if "x" in known and "y" in known:  # the points may be scattered
+        layouts += [axes for axes in ("tn", "nt", "n") if len(axes) == len(shape)]
     fitting = [axes for axes in layouts if all(_fits(a, c, axes, shape) for a, c in known.items())]
     if fitting and (fitting[0] == layouts[0] or len(fitting) == 1):
         if fitting[0] not in ("tyx", "yx", "tn", "n"):
-            _log.info(
-                "%s: going by its coordinates, the axes are %s.", origin, ", ".join(fitting[0])
-            )
+            _log.info("%s: from its coordinates, the axes are %s.", origin, ", ".join(fitting[0]))
         return fitting[0]
     beside = "".join(f", {axis} {tuple(array.shape)}" for axis, array in known.items())
     raise UserError(
@@ -73,14 +68,12 @@ def _fits(axis: str, coordinates: Any, axes: str, shape: tuple[int, ...]) -> boo
 def at_points(
     origin: str, axis: str, coordinates: Any, axes: str, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """One coordinate at every point of a frame."""
+    """The value of one coordinate at every point of a frame."""
     length = dict(zip(axes, shape, strict=True))
     spatial = "".join(a for a in axes if a in "yxn")
     grid = tuple(length[a] for a in "yxn" if a in length)
     if tuple(coordinates.shape) == shape and "t" in axes:
-        return in_order(next(slices(coordinates, axes.index("t"))), axes.replace("t", "")).reshape(
-            grid
-        )
+        return in_order(next(slices(coordinates, axes.index("t"))), axes).reshape(grid)
     if tuple(coordinates.shape) == tuple(length[a] for a in spatial):
         return in_order(np.asarray(coordinates[...]), spatial)
     if math.prod(coordinates.shape) != length.get(axis, length.get("n")):
@@ -90,10 +83,13 @@ def at_points(
 
 
 def in_order(frame: np.ndarray, axes: str) -> np.ndarray:
+    """Transposes one frame of an array with these axes, so that y comes before x."""
+    axes = axes.replace("t", "")
     return frame.transpose(sorted(range(len(axes)), key=lambda i: "-yxn".index(axes[i])))
 
 
 def misfit(origin: str, axis: str, shape: tuple[int, ...], fields: tuple[int, ...]) -> UserError:
+    """The error for a coordinate whose shape does not match the fields."""
     return UserError(
         f"In {origin}, {axis} has the shape {tuple(shape)}, which does not suit fields of shape "
         f"{fields}. Check `axes`; the default is (time, y, x)."

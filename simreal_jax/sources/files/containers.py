@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_container(path: Path) -> bool:
-    """Whether `open_arrays` reads it."""
+    """Whether `open_arrays` can read this file or folder."""
     if path.is_dir():
         return any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
     return path.suffix.lower() in _READERS
@@ -31,7 +31,7 @@ def is_container(path: Path) -> bool:
 
 @contextlib.contextmanager
 def open_arrays(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's arrays of real numbers, unread as far as the format allows."""
+    """The file's arrays of real numbers. If the format allows, they are read only on demand."""
     with contextlib.ExitStack() as stack:
         with reading(path):
             arrays = (_zarr if path.is_dir() else _READERS[path.suffix.lower()])(path, stack)
@@ -52,7 +52,7 @@ def dataset_arrays(dataset: Any) -> Arrays:
 
 @contextlib.contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Turns whatever a format's library raises for a bad file into a message that names it."""
+    """Turns any error from a format's library into a `UserError` that names the file."""
     try:
         yield
     except UserError:
@@ -78,17 +78,12 @@ def _npz(path: Path, stack: contextlib.ExitStack) -> Arrays:
     archive, arrays = stack.enter_context(zipfile.ZipFile(path)), {}
     for info in archive.infolist():
         with archive.open(info) as file:
-            is_first_version = np.lib.format.read_magic(file) == (1, 0)
-            header = (
-                np.lib.format.read_array_header_1_0
-                if is_first_version
-                else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = header(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         if dtype.kind in "fiub" and math.prod(shape) * dtype.itemsize > info.file_size:
-            raise ValueError(
-                f"{info.filename} declares the shape {shape}, and is smaller than that"
-            )
+            raise ValueError(f"{info.filename} is too small for its declared shape {shape}")
         load = functools.cache(lambda info=info: np.lib.format.read_array(archive.open(info)))
         arrays[info.filename.removesuffix(".npy")] = _Member(shape, dtype, load)
     return arrays
@@ -110,14 +105,15 @@ def _hdf5(path: Path, stack: contextlib.ExitStack) -> Arrays:
     return arrays
 
 
-def _netcdf(path: Path, stack: contextlib.ExitStack) -> Arrays:
+def _open_xarray(path: Path, **options: Any) -> Any:
     import xarray  # it is slow to import
 
+    return xarray.open_dataset(path, decode_times=False, decode_timedelta=False, **options)
+
+
+def _netcdf(path: Path, stack: contextlib.ExitStack) -> Arrays:
     require("netCDF4", "readers")
-    dataset = xarray.open_dataset(
-        path, engine="netcdf4", decode_times=False, decode_timedelta=False
-    )
-    stack.enter_context(dataset)
+    dataset = stack.enter_context(_open_xarray(path, engine="netcdf4"))
     if "piv_flags" in dataset:  # PIVview's attributes are its settings, not flow parameters
         return _variables(dataset)
     return _numbers(dataset.attrs) | _variables(dataset)
@@ -136,20 +132,14 @@ def _zarr(path: Path, stack: contextlib.ExitStack) -> Arrays:
     if isinstance(root, zarr.Array):
         return {_lone_name(path): root}
     arrays = {k: a for k, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
-    if all(
-        "_ARRAY_DIMENSIONS" in a.attrs
-        or getattr(a.metadata, "dimension_names", None)
-        or not a.shape
-        for a in arrays.values()
-    ):
-        import xarray  # it is slow to import
-
-        arrays |= _variables(
-            xarray.open_dataset(
-                path, engine="zarr", decode_times=False, decode_timedelta=False, consolidated=False
-            )
-        )
+    if all(_has_named_axes(array) or not array.shape for array in arrays.values()):
+        arrays |= _variables(_open_xarray(path, engine="zarr", consolidated=False))
     return {**_numbers(root.attrs), **arrays}
+
+
+def _has_named_axes(array: Any) -> bool:
+    names = getattr(array.metadata, "dimension_names", None)  # in Zarr 3
+    return bool(names) or "_ARRAY_DIMENSIONS" in array.attrs
 
 
 def _matlab(path: Path, stack: contextlib.ExitStack) -> Arrays:
@@ -166,7 +156,7 @@ def _matlab(path: Path, stack: contextlib.ExitStack) -> Arrays:
 
 
 def _stacked(cells: list[Any], origin: str) -> np.ndarray | None:
-    """A cell array of frames as one array, with NaN for empty cells; None for any other."""
+    """Stacks a cell array of frames, with NaN for empty cells. Other cell arrays give None."""
     filled = [cell for cell in cells if not isinstance(cell, np.ndarray) or cell.size]
     if not all(isinstance(c, np.ndarray) for c in filled) or len({c.shape for c in filled}) != 1:
         return None

@@ -1,4 +1,4 @@
-"""Which files of a folder are one recording's frames, and in what order."""
+"""Finding the frames of one recording among the files of a folder, and putting them in order."""
 
 import collections
 import logging
@@ -29,14 +29,13 @@ def frame_files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> list[P
     if len(recordings) > 1:
         raise _several(folder, [files[0] for files in recordings])
     (files,) = recordings
-    if strays := [
-        path.name for others in series.values() if others is not files for path in others
-    ]:
+    strays = [path.name for others in series.values() if others is not files for path in others]
+    if strays:
         _log.warning("%s: leaving out %s, named unlike the frames.", folder, listing(strays, 5))
     if len(files) == 1:
         return list(files)
 
-    # In "t=1.25" the dot is a decimal point, and in "run1.12" it is not: take the evener reading.
+    # The dot is a decimal point in "t=1.25" but not in "run1.12". Prefer the more even steps.
     readings = [found for number in (_NUMBER, r"\d+") if (found := _in_order(files, number))]
     if not readings:
         raise _several(folder, [files[0], files[-1]])
@@ -45,7 +44,7 @@ def frame_files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> list[P
 
 
 def _in_order(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | None:
-    """Sorted, with each step as a multiple of the usual one; None unless the numbers count up."""
+    """The sorted files and their steps in units of the usual step; None unless the numbers rise."""
     found = [[float(n) for n in re.findall(number, path.stem)] for path in files]
     if len(set(map(len, found))) > 1:
         return None
@@ -64,16 +63,15 @@ def _with_gaps(folder: Path, files: list[Path], jumps: np.ndarray) -> list[Path 
     missing = int((jumps - 1).sum())
     if missing > len(files):
         _log.warning(
-            "%s: the numbering has gaps between %s, too large to be missing frames. The files are "
-            "taken as evenly spaced in time; if they are not, split the folder.",
-            *(folder, listing(gaps, 5)),
+            f"{folder}: the numbering has gaps between {listing(gaps, 5)}, too large to be missing "
+            "frames. The files are taken as evenly spaced in time; if they are not, split the "
+            "folder."
         )
         return list(files)
     if missing:
         _log.warning(
-            "%s: the numbering has a gap between %s. The %d missing frame(s) are stored as "
-            "invalid, so the others keep their times.",
-            *(folder, listing(gaps, 5), missing),
+            f"{folder}: the numbering has a gap between {listing(gaps, 5)}. The {missing} missing "
+            "frame(s) are stored as invalid, so the others keep their times."
         )
     spaced: list[Path | None] = [files[0]]
     for path, jump in zip(files[1:], jumps, strict=True):
@@ -86,6 +84,7 @@ def _several(folder: Path, examples: list[Path]) -> UserError:
     pattern = f"{start[0].rstrip('0') if start else ''}*{examples[0].suffix}"
     return UserError(
         f"{folder} holds more than one recording, with files such as "
-        f"{listing((path.name for path in examples), 4)}. Pick one, as in `pattern='{pattern}'` "
-        "`name='NAME'`. If each file is a whole trajectory, give the files themselves."
+        f"{listing((path.name for path in examples), 4)}. Pick one, as in `pattern='{pattern}'`; "
+        "in a store, each needs its own `name`. If each file is a whole trajectory, give the "
+        "files themselves."
     )

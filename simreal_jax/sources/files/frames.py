@@ -1,4 +1,4 @@
-"""What every reader produces, and what users can say about their files."""
+"""The frames that every reader returns, the reading options, and the usual names of variables."""
 
 import dataclasses
 import re
@@ -12,7 +12,7 @@ from simreal_jax.errors import UserError, unknown
 
 @dataclass(frozen=True)
 class Options:
-    """The flags of `simreal import`; `docs/importing.md` describes each."""
+    """The options for reading a file. `docs/importing.md` describes each."""
 
     fields: Sequence[str] = ()  # VARIABLE or NAME=VARIABLE, where NAME may be x, y or t
     columns: Sequence[str] = ()
@@ -28,9 +28,9 @@ class Options:
 
 @dataclass(frozen=True)
 class Frame:
-    """Variables of one shape under the file's own names, with their coordinates among them.
+    """One frame's variables and coordinates, all of one shape and under the file's own names.
 
-    Only (H, W) arrays may lack coordinates. `invalid` marks what the format itself calls invalid.
+    Only 2-D arrays may lack coordinates. `invalid` marks points that the format calls invalid.
     """
 
     origin: str  # the file, for messages
@@ -41,7 +41,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Series:
-    """`count` frames, after the stride in time, with None for one that is missing."""
+    """The frames that remain after the stride in time. A missing frame is None."""
 
     count: int
     frames: Iterable[Frame | None]
@@ -79,7 +79,7 @@ def bare(variable: str) -> str:
 
 
 def usual(variable: str) -> str | None:
-    """Which of u, v, w, p, x, y, z, t and dt a variable is, if its name says."""
+    """The usual name of a variable (u, v, w, p, x, y, z, t or dt), or None if it is unfamiliar."""
     for name in (re.sub(r"(?<=\])\s*\(.*\)$", "", variable), bare(variable)):
         key = re.sub(r"[^a-z0-9]", "", name.lower())
         if key in _USUAL and not _UNCLEAR.fullmatch(name):
@@ -88,7 +88,7 @@ def usual(variable: str) -> str | None:
 
 
 def is_flag(variable: str) -> bool:
-    """Whether its name suggests that it tells valid vectors from invalid ones."""
+    """Whether the variable's name suggests that it marks vectors as valid or invalid."""
     return bool(re.search(r"flag|mask|valid|status|type|^chc$", bare(variable), re.IGNORECASE))
 
 
@@ -108,7 +108,7 @@ def find(wanted: str, variables: Iterable[str], origin: str) -> str:
 
 
 def coordinate(axis: str, variables: Iterable[str], options: Options, origin: str) -> str | None:
-    """The variable that holds x, y, z or t: the one given in `fields`, or the one so named."""
+    """The variable that holds x, y, z or t, as given in `fields` or else found by its name."""
     given = dict(entry.split("=", 1) for entry in options.fields if "=" in entry)
     if axis in given:
         return find(given[axis], variables, origin)

@@ -1,4 +1,4 @@
-"""From a reader's frames to a recording: selected, scaled, and on one grid."""
+"""Turning a reader's frames into a recording: fields are selected, scaled and put on one grid."""
 
 import itertools
 import logging
@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def to_recording(name: str, series: Series, options: Options) -> Recording:
-    """Decides the fields and the grid on the first frame, and holds the others to them."""
+    """The first frame decides the fields and the grid, and the other frames must match it."""
     frames = iter(series.frames)
     first = next(frames)
     assert first is not None, "a series starts with a frame that exists"
@@ -49,15 +49,15 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
 
 
 class _Placer:
-    """Turns frames into fields on the first one's grid, with a new placement if points move."""
+    """Puts the fields of each frame on the grid of the first. The points may differ by frame."""
 
     def __init__(self, selection: Selection, options: Options) -> None:
         self._selection, self._options = selection, options
         names, self._scale = [*selection.fields, *selection.position], dict(options.scale)
         if "velocity" in self._scale and (velocity := {"u", "v", "w"} & set(names)):
             self._scale = dict.fromkeys(velocity, self._scale.pop("velocity")) | self._scale
-        for name in self._scale.keys() - set(names):
-            raise unknown("name in `scale`:", name, names)
+        if absent := self._scale.keys() - set(names):
+            raise unknown("name in `scale`:", min(absent), names)
         self.first: Placement | None = None
         self._last: tuple[np.ndarray, np.ndarray, Placement] | None = None
 
@@ -75,11 +75,10 @@ class _Placer:
                 "`fields='x=NAME,y=NAME'`, or name every column with `columns`."
             )
         x, y = (np.ravel(values[axis]).astype(float) for axis in "xy")
-        if not (
-            self._last and np.array_equal(x, self._last[0]) and np.array_equal(y, self._last[1])
-        ):
-            self._last = x, y, self._placement(frame.origin, x, y, values.get("z"))
-        return {name: self._last[2].place(np.ravel(field)) for name, field in fields.items()}
+        last = self._last
+        if not (last and np.array_equal(x, last[0]) and np.array_equal(y, last[1])):
+            self._last = last = x, y, self._placement(frame.origin, x, y, values.get("z"))
+        return {name: last[2].place(np.ravel(field)) for name, field in fields.items()}
 
     def _placement(
         self, origin: str, x: np.ndarray, y: np.ndarray, z: np.ndarray | None
@@ -97,10 +96,7 @@ class _Placer:
             self.first = found
             if not found.is_full:
                 _log.warning(
-                    "%s has only %d points of a %s grid; the rest are invalid.",
-                    origin,
-                    len(x),
-                    found,
+                    f"{origin} has only {len(x)} points of a {found} grid; the rest are invalid."
                 )
         elif not self.first.same_grid(found):
             raise _another_grid(origin, found, self.first)

@@ -5,30 +5,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 from scipy.spatial import Delaunay, QhullError
 
+from simreal_jax.data.recording import Plane
 from simreal_jax.errors import UserError
+
+Points = Float[np.ndarray, " points"]
 
 _SAME = 1e-5  # coordinates this close, as a share of their range, are one grid line
 _OFF_GRID = 0.1  # how far rounding may move a line, as a share of the spacing
-_RESAMPLE = (
-    "Resample it with `grid='HxW'`, or onto the other domain's grid with `grid='sim'` or exp."
-)
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """A grid, and the function from values at (N,) points to (H, W) values on it."""
+    """A grid, and the function that puts values from a file's points on it."""
 
-    y: np.ndarray
-    x: np.ndarray
-    place: Callable[[np.ndarray], np.ndarray]
+    y: Float[np.ndarray, " y"]
+    x: Float[np.ndarray, " x"]
+    place: Callable[[Points], Plane]
     is_full: bool = True  # whether every node had a point
 
     def same_grid(self, other: "Placement") -> bool:
-        """Up to rounding."""
+        """Whether the two grids are equal, apart from rounding."""
         return all(
             a.shape == b.shape and np.abs(a - b).max() <= _OFF_GRID * np.ptp(a) / len(a)
             for a, b in ((self.y, other.y), (self.x, other.x))
@@ -39,12 +40,15 @@ class Placement:
         return f"{len(self.y)}×{len(self.x)} ({extent})"
 
 
-def on_own_grid(origin: str, x: np.ndarray, y: np.ndarray) -> Placement:
-    """For points of a regular grid, in any order. Nodes without a point become invalid."""
+def on_own_grid(origin: str, x: Points, y: Points) -> Placement:
+    """Places the points of a regular grid, in any order. Nodes without a point become invalid."""
     (rows, row), (columns, column) = _lines(y), _lines(x)
     size = len(rows) * len(columns)
     if size > 2 * len(x) or not (_is_even(rows) and _is_even(columns)):
-        raise UserError(f"The points of {origin} are not on a regular grid. {_RESAMPLE}")
+        raise UserError(
+            f"The points of {origin} are not on a regular grid. Resample them with `grid='HxW'`, "
+            "or onto a domain's grid with `grid='sim'` or `grid='exp'`."
+        )
     node = row * len(columns) + column
     if (counts := np.bincount(node, minlength=size)).max() > 1:
         twice = np.flatnonzero(counts[node] > 1)[0]
@@ -74,7 +78,7 @@ def _is_even(lines: np.ndarray) -> bool:
 
 
 def resampled(
-    origin: str, x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    origin: str, x: Points, y: Points, rows: np.ndarray, columns: np.ndarray
 ) -> Placement:
     """Linear interpolation over the points' triangulation; nodes outside it become invalid."""
     try:
@@ -93,9 +97,7 @@ def resampled(
             "outside it. Bring them to the same units with `scale='x=F,y=F'`, or change `view`."
         )
     if outside.any():
-        _log.warning(
-            "%s: %.1f%% of the grid is outside it, and invalid.", origin, 100 * outside.mean()
-        )
+        _log.warning(f"{origin} does not cover {outside.mean():.1%} of the grid, which is invalid.")
     transform = mesh.transform[triangle]
     weights = np.einsum("nij,nj->ni", transform[:, :2], nodes - transform[:, 2])
     weights = np.concatenate([weights, 1 - weights.sum(1, keepdims=True)], 1)

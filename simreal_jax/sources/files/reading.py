@@ -1,4 +1,4 @@
-"""One trajectory from a file or a folder: picks the reader, whose frames `gridding` then takes."""
+"""Reading one trajectory from a file or a folder, with the reader that suits its format."""
 
 import contextlib
 import dataclasses
@@ -87,7 +87,7 @@ def _folder_series(files: list[Path | None], options: Options) -> Series:
             due += step
             if frame and abs((now := _time(frame, options)) - due) > step / 2:
                 raise UserError(
-                    f"{frame.origin} is at t = {now:g}, where {due:g} was due. Frames must be "
+                    f"{frame.origin} is at t = {now:g}, where {due:g} was expected. Frames must be "
                     "evenly spaced: split the folder, or give `dt` to ignore t."
                 )
             due = now if frame and np.isfinite(now) else due
@@ -98,17 +98,17 @@ def _folder_series(files: list[Path | None], options: Options) -> Series:
 
 
 def _time(frame: Frame | None, options: Options) -> float:
-    """When the frame says it was, or NaN."""
+    """The time that the frame records, or NaN if it has none."""
     if frame is None:
         return np.nan
     if key := coordinate("t", frame.variables, options, frame.origin):
-        column = frame.variables[key]  # unless it varies, and is a temperature
+        column = frame.variables[key]  # if it varies within the frame, it is a temperature
         return float(column.flat[0]) if np.ptp(column) == 0 else np.nan
     return np.nan if frame.time is None else frame.time
 
 
 def _file_series(path: Path, options: Options) -> Series:
-    """A file's zones, or its rows by their time if its points come again at each of several."""
+    """The frames of one file: its zones, or its rows grouped by time if the points repeat."""
     frames, dt = _read_frames(path, options), None
     variables = frames[0].variables
     keys = [coordinate(axis, variables, options, str(path)) for axis in "txy"]

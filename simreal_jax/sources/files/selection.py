@@ -1,4 +1,4 @@
-"""Which of a file's variables become fields, and which of its points are invalid."""
+"""Choosing which of a file's variables become fields, and which of its points are invalid."""
 
 import logging
 import operator
@@ -9,15 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files.frames import (
-    Frame,
-    Options,
-    bare,
-    coordinate,
-    find,
-    is_flag,
-    usual,
-)
+from simreal_jax.sources.files.frames import Frame, Options, bare, coordinate, find, is_flag, usual
 
 _FLOW = ("u", "v", "w", "p")
 _TESTS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
@@ -36,15 +28,15 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Selection:
-    """What to take from every frame of a recording, as decided on the first."""
+    """What to take from every frame of a recording. It is decided on the first frame."""
 
     fields: dict[str, str]  # the variable of each field
-    position: dict[str, str]  # of x, y and z, as far as there are any
+    position: dict[str, str]  # the variables for x, y and z, if there are any
     rules: list[tuple[str, str, float]]  # a variable, a test and a number that mark a point invalid
 
     @classmethod
     def of(cls, frame: Frame, options: Options, take_all: bool) -> "Selection":
-        """Also says which variables are left out."""
+        """Makes the selection, and logs which variables are left out."""
         variables, origin = list(frame.variables), frame.origin
         found = {axis: coordinate(axis, variables, options, origin) for axis in "xyz"}
         position = {axis: key for axis, key in found.items() if key}
@@ -55,32 +47,33 @@ class Selection:
         flags = [v for v in rest if is_flag(v)]
         # Planar data often comes with a third component of zeros.
         planar = [v for v in rest if usual(v) == "w" and not frame.variables[v].any()]
-        fields = _fields(
-            [v for v in rest if v not in flags + planar], variables, options, take_all, origin
-        )
+        candidates = [v for v in rest if v not in flags + planar]
+        fields = _fields(candidates, variables, options, take_all, origin)
         used = {*fields.values(), *(key for key, _, _ in rules)}
         for flag in (v for v in flags if v not in used):
             values, counts = np.unique(frame.variables[flag], return_counts=True)
-            common = (f"{values[i]:.10g} ({counts[i]}×)" for i in np.argsort(-counts)[:5])
+            common = (f"{values[i]:.10g} ({counts[i]}×)" for i in np.argsort(-counts))
             _log.warning(
-                "%s: the meaning of %r is unknown, so it marks no vector invalid. It holds %s%s. "
-                "If it should, say how, as in `invalid='%s=0'`.",
-                *(origin, flag, listing(common), " and more" * (len(values) > 5), bare(flag)),
+                f"{origin}: the meaning of {flag!r} is unknown, so it marks no vector invalid. It "
+                f"holds {listing(common, 5)}. To use it, give a test, as in "
+                f"`invalid='{bare(flag)}=0'`."
             )
         if unused := [v for v in rest if v not in flags and v not in used]:
-            _log.info("%s: leaving out %s; `fields` takes more.", origin, listing(unused))
+            _log.info("%s: leaving out %s. Use `fields` to choose more.", origin, listing(unused))
         return cls(fields, position, rules)
 
     def values(self, frame: Frame) -> dict[str, np.ndarray]:
         """The fields and coordinates under our names, with NaN in the fields where invalid."""
 
         def variable(key: str) -> np.ndarray:
-            return frame.variables[
-                key if key in frame.variables else find(bare(key), frame.variables, frame.origin)
-            ]
+            if key not in frame.variables:
+                key = find(bare(key), frame.variables, frame.origin)
+            return frame.variables[key]
 
         marks = [_TESTS[test](variable(key), number) for key, test, number in self.rules]
-        invalid = np.any([*marks, *([] if frame.invalid is None else [frame.invalid])], axis=0)
+        if frame.invalid is not None:
+            marks.append(frame.invalid)
+        invalid = np.any(marks, axis=0)
         fields = {
             name: np.where(invalid, np.nan, variable(key)) for name, key in self.fields.items()
         }
@@ -88,12 +81,12 @@ class Selection:
 
 
 def _known_rules(variables: list[str]) -> list[str]:
-    """The flags whose meaning their format defines."""
-    names = [bare(variable).lower() for variable in variables]
-    rules = ["chc<0"] * ("chc" in names) + ["isvalid=0"] * ("isvalid" in names)  # TSI, DaVis
-    if {"x", "y", "u", "v", "mask"} <= set(names) and {"flags", "sig2noise"} & set(names):
-        rules += ["mask!=0"] + ["flags!=0"] * ("flags" in names)  # OpenPIV
-    return rules
+    """The tests for invalid vectors that a file format defines."""
+    names = {bare(variable).lower() for variable in variables}
+    rules = {"chc": "chc<0", "isvalid": "isvalid=0"}  # TSI, DaVis
+    if {"x", "y", "u", "v", "mask"} <= names and {"flags", "sig2noise"} & names:
+        rules |= {"mask": "mask!=0", "flags": "flags!=0"}  # OpenPIV
+    return [rule for name, rule in rules.items() if name in names]
 
 
 def _rule(text: str, variables: list[str], origin: str) -> tuple[str, str, float]:

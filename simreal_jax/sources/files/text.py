@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.data.recording import check_grid
 from simreal_jax.errors import UserError, listing
@@ -24,18 +25,18 @@ _MOST_UNNAMED_COLUMNS = 6  # OpenPIV writes up to six; more suggests decimal com
 
 
 def read_text(path: Path, options: Options) -> list[Frame]:
-    """One frame for each Tecplot zone, or a single one."""
+    """The frames of a text file: one for each Tecplot zone, or else just one."""
     zones = list(_zones(path.read_text(encoding="utf-8-sig", errors="replace")))
     if not zones:
         raise UserError(
-            f"{path} holds no table of numbers. Export it as UTF-8 text, a point a row."
+            f"{path} holds no table of numbers. Export it as UTF-8 text, with one point in a row."
         )
     preamble = "\n".join(zones[0][0])
     return [_frame(path, preamble, header, lines, options) for header, lines in zones]
 
 
 def _zones(text: str) -> Iterator[tuple[list[str], list[Line]]]:
-    """Runs of data lines, each with the text above it."""
+    """Each block of data lines, with the header lines above it."""
     header: list[str] = []
     data: list[Line] = []
     for number, line in enumerate(text.splitlines(), start=1):
@@ -68,18 +69,14 @@ def _frame(
     zone = _zone_settings(path, "\n".join(header))
     words = re.sub(r'[";,|]', " ", preamble)
     davis = re.search(r"^\s*#\s*DaVis\s.*vector\s+\d+\s+(\d+)\s+(\d+)", words, re.I | re.M)
-    sizes = (
-        davis.groups()
-        if davis
-        else [zone[key] for key in ("I", "J", "K", "N", "NODES") if key in zone]
-    )
+    zone_sizes = [zone[key] for key in ("I", "J", "K", "N", "NODES") if key in zone]
+    sizes = davis.groups() if davis else zone_sizes
     declared = [int(size) for size in sizes if size.isdecimal()]
     check_grid(path, *declared)
     points = math.prod(declared) if declared else None
 
-    if all(", " in text for _, text in lines[:50]) and re.search(
-        r"\d,\d", lines[len(lines) // 2][1]
-    ):
+    _, middle = lines[len(lines) // 2]
+    if all(", " in text for _, text in lines[:50]) and re.search(r"\d,\d", middle):
         lines = [(number, text.replace(", ", ";")) for number, text in lines]  # "1,5, 2,5"
     delimiter = _delimiter([text for _, text in lines[:50]])
     rows = _rows(path, lines, delimiter)
@@ -101,7 +98,7 @@ def _frame(
         names = list("xyuv" if table.shape[1] == 4 else "xyzuvw")
     names = names or _headings(header, delimiter, table.shape[1], bool(options.fields))
     variables = _named(path, names, table)
-    if davis:  # which writes a masked vector as exact zeros
+    if davis:  # DaVis writes a masked vector as exact zeros
         velocity = [values for name, values in variables.items() if usual(name) in ("u", "v", "w")]
         return Frame(str(path), variables, ~np.any(velocity, axis=0))
     time = zone.get("SOLUTIONTIME")
@@ -127,7 +124,7 @@ def _tecplot_variables(header: str) -> list[str]:
 
 
 def _delimiter(lines: Sequence[str]) -> str | None:
-    """None means spaces. A comma separates only where nothing else does."""
+    """The column separator, or None for spaces. It is a comma only if there is no other."""
     sample = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in lines]
     for delimiter in ";|":
         if any(delimiter in line for line in sample):
@@ -145,7 +142,7 @@ def _split(lines: Sequence[str], delimiter: str | None) -> list[list[str]]:
 
 
 def _rows(path: Path, lines: list[Line], delimiter: str | None) -> list[tuple[int, list[str]]]:
-    """Cells by line, with decimal commas made points."""
+    """The cells of each line, with decimal commas replaced by points."""
     rows = _split([text for _, text in lines], delimiter)
     if len(rows) != len(lines):
         raise UserError(f"{path} has an unclosed quotation mark among its numbers. Remove it.")
@@ -164,8 +161,8 @@ def _rows(path: Path, lines: list[Line], delimiter: str | None) -> list[tuple[in
     return [(number, row) for (number, _), row in zip(lines, rows, strict=True)]
 
 
-def _table(path: Path, rows: list[tuple[int, list[str]]]) -> np.ndarray:
-    """(points, columns), without columns at either side that are empty throughout."""
+def _table(path: Path, rows: list[tuple[int, list[str]]]) -> Float[np.ndarray, "points columns"]:
+    """The numbers in the rows. Empty columns at the left and right are dropped."""
     width = collections.Counter(len(row) for _, row in rows).most_common(1)[0][0]
     while len(rows[0][1]) < width and all(cell.strip().isdecimal() for cell in rows[0][1]):
         rows = rows[1:]  # a date, a count or a size above the table
@@ -182,7 +179,7 @@ def _table(path: Path, rows: list[tuple[int, list[str]]]) -> np.ndarray:
 
 
 def _column(path: Path, numbers: Sequence[int], cells: Sequence[str]) -> np.ndarray:
-    """Numbers; or NaN throughout for a column of words."""
+    """The numbers in a column. A column of words becomes NaN."""
     try:
         return np.array(cells, float)
     except ValueError:
@@ -202,7 +199,7 @@ def _value(path: Path, line: int, cell: str) -> float:
 
 
 def _headings(header: list[str], delimiter: str | None, width: int, is_mapped: bool) -> list[str]:
-    """The line that names the columns: the last to name x and y, else the last of their number."""
+    """The column names, from the last header line that has x and y, or else from the last line."""
     candidates = []
     for line in reversed(header):
         line = line.strip().lstrip("#%")

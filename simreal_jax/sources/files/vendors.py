@@ -18,7 +18,7 @@ _PIVVIEW_UNMEASURED = 2 | 4 | 8 | 32  # masked, no result, disabled, interpolate
 
 
 def plain_arrays(arrays: Arrays) -> Arrays:
-    """PIVlab's and PIVview's variables as x, y, u and v, NaN where invalid; others unchanged."""
+    """Converts PIVlab's and PIVview's variables to x, y, u and v. Other arrays are unchanged."""
     if "piv_flags" in arrays and "velocity" in arrays:
         return _pivview(arrays)
     for suffix in ("_filtered", "_filt", "_original", ""):
@@ -27,11 +27,7 @@ def plain_arrays(arrays: Arrays) -> Arrays:
             u, v, kind = (np.asarray(arrays[key][...]) for key in keys)
             invalid = np.isin(kind, (_PIVLAB_MASKED, _PIVLAB_REJECTED))
             position = {axis: arrays[axis] for axis in "xy" if axis in arrays}
-            return {
-                **position,
-                "u": np.where(invalid, np.nan, u),
-                "v": np.where(invalid, np.nan, v),
-            }
+            return position | {"u": np.where(invalid, np.nan, u), "v": np.where(invalid, np.nan, v)}
     return arrays
 
 

@@ -1,8 +1,8 @@
 """The Arrow layout: JSON indexes, and streams whose rows are whole trajectories."""
 
-import functools
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,13 @@ import numpy as np
 from simreal_jax.data.recording import Recording, check_grid
 from simreal_jax.data.splits import SPLITS
 from simreal_jax.errors import UserError, require
-from simreal_jax.sources.realpdebench.catalogue import (
-    CHANNELS,
-    KINDS,
-    TEST_MODES,
-    Index,
-    Part,
-    Shard,
-    recording,
-    unreadable,
-)
+from simreal_jax.sources.realpdebench import catalogue
+from simreal_jax.sources.realpdebench.catalogue import Index, Part, Shard, recording, unreadable
 from simreal_jax.sources.realpdebench.origins import Folder
 
 
 def read_json(origin: Folder, name: str, absent: Any) -> Any:
-    """A JSON file's content, which must be of the type of `absent`; `absent` if there is none."""
+    """The content of a JSON file, or `absent` if it is missing. Both must be of the same type."""
     if not origin.has(name):
         return absent
     path = origin.fetch(name)
@@ -40,38 +32,32 @@ def read_json(origin: Folder, name: str, absent: Any) -> Any:
 
 def read_part(origin: Folder, scenario: str, domain: str) -> Part:
     """Reads the small files of one domain; its shards are left for later."""
-    kind = KINDS[domain]
+    kind = catalogue.KINDS[domain]
     folder = f"{scenario}/hf_dataset/{kind}"
     if not origin.has(state := f"{folder}/state.json"):
         raise UserError(f"{origin.root / state} is missing. Finish downloading the scenario.")
     try:
-        names = [
-            f"{folder}/{Path(f['filename']).name}"
-            for f in read_json(origin, state, {})["_data_files"]
-        ]
+        files = read_json(origin, state, {})["_data_files"]
+        names = [f"{folder}/{Path(file['filename']).name}" for file in files]
     except (KeyError, TypeError) as error:
         raise unreadable(origin.root / state, repr(error)) from None
     described = read_json(origin, f"{scenario}/channels.json", {}).get("numerical", {})
-    channels = [entry["name"] for entry in described.get("numerical_axis_names", ())] or CHANNELS
+    channels = [entry["name"] for entry in described.get("numerical_axis_names", ())]
 
     def recordings(name: str) -> Iterator[Recording]:
-        return _rows(origin.fetch(name), scenario, domain, channels)
+        return _rows(origin.fetch(name), scenario, domain, channels or catalogue.CHANNELS)
 
     def index(split: str) -> Index:
         rows = read_json(origin, name := f"{scenario}/hf_dataset/{split}_index_{kind}.json", [])
         return Index.of(origin.root / name, lambda: [(r["sim_id"], r["time_id"]) for r in rows])
 
-    return Part(
-        [
-            Shard((origin.root / n,), origin.size(n), functools.partial(recordings, n))
-            for n in names
-        ],
-        {split: index(split) for split in SPLITS},
-        {
-            mode: list(read_json(origin, f"{scenario}/{stem}_params_{kind}.json", {}))
-            for mode, stem in TEST_MODES.items()
-        },
-    )
+    shards = [Shard((origin.root / n,), origin.size(n), partial(recordings, n)) for n in names]
+    indexes = {split: index(split) for split in SPLITS}
+    modes = {
+        mode: list(read_json(origin, f"{scenario}/{stem}_params_{kind}.json", {}))
+        for mode, stem in catalogue.MODE_FILES.items()
+    }
+    return Part(shards, indexes, modes)
 
 
 def _rows(path: Path, scenario: str, domain: str, channels: Sequence[str]) -> Iterator[Recording]:
@@ -113,7 +99,7 @@ def _row(
         if axis in batch.schema.names and len(values := blob(axis, "<f8")):
             is_mesh = axis != "t" and len(values) == shape[1] * shape[2]
             axes[axis] = values.reshape(shape[1:]) if is_mesh else values
-    names = ["observed"] if scenario == "combustion" else "uvp" if domain == "sim" else "uv"
+    names = ("observed",) if scenario == "combustion" else catalogue.FLOW[domain]
     fields = {name: blob(name).reshape(shape) for name in names}
     has_channels = scenario == "combustion" and domain == "sim"
     packed = blob("numerical").reshape(*shape, -1) if has_channels else None

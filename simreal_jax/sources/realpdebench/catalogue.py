@@ -1,4 +1,4 @@
-"""What the benchmark's files leave unsaid, and what both of its layouts have in common."""
+"""The benchmark's settings that are not in its files, and the code that both layouts share."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +12,8 @@ from simreal_jax.data.recording import Recording, check_grid, common_shape, slic
 from simreal_jax.errors import UserError
 
 KINDS = {"sim": "numerical", "exp": "real"}
-TEST_MODES = {"seen": "remain", "in_dist": "in_dist_test", "out_dist": "out_dist_test"}
+# For each test mode, how the name of the file that lists its trajectories begins.
+MODE_FILES = {"seen": "remain", "in_dist": "in_dist_test", "out_dist": "out_dist_test"}
 
 # The simulated channels of combustion, for the HDF5 layout, which does not name them.
 CHANNELS = (
@@ -30,13 +31,13 @@ FLAME = {"sim": ("observed", *CHANNELS), "exp": ("observed",)}
 
 @dataclass(frozen=True)
 class Scenario:
-    """The benchmark's own settings."""
+    """The settings that the benchmark uses for one scenario."""
 
     exp_stride: int
     parameters: tuple[str, ...]  # the leading numbers of a trajectory's name
     probes: Mapping[str, int] | None  # the body's size and centre, in unstrided points
     sim_stride: int = 2
-    # What a store will hold at these strides, for sizing a run before any download.
+    # The grid and fields of the finished store, to estimate a run's cost before any download.
     grid: tuple[int, int] = (64, 128)
     fields: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: FLOW)
 
@@ -59,7 +60,7 @@ class Index:
 
     @classmethod
     def of(cls, path: Path, pairs: Callable[[], Any]) -> "Index":
-        """From a function that picks the pairs out of the file's content, whatever that may be."""
+        """Calls `pairs` to get the windows, and reports a damaged file if that fails."""
         try:
             return cls(path, [(str(name), int(start)) for name, start in pairs()])
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -72,7 +73,7 @@ class Shard:
 
     files: tuple[Path, ...]
     size: int
-    # Fetches the files if need be. A recording's frames can be read until the next is asked for.
+    # Downloads the files if necessary. A recording is readable only until the next is requested.
     recordings: Callable[[], Iterator[Recording]]
 
 
@@ -94,7 +95,7 @@ def recording(
     channels: Any = None,
     channel_names: Sequence[str] = CHANNELS,
 ) -> Recording:
-    """From (T, H, W) `fields`, any of the `axes` x, y and t, and (T, H, W, C) `channels`."""
+    """A recording of (time, y, x) `fields`, and of `channels` with one more axis at the end."""
     shapes = {field: array.shape for field, array in fields.items()}
     if channels is not None:
         if channels.shape[3:] != (len(channel_names),):
@@ -141,5 +142,5 @@ def _along(coordinates: Any, axis: int, length: int) -> np.ndarray | None:
 
 
 def unreadable(path: Path, cause: object) -> UserError:
-    """The error for one of the benchmark's files that is not what it should be."""
+    """The error for a damaged file of the benchmark."""
     return UserError(f"{path} is damaged or incomplete ({cause}). Delete it and download it again.")

@@ -12,20 +12,13 @@ from simreal_jax.data.recording import Recording
 from simreal_jax.data.splits import SPLITS
 from simreal_jax.data.store import by_number
 from simreal_jax.data.torch_file import read_torch_file
-from simreal_jax.sources.realpdebench.catalogue import (
-    KINDS,
-    TEST_MODES,
-    Index,
-    Part,
-    Shard,
-    recording,
-    unreadable,
-)
+from simreal_jax.sources.realpdebench import catalogue
+from simreal_jax.sources.realpdebench.catalogue import Index, Part, Shard, recording, unreadable
 
 
 def read_part(root: Path, scenario: str, domain: str) -> Part:
     """Reads the small files of one domain; its trajectories are left for later."""
-    folder, kind = root / scenario, KINDS[domain]
+    folder, kind = root / scenario, catalogue.KINDS[domain]
 
     def saved(stem: str) -> Any:
         path = folder / f"{stem}_{kind}.pt"
@@ -45,7 +38,7 @@ def read_part(root: Path, scenario: str, domain: str) -> Part:
         files = (path, folder / "surrogate" / path.name) if has_surrogate else (path,)
         size = sum(file.stat().st_size for file in files)
         shards.append(Shard(files, size, functools.partial(_trajectory, scenario, domain, files)))
-    modes = {mode: list(saved(f"{stem}_params")) for mode, stem in TEST_MODES.items()}
+    modes = {mode: list(saved(f"{stem}_params")) for mode, stem in catalogue.MODE_FILES.items()}
     return Part(shards, {split: index(split) for split in SPLITS}, modes)
 
 
@@ -60,8 +53,7 @@ def _trajectory(scenario: str, domain: str, files: tuple[Path, ...]) -> Iterator
 
         path, channels = files[0], None
         if scenario != "combustion":
-            names = "uvp" if domain == "sim" else "uv"
-            fields = {name: array(path, f"measured_data/{name}") for name in names}
+            fields = {name: array(path, f"measured_data/{name}") for name in catalogue.FLOW[domain]}
         elif domain == "exp":
             fields = {"observed": array(path, "trajectory")}
         else:

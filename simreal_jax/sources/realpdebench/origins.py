@@ -1,4 +1,4 @@
-"""Where the benchmark's files come from: a folder, or the Hugging Face Hub through one."""
+"""Fetching the benchmark's files, from a local folder or from the Hugging Face Hub."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ class Folder:
         return (self.root / name).is_file()
 
     def size(self, name: str) -> int:
-        """Its bytes, or 0 if it is absent."""
+        """The size of the file in bytes, or 0 if it is absent."""
         return (self.root / name).stat().st_size if self.has(name) else 0
 
     def fetch(self, name: str) -> Path:
-        """The file on disk."""
+        """The local path of the file."""
         if not self.has(name):
             raise UserError(f"{self.root / name} is missing. Finish downloading the scenario.")
         return self.root / name

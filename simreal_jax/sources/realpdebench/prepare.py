@@ -14,16 +14,11 @@ from typing import Any
 from tqdm import tqdm
 
 from simreal_jax.config.presets import SCENARIOS as PRESETS
-from simreal_jax.data import zarr
+from simreal_jax.data import writer, zarr
+from simreal_jax.data.output import replacing
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import Trajectory, cache_folder, trajectory_folders
-from simreal_jax.data.writer import (
-    STAGING,
-    add_trajectories,
-    check_destination,
-    check_space,
-    write_root,
-)
+from simreal_jax.data.writer import add_trajectories, check_space, write_root
 from simreal_jax.errors import UserError, listing, unknown
 from simreal_jax.sources.realpdebench import arrow, hdf5
 from simreal_jax.sources.realpdebench.catalogue import KINDS, SCENARIOS, Part, Shard
@@ -51,7 +46,7 @@ def prepare(
     """
     if scenario not in SCENARIOS:
         raise unknown("scenario", scenario, SCENARIOS)
-    settings, before = SCENARIOS[scenario], check_destination(store)
+    settings, before = SCENARIOS[scenario], writer.check_destination(store)
     origin = Folder(source) if source else Hub(cache_folder() / "realpdebench", scenario)
     strides = {"sim": sim_stride or settings.sim_stride, "exp": exp_stride or settings.exp_stride}
     benchmark = {
@@ -71,11 +66,11 @@ def prepare(
     description = f"RealPDEBench {scenario}, data version {benchmark['data_version'] or 'unknown'}"
     command = ["simreal", "prepare", scenario, "--store", str(store)]
     write_root(store, description, benchmark=benchmark, unfinished=shlex.join(command))
-    for stale in store.glob(f"{STAGING}*"):
+    for stale in store.glob(f"{writer.STAGING}*"):
         shutil.rmtree(stale)
     for job in jobs:
         job.convert(drop)
-    if not all(job.is_whole() for job in jobs):
+    if any(job.pending() for job in jobs):
         description += ", a subset of its trajectories"
     write_root(store, description, benchmark=benchmark)
 
@@ -102,19 +97,20 @@ def _check_same(store: Path, before: dict[str, Any] | None, benchmark: dict[str,
 
 @dataclass
 class _Job:
-    """One domain's share of the work."""
+    """The conversion of one domain."""
 
     store: Path
     domain: str
     part: Part
     stride: int
-    most: float
+    most: float  # the limit on the number of trajectories
     frames: int
 
     def __post_init__(self) -> None:
         stored = map(Trajectory.read, trajectory_folders(self.store, self.domain))
         self.lengths = {trajectory.name: trajectory.frames for trajectory in stored}
-        self._reach: dict[str, tuple[int, int, Path]] = {}  # first and last starts, and who says so
+        # For each trajectory: its first and last window, and the index file to name in an error.
+        self._reach: dict[str, tuple[int, int, Path]] = {}
         for index in self.part.indexes.values():
             for name, start in index.windows:
                 first, last, path = self._reach.get(name, (start, start, index.path))
@@ -127,13 +123,7 @@ class _Job:
 
     def _is_converted(self, shard: Shard) -> bool:
         marker = self._marker(shard)
-        return marker.exists() and all(
-            name in self.lengths for name in json.loads(marker.read_bytes())
-        )
-
-    def is_whole(self) -> bool:
-        """Whether the store has every trajectory."""
-        return not self.pending()
+        return marker.exists() and set(json.loads(marker.read_bytes())) <= self.lengths.keys()
 
     def survey(self) -> int:
         """Checks local shards' headers against the indexes, and returns the bytes to write."""
@@ -147,12 +137,11 @@ class _Job:
                     frames, *grid = recording.shape
                     points = math.prod(-(-n // self.stride) for n in grid)
                     size += 4 * len(recording.fields) * frames * points
-        if len(names) < self.most:
-            self._check_present(names)
+        self._check_present(names)
         return size
 
     def convert(self, drop: bool) -> None:
-        """Adds what the store lacks, then records the shipped splits of what it has."""
+        """Adds the missing trajectories to the store, and then records their shipped splits."""
         total = sum(shard.size for shard in self.pending())
         with tqdm(desc=f"Converting {self.domain}", total=total, unit="B", unit_scale=True) as bar:
             for shard in self.part.shards:
@@ -160,11 +149,10 @@ class _Job:
                     self._convert_shard(shard)
                     bar.update(shard.size)
                 if drop and shard.files[0].exists() and self._is_converted(shard):
-                    os.sync()  # the store's copy must be on the disk before the other goes
+                    os.sync()  # the store must be on the disk before its source is deleted
                     for file in reversed(shard.files):
                         file.unlink(missing_ok=True)
-        if len(self.lengths) < self.most:
-            self._check_present(set(self.lengths))
+        self._check_present(set(self.lengths))
         self._write_splits()
 
     def _convert_shard(self, shard: Shard) -> None:
@@ -174,10 +162,8 @@ class _Job:
             if recording.name not in self.lengths and len(self.lengths) < self.most:
                 add_trajectories(self.store, self.domain, [recording], stride=self.stride)
                 self.lengths[recording.name] = recording.shape[0]
-        partial = self.store / _CONVERTED / ".partial"
-        partial.parent.mkdir(exist_ok=True)
-        partial.write_text(json.dumps(names))
-        partial.replace(self._marker(shard))
+        with replacing(self._marker(shard)) as marker:
+            marker.write_text(json.dumps(names))
 
     def _marker(self, shard: Shard) -> Path:
         return self.store / _CONVERTED / f"{self.domain}-{shard.files[0].name}"
@@ -195,16 +181,16 @@ class _Job:
             yield recording
 
     def _check_present(self, names: set[str]) -> None:
-        for name in self._reach.keys() - names:
+        if len(names) < self.most and (missing := min(self._reach.keys() - names, default=None)):
             raise UserError(
-                f"{self._reach[name][2]} lists {name}, which is not among the data. Finish "
-                f"downloading the scenario, or take these with `trajectories='{len(names)}'`."
+                f"{self._reach[missing][2]} lists {missing}, which is not among the data. Finish "
+                f"downloading the scenario, or convert a subset with `trajectories='{len(names)}'`."
             )
 
     def _write_splits(self) -> None:
         folder = self.store / self.domain
         before = zarr.read_group(folder) if zarr.is_group(folder) else {}
-        # An index that has since left the source must not erase what the store has of it.
+        # If an index file has been deleted from the source, keep the windows that the store has.
         windows = before.get("splits", {}).get("windows", {})
         for split, index in self.part.indexes.items():
             listed = index.windows or windows.get(split, [])
@@ -216,16 +202,16 @@ class _Job:
 
 
 def _announce(jobs: list[_Job], origin: Folder, store: Path, drop: bool) -> None:
-    """States the sizes, and checks that they fit and that any local files are sound."""
+    """Logs the sizes, checks that the disk has room for them, and checks any local files."""
     advice = "Free some space, or use `drop_shards=True`, `trajectories='N'` or a larger stride."
+    shared_disk = _disk(origin.root) == _disk(store)
     if not isinstance(origin, Hub):
         size = sum(job.survey() for job in jobs)
         _log.info("Nothing to download. The store grows by %.3g GB.", size / 1e9)
         freed = sum(shard.size for job in jobs for shard in job.pending()) if drop else 0
-        shared_disk = _disk(origin.root) == _disk(store)
-        check_space(store, size - freed * shared_disk, advice)
+        check_space(store, size - freed if shared_disk else size, advice)
         return
-    # A shard holds at least one trajectory, and at least what the store keeps of it.
+    # These are upper bounds: a shard has at least one trajectory, and the store keeps part of it.
     wanted = [
         (shard, job.stride)
         for job in jobs
@@ -234,11 +220,11 @@ def _announce(jobs: list[_Job], origin: Folder, store: Path, drop: bool) -> None
     size = sum(shard.size // stride**2 for shard, stride in wanted)
     absent = [shard.size for shard, _ in wanted if not shard.files[0].exists()]
     _log.info(
-        "Downloading up to %.3g GB to %s%s. The store grows by up to %.3g GB.",
-        *(sum(absent) / 1e9, origin.root, ", a shard at a time" * drop, size / 1e9),
+        f"Downloading up to {sum(absent) / 1e9:.3g} GB to {origin.root}"
+        f"{', a shard at a time' if drop else ''}. The store grows by up to {size / 1e9:.3g} GB."
     )
     held = max(absent, default=0) if drop else sum(absent)
-    check_space(origin.root, held + size * (_disk(origin.root) == _disk(store)), advice)
+    check_space(origin.root, held + size if shared_disk else held, advice)
     check_space(store, size, advice)
 
 

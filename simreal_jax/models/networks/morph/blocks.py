@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import flax.linen as nn
 from jax import Array
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from simreal_jax.config.specs import ModelSpec
+from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.kernels import mlp, shapes
 from simreal_jax.models.layers import Affine, Norm, fold_norm, normalise
 from simreal_jax.models.networks.morph.attention import AxialAttention
+
+Tokens = Float[Array, "batch time depth rows columns dim"]
 
 
 class Block(nn.Module):
@@ -22,8 +26,7 @@ class Block(nn.Module):
     fused: bool = False  # whether it uses the fused kernels, on every axis that they cover
 
     @nn.compact
-    def __call__(self, x: Array, seeds: Array | None) -> Array:
-        """(B, T, D, H, W, dim) → the same."""
+    def __call__(self, x: Tokens, seeds: Seeds) -> Tokens:
         spec = self.spec
         scale, bias = Norm(spec.dim, name="attention_norm")()
         y = normalise(x) * scale + bias
@@ -45,8 +48,8 @@ class Block(nn.Module):
         return x + Dropout(spec.dropout)(y, seeds)
 
     @nn.nowrap
-    def _attention(self, y: Array, names: str, seeds: Array | None) -> list[Array]:
-        """Terms whose sum is that of the attention along each of the named axes."""
+    def _attention(self, y: Tokens, names: str, seeds: Seeds) -> list[Tokens]:
+        """Terms that add up to the attention along all the named axes."""
         terms, together, y = [], [], y.astype(self.dtype)
         for name in names:
             layer = AxialAttention(self.spec, 1 + "tdhw".index(name), name=f"attention_{name}")
@@ -62,6 +65,6 @@ class Block(nn.Module):
 
 
 def block_multiplications(spec: ModelSpec, axes: Sequence[int]) -> int:
-    """For each token of a plane, given the lengths of the axes that it attends along."""
+    """A block's multiplications per token of a 2-D flow, given the lengths of the token axes."""
     attention = sum(4 * spec.dim**2 + 2 * spec.dim * length for length in axes) + spec.dim**2
     return attention + 2 * spec.dim * spec.mlp_dim

@@ -10,10 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from jax import Array
+from jaxtyping import Float
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
-from simreal_jax.models.layers import Affine, fold, linear, uniform
+from simreal_jax.models.layers import Affine, Layer, fold, linear, uniform
+
+Volumes = Float[Array, "batch time fields components z y x"]
+Cells = Float[Array, "*lead z y x channels"]
+Patches = Float[Array, "*lead patches features"]  # the features are the channels of every cell
 
 _STEM_CHANNELS = 8
 
@@ -27,13 +32,12 @@ def convolution_widths(spec: ModelSpec) -> list[int]:
 
 
 class Convolutions(nn.Module):
-    """The stack that each frame of each field goes through alone, then cutting into patches."""
+    """Convolves each frame of each field separately, and cuts the result into patches."""
 
     spec: ModelSpec
 
     @nn.compact
-    def __call__(self, x: Array, patch: tuple[int, ...]) -> Array:
-        """(..., D, H, W, C) → (..., patches, cells × conv_filters)."""
+    def __call__(self, x: Cells, patch: tuple[int, ...]) -> Patches:
         spec, grid = self.spec, x.shape[-4:-1]
         stem = self.param(
             "stem", uniform(spec.max_components**-0.5), (spec.max_components, _STEM_CHANNELS)
@@ -58,14 +62,13 @@ def _activate(x: Array) -> Array:
     return nn.leaky_relu(x, 0.2)
 
 
-def _cut(x: Array, patch: tuple[int, ...]) -> Array:
-    """(..., D, H, W, C) → (..., D / d, H / h, W / w, d × h × w × C)."""
+def _cut(x: Cells, patch: tuple[int, ...]) -> Float[Array, "*lead depth rows columns features"]:
     sizes = dict(zip("dhw", patch, strict=True))
     return rearrange(x, "... (D d) (H h) (W w) c -> ... D H W (d h w c)", **sizes)
 
 
-def _convolve(x: Array, kernel: Array, patch: tuple[int, ...]) -> Array:
-    """Zero-padded correlation: (..., D, H, W, I), (d, h, w, I, O) → (..., patches, cells × O).
+def _convolve(x: Cells, kernel: Float[Array, "d h w in out"], patch: tuple[int, ...]) -> Patches:
+    """A correlation with zero padding, whose result is cut into patches.
 
     It is one matmul from each patch and its neighbours to all of the patch's cells.
     """
@@ -77,7 +80,7 @@ def _convolve(x: Array, kernel: Array, patch: tuple[int, ...]) -> Array:
     near = [
         x[..., d : d + depth, h : h + height, w : w + width, :] for d, h, w in np.ndindex(*reach)
     ]
-    # Along each axis, whether (neighbour, its cell) is what (tap, output cell) reads.
+    # Along each axis: 1 where this tap of this output cell reads this cell of this neighbour.
     reads = [
         np.float32(np.arange(r * p).reshape(r, p, 1, 1) == np.arange(t)[:, None] + np.arange(p))
         for p, t, r in zip(patch, taps, reach, strict=True)
@@ -88,19 +91,18 @@ def _convolve(x: Array, kernel: Array, patch: tuple[int, ...]) -> Array:
 
 
 class Embedding(nn.Module):
-    """Turns each patch of all fields into one token."""
+    """Turns each patch of all fields into one token. The patch size must divide the grid."""
 
     spec: ModelSpec
 
     @nn.compact
-    def __call__(self, x: Array, patch: tuple[int, ...]) -> Array:
-        """(B, T, F, C, D, H, W), which `patch` divides → (B, T, patches, dim)."""
+    def __call__(self, x: Volumes, patch: tuple[int, ...]) -> Float[Array, "batch time patch dim"]:
         spec, cells = self.spec, math.prod(patch)
         # The batch stays first, or a CPU's flat matmuls would gather it from all devices.
         x = Convolutions(spec, name="convolutions")(jnp.moveaxis(x, (2, 3), (1, -1)), patch)
 
         # The original pads a patch's features with zeros to a full cube, so the later rows of its
-        # projection are idle. It orders them (channel, cell); reorder the rows, not the data.
+        # projection are unused. It orders them (channel, cell). We reorder the rows, not the data.
         kernel, bias = Affine(spec.conv_filters * spec.patch**3, spec.dim, name="projection")()
         rows = kernel[: x.shape[-1]].reshape(spec.conv_filters, cells, spec.dim)
         projection = rows.swapaxes(0, 1).reshape(-1, spec.dim), bias
@@ -114,8 +116,10 @@ class FieldFusion(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, x: Array, projection: tuple[Array, Array]) -> Array:
-        """Patch features (B, F, ..., K) and their projection to dim → (B, ..., dim)."""
+    def __call__(
+        self, x: Float[Array, "batch fields *lead features"], projection: Layer
+    ) -> Float[Array, "batch *lead dim"]:
+        """`projection` is the linear layer from a patch's features to `dim`."""
         dim, heads, zeros = self.dim, self.heads, nn.initializers.zeros
         packed = uniform(math.sqrt(6 / (4 * dim)))  # Xavier, on q, k and v as one (3·dim, dim)
         q, k, v = (Affine(dim, dim, packed, zeros, name=name)() for name in "qkv")
@@ -139,8 +143,10 @@ class FieldFusion(nn.Module):
         return linear(fused, output[0], linear(bias, *output))
 
 
-def position_term(table: Array, frames: int, patches: int, method: str) -> Array:
-    """Resamples the table (max_frames, max_patches, dim) to (frames, patches, dim)."""
+def position_term(
+    table: Float[Array, "max_frames max_patches dim"], frames: int, patches: int, method: str
+) -> Float[Array, "frames patches dim"]:
+    """Resamples the table of learned positions to this many frames and patches."""
     if method == "bilinear":
         return jax.image.resize(table, (frames, patches, table.shape[2]), "linear", antialias=True)
     if frames > len(table):

@@ -9,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jax import Array
 
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.layers import Affine, Norm, fold_norm, linear, normalise
-from simreal_jax.models.network import Network, check_heads
+from simreal_jax.models.network import Network, Planes, Prediction, check_heads
 from simreal_jax.models.networks.morph.blocks import Block, block_multiplications
-from simreal_jax.models.networks.morph.embedding import Embedding, convolution_widths, position_term
+from simreal_jax.models.networks.morph.embedding import (
+    Embedding,
+    Volumes,
+    convolution_widths,
+    position_term,
+)
 
 
 class Morph(Network):
@@ -27,16 +31,12 @@ class Morph(Network):
     has_fused_kernels = True
 
     @nn.compact
-    def __call__(self, x: Array, slots: Sequence[int] | None = None, seeds: Seeds = None) -> Array:
-        """Runs the model on any grid.
+    def __call__(
+        self, x: Planes | Volumes, slots: Sequence[int] | None = None, seeds: Seeds = None
+    ) -> Prediction | Volumes:
+        """Predicts one field for each decoder slot, in float32 and in the layout of `x`.
 
-        Args:
-            x: (B, T, H, W, F), or (B, T, F, C, D, H, W) with length 1 on unused axes.
-            slots: the decoder slots to return, one field each; by default the first F.
-            seeds: (B, 2) uint32, one pair for each window, to turn dropout on.
-
-        Returns:
-            float32 in the layout of `x`, with one field for each slot.
+        By default, each input field gets the next slot. Unused axes of `Volumes` have length 1.
         """
         x = jnp.asarray(x, self.precision)
         if x.ndim not in (5, 7):
@@ -50,8 +50,7 @@ class Morph(Network):
         return jnp.moveaxis(y[:, :, :, 0, 0], 2, -1) if planar else y
 
     @nn.nowrap
-    def _volumes(self, x: Array, slots: Sequence[int], seeds: Seeds) -> Array:
-        """(B, T, F, C, D, H, W) → (B, T, len(slots), C, D, H, W)."""
+    def _volumes(self, x: Volumes, slots: Sequence[int], seeds: Seeds) -> Volumes:
         spec, (batch, frames, _, components, *grid) = self.spec, x.shape
         if components > spec.max_components or max(slots) >= spec.max_fields:
             raise UserError(
@@ -89,12 +88,12 @@ class Morph(Network):
         check_heads("heads", self.spec.heads, self.spec.dim)
         check_heads("field_heads", self.spec.field_heads, self.spec.dim)
         if self.spec.position not in (ways := ("linear", "bilinear")):
-            raise unknown("model.position", self.spec.position, ways)
+            raise unknown("config.model.position", self.spec.position, ways)
         if (filters := self.spec.conv_filters) % 8:
-            raise UserError(f"model.conv_filters is {filters}. Choose a multiple of 8.")
+            raise UserError(f"config.model.conv_filters is {filters}. Choose a multiple of 8.")
 
     def multiplications(self, frames: int, grid: tuple[int, ...], planes: int) -> float:
-        """The count leaves out the work that folding the original's layers saves."""
+        """Counts our layers, some of which are folded and so cost less than the original's."""
         spec = self.spec
         dim, cells = spec.dim, spec.patch ** len(grid)
         axes = [frames, *(-(-n // spec.patch) for n in grid)]
