@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the real-data tables of docs/results.md.
+# Scores the paper's recipe on real data, with one seed. docs/comparison.md has the jet's table.
 # Usage: benchmarks/real_data.sh DATA OUT. DATA holds the files which that page names.
 # Run again, it continues where it stopped.
 set -euo pipefail

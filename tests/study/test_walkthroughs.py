@@ -20,8 +20,10 @@ from tests.support import ROOT, TINY, files
 BRIEF = [*TINY, "--config.checkpoint_every=6", "--config.validate_every=6"]
 
 
-def commands(name):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S)
+def commands(name, heading):
+    text = (ROOT / "docs" / name).read_text("utf-8")
+    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    blocks = re.findall(r"```sh\n(.*?)```", section, re.S)
     lines = [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]
     assert all(line[0] == "simreal" for line in lines)
     return [line[1:] for line in lines]
@@ -43,7 +45,7 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
         for t in frames:
             table = np.stack([x, y, u[t], v[t]], -1).reshape(-1, 4)
             np.savetxt(f"piv/{name}/{t}.csv", table, delimiter=",", header="x,y,u,v", comments="")
-    for command in commands("own-data.md"):
+    for command in commands("data.md", "From PIV and CFD to a forecast"):
         if command[0] == "study":
             command = study = [*command, *BRIEF, "--protocols=sim_only,joint,sim_to_exp"]
         main(command)
@@ -88,7 +90,7 @@ def test_reproducing_the_paper(fields, capsys, monkeypatch):
     nano = ["model.heads=2", "model.field_heads=8", "batch_size=2", "learning_rate=2e-3"]
     small = [*BRIEF, *(f"--config.{setting}" for setting in nano), "--index=2"]
     more = {"prepare": ["--source=download", "--sim-stride=1"], "study": small, "report": []}
-    listing, *rest = commands("reproducing.md")
+    listing, *rest = commands("reproducing.md", "The four steps")
     main(listing)
     total = re.search(r"32 runs +320,000 .* ([\d,]+)\n", capsys.readouterr().out)
     millions = int(total[1].replace(",", "")) / 1e6
