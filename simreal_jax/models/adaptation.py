@@ -42,7 +42,7 @@ def trainable(params: Params, level: int) -> Params:
     """The part of the tree that a fine-tuning level trains."""
     if level == EVERYTHING:
         return params
-    branches = [LORA, "position", *["embedding"] * (level > 1), *["decoder"] * (level > 2)]
+    branches = (LORA, "position", "embedding", "decoder")[: level + 1]
     return unflatten_dict(
         {
             path: x
