@@ -180,9 +180,9 @@ def test_read_takes_the_options_of_import(recording, tmp_path):
     expected = (2 * recording).isel(t=slice(0, 6, 3), y=slice(0, 6, 2), x=slice(0, 6, 2))
     xarray.testing.assert_allclose(found, expected)
     assert found.attrs == {"Re": 100}
-    with pytest.raises(UserError, match=r"^`axes` expected") as error:
+    with pytest.raises(UserError, match=r"^`axes` takes") as error:
         simreal_jax.read(file, axes="tz")
-    assert with_flags(str(error.value)).startswith("--axes expected")
+    assert with_flags(str(error.value)).startswith("--axes takes")
 
 
 def test_only_arguments_and_keys_become_flags():

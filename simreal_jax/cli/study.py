@@ -60,7 +60,8 @@ def execute(args: argparse.Namespace) -> None:
 
     from simreal_jax.training.checks import check_settings
 
-    if not (out / RUNS).exists():  # an older study may have a key that is now refused
+    # A study that an earlier release began may have a key that is now refused.
+    if not any((out / RUNS / job.name).exists() for job in jobs):
         check_settings([job.spec for job in jobs])
     if args.list:
         _list(jobs, out)

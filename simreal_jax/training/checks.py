@@ -57,7 +57,7 @@ def _ignored(spec: RunSpec) -> dict[str, str]:
     if names := names - {*_FOR_EVERY_NETWORK}:
         architecture = with_its_model(spec).model.architecture
         if (read := network_class(architecture).keys) is not None:
-            reason = f"of the model's keys, {architecture} reads only {listing(read)}"
+            reason = f"{architecture} reads only these model keys: {listing(read)}"
             reasons |= {f"model.{name}": reason for name in names - {*read}}
     return {key: reasons[key] for key in changed if key in reasons}
 

@@ -1,5 +1,6 @@
 import flax.linen as nn
 import jax
+import jax.extend
 import numpy as np
 import pytest
 import scipy.special
@@ -59,6 +60,16 @@ def test_gradients_lower_for_accelerators_in_bfloat16(architecture):
     assert "bf16" in exported.mlir_module()
 
 
+def complex_multiplications(jaxpr):
+    total = sum(map(complex_multiplications, jax.extend.core.subjaxprs(jaxpr)))
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general" and equation.outvars[0].aval.dtype.kind == "c":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            terms = np.prod([equation.invars[0].aval.shape[axis] for axis in summed])
+            total += terms * equation.outvars[0].aval.size
+    return total
+
+
 @pytest.mark.parametrize("architecture", OTHERS)
 def test_model_flops_are_near_the_compilers_count(architecture):
     network = build_network(ModelSpec(architecture=architecture, depth=2), 10, 3, "float32")
@@ -66,6 +77,8 @@ def test_model_flops_are_near_the_compilers_count(architecture):
     forward = jax.jit(lambda p, x: network.apply({"params": p}, x, [0, 1, 2]))
     shapes = jax.eval_shape(lambda: initial_params(network, 0))
     counted = forward.lower(shapes, x).cost_analysis()["flops"]
+    # XLA counts a complex multiply-add as 2 FLOPs, and it takes 8.
+    counted += 6 * complex_multiplications(forward.trace(shapes, x).jaxpr.jaxpr)
     assert 0.85 < 2 * network.multiplications(10, (32, 64), 3) / counted < 1.02
 
 

@@ -125,7 +125,8 @@ def test_the_slurm_script_runs_or_prints_its_task(tmp_path):
 
 
 def test_the_command_line_starts_without_heavy_libraries():
-    code = "import sys, simreal_jax.cli.app; print(*sys.modules)"
+    code = "import atexit, sys; from simreal_jax.cli.app import main; "
+    code += "atexit.register(lambda: print(*sys.modules)); main(['--help'])"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
     assert "simreal_jax.cli.study" in loaded
     assert not {"jax", "matplotlib", "jinja2", "scipy"} & set(loaded)

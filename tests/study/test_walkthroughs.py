@@ -15,9 +15,9 @@ from simreal_jax.cli.app import main
 from simreal_jax.report import page
 from simreal_jax.report.published import published_tables
 from tests.study.stand_ins import page_text, read_table
-from tests.support import ROOT, TINY, files
+from tests.support import ROOT, TINY, files, tiny
 
-BRIEF = [*TINY, "--config.checkpoint_every=6", "--config.validate_every=6"]
+BRIEF = ["--config.checkpoint_every=6", "--config.validate_every=6"]
 
 
 def commands(name, heading):
@@ -47,7 +47,8 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
             np.savetxt(f"piv/{name}/{t}.csv", table, delimiter=",", header="x,y,u,v", comments="")
     for command in commands("data.md", "From PIV and CFD to a forecast"):
         if command[0] == "study":
-            command = study = [*command, *BRIEF, "--protocols=sim_only,joint,sim_to_exp"]
+            protocols = "--protocols=sim_only,joint,sim_to_exp"
+            command = study = [*command, *tiny("tuned"), *BRIEF, protocols]
         main(command)
     with np.load("forecast.npz") as forecast:
         assert forecast["u"].shape == forecast["p"].shape == (30, 7, 10)
@@ -88,7 +89,7 @@ def test_reproducing_the_paper(fields, capsys, monkeypatch):
             with h5py.File(f"download/{scenario}/{kind}/{name}.h5", "w") as file:
                 file.update({f"measured_data/{f}": a for f, a in fields[domain].items()})
     nano = ["model.heads=2", "model.field_heads=8", "batch_size=2", "learning_rate=2e-3"]
-    small = [*BRIEF, *(f"--config.{setting}" for setting in nano), "--index=2"]
+    small = [*TINY, *BRIEF, *(f"--config.{setting}" for setting in nano), "--index=2"]
     more = {"prepare": ["--source=download", "--sim-stride=1"], "study": small, "report": []}
     listing, *rest = commands("reproducing.md", "The four steps")
     main(listing)

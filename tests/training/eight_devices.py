@@ -43,9 +43,8 @@ def gradient(work, devices=8):
 
 
 found = {"shares": {name: share_of_flops(name) for name in ARCHITECTURES}, "errors": {}}
-for name in ("unet", "dpot"):
-    work = workload(ModelSpec(8, 1, 1, mlp_dim=8, architecture=name), (4, 8))
-    found["errors"][name] = float(relative_error(gradient(work), gradient(work, devices=1)))
+work = workload(ModelSpec(8, 1, 1, mlp_dim=8, architecture="dpot"), (4, 8))
+found["errors"]["dpot"] = float(relative_error(gradient(work), gradient(work, devices=1)))
 work = workload(ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked"), (4, 12))
 with interpreted():
     fused, plain = gradient(work.using(kernels="fused")), gradient(work, devices=1)

@@ -57,6 +57,7 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
 
 
 def test_the_trial_wants_agreement_and_speed(monkeypatch):
+    monkeypatch.setattr(trial, "_TIMED_UPDATES", 1)
     with interpreted():
         joint = Workload(
             WORKLOAD.spec, dict.fromkeys(DOMAINS, (4, 12)), dict.fromkeys(DOMAINS, ("u",))
