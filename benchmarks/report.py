@@ -2,7 +2,6 @@
 
 import json
 import resource
-from pathlib import Path
 from typing import Any
 
 from simreal_jax.cli.tables import aligned
@@ -12,12 +11,6 @@ from simreal_jax.runs.environment import environment
 def peak_host_bytes() -> int:
     """This process's largest resident size so far. Needs Linux."""
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def cpu_bfloat16() -> list[str]:
-    """The CPU's instruction sets for bfloat16 matmuls. Needs Linux."""
-    flags = Path("/proc/cpuinfo").read_text().split()
-    return [name for name in ("avx512_bf16", "amx_bf16", "bf16") if name in flags]
 
 
 def show(rows: list[dict[str, Any]], summary: dict[str, Any], as_json: bool) -> None:

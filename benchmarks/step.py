@@ -20,7 +20,7 @@ from collections.abc import Callable
 from subprocess import PIPE
 from typing import Any
 
-from report import cpu_bfloat16, peak_host_bytes, show
+from report import peak_host_bytes, show
 
 from simreal_jax.cli.arguments import grid, positive
 from simreal_jax.cli.pages import use_huge_pages
@@ -28,6 +28,7 @@ from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SIZES
 from simreal_jax.config.stages import stages_of
+from simreal_jax.runs.environment import cpu_bfloat16
 from simreal_jax.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training.workload import Workload
 

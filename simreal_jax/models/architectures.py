@@ -43,5 +43,5 @@ def build_network(spec: ModelSpec, frames: int, planes: int, precision: str = "a
 
 
 def precision_on(platform: str, precision: str) -> str:
-    """Resolves "auto" to float32 on a CPU, and to bfloat16 elsewhere."""
+    """Resolves "auto" to float32 on a CPU, and to bfloat16 elsewhere. Training may differ."""
     return precision if precision != "auto" else "float32" if platform == "cpu" else "bfloat16"

@@ -55,24 +55,23 @@ def precision_of(x: Array) -> str:
     return "highest" if x.dtype == jnp.float32 else "default"
 
 
-def _matmul(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision=precision_of(a))
-
-
 @jax.jit
 def linear(
     x: Float[Array, "... inputs"], kernel: Kernel, bias: Bias | None = None
 ) -> Float[Array, "... outputs"]:
     """`x @ kernel + bias`, in the dtype of `x`."""
 
-    def whole(x: Array, kernel: Array, bias: Array | None, times: Any = _matmul) -> Array:
-        y = times(x, kernel.astype(x.dtype))
+    def whole(x: Array, kernel: Array, bias: Array | None) -> Array:
+        y = jnp.matmul(x, kernel.astype(x.dtype), precision=precision_of(x))
         return y if bias is None else y + bias.astype(x.dtype)
 
     def flat(x: Array, kernel: Array, bias: Array | None) -> Array:
-        plain = x.dtype == jnp.float32 and max(kernel.shape) < _WIDE
-        times = _matmul if plain else _cpu_matmul
-        return whole(x.reshape(-1, x.shape[-1]), kernel, bias, times).reshape(*x.shape[:-1], -1)
+        rows = x.reshape(-1, x.shape[-1])
+        if x.dtype == jnp.float32 and max(kernel.shape) < _WIDE:
+            return whole(rows, kernel, bias).reshape(*x.shape[:-1], -1)
+        # The bias is added in float32, since a CPU sums its gradient 60 times slower in bfloat16.
+        y = _cpu_matmul(rows, kernel.astype(jnp.float32))
+        return (y if bias is None else y + bias).astype(x.dtype).reshape(*x.shape[:-1], -1)
 
     # On a CPU the gradient is a quarter faster on a flat matrix. A TPU does not need flattening.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
@@ -80,8 +79,8 @@ def linear(
 
 def _cpu_product(a: Array, b: Array) -> Array:
     """XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32."""
-    product = jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
-    return product.astype(a.dtype)
+    b = b.astype(a.dtype)
+    return jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
 
 
 def _transposed(x: Array) -> Array:
@@ -92,7 +91,8 @@ def _transposed(x: Array) -> Array:
 def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     """XLA's faster matmul, which is also the one for bfloat16, takes no transposed operand."""
     x, kernel = saved
-    d_x = _cpu_product(g, _transposed(kernel))
+    g = g.astype(x.dtype)
+    d_x = _cpu_product(g, _transposed(kernel.astype(x.dtype))).astype(x.dtype)
     if x.shape[1] <= g.shape[1]:  # copy the narrow side
         return d_x, _cpu_product(_transposed(x), g)
     return d_x, jax.lax.optimization_barrier(_cpu_product(_transposed(g), x)).T

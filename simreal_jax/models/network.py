@@ -37,6 +37,8 @@ class Network(nn.Module):
     # and fields. Otherwise `spec.max_frames` and `spec.max_fields` are set to those of the data.
     frames_are_tokens: ClassVar[bool] = False
     has_fused_kernels: ClassVar[bool] = False
+    # Whether it trains faster in bfloat16 on a CPU that has such instructions, from size Ti up.
+    gains_from_bfloat16: ClassVar[bool] = False
 
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:
         """Predicts the first `len(slots)` planes of `x`, in which invalid values are 0.

@@ -20,10 +20,18 @@ class Environment:
     versions: dict[str, str]
 
 
+def cpu_bfloat16() -> list[str]:
+    """The CPU's instruction sets for bfloat16 matmuls."""
+    return [name for name in ("avx512_bf16", "amx_bf16", "bf16") if name in _cpuinfo().split()]
+
+
+def _cpuinfo() -> str:
+    return path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
+
+
 def environment() -> Environment:
     """The hardware and the library versions of this process."""
-    cpuinfo = Path("/proc/cpuinfo")
-    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    named = re.search(r"model name\s*: (.*)", _cpuinfo())
     hardware = (
         f"{jax.device_count()} × {jax.devices()[0].device_kind} in {jax.process_count()} "
         f"process(es); {os.cpu_count()} cores of {named[1] if named else platform.machine()}"

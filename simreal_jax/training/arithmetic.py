@@ -5,13 +5,16 @@ from typing import Any
 
 import jax
 
-from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.errors import UserError
 from simreal_jax.models.architectures import network_class, precision_on
 from simreal_jax.models.kernels import shapes
 from simreal_jax.parallel import hosts
+from simreal_jax.runs.environment import cpu_bfloat16
 from simreal_jax.training import trial
 from simreal_jax.training.workload import Workload
+
+_NARROWEST_BFLOAT16 = 256  # on a CPU, size Ti gains from bfloat16 and size nano does not
 
 _log = logging.getLogger(__name__)
 
@@ -19,9 +22,12 @@ _log = logging.getLogger(__name__)
 def settled(workload: Workload, precision: str = "", kernels: str = "") -> Workload:
     """The workload with neither setting left at "auto". Every host gets the same.
 
-    `precision` and `kernels` are what a run that resumes has recorded.
+    `precision` and `kernels` are what a run that resumes has recorded. A run that recorded no
+    precision used float32 on a CPU.
     """
     spec, device = workload.spec, jax.local_devices()[0]
+    if not kernels and spec.precision == "auto" and device.platform == "cpu":
+        precision = "bfloat16" if hosts.all_agree(_cpu_gains(spec.model)) else "float32"
     precision = precision or precision_on(device.platform, spec.precision)
     workload = workload.using(precision=precision)
     wanted = fused_if_possible(workload, device).spec.kernels == "fused"
@@ -50,6 +56,12 @@ def fused_if_possible(workload: Workload, device: Any) -> Workload:
     if (obstacle := _obstacle(spec, device)) and spec.kernels == "fused":
         raise UserError(f"The fused kernels cannot run: {obstacle}. Set config.kernels=auto.")
     return workload.using(kernels="plain" if obstacle or spec.kernels == "plain" else "fused")
+
+
+def _cpu_gains(model: ModelSpec) -> bool:
+    """Whether bfloat16 is faster than float32 here. `docs/speed.md` has the measurements."""
+    gains = network_class(model.architecture).gains_from_bfloat16
+    return gains and model.dim >= _NARROWEST_BFLOAT16 and "avx512_bf16" in cpu_bfloat16()
 
 
 def _obstacle(spec: RunSpec, device: Any) -> str:

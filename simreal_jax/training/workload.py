@@ -99,6 +99,7 @@ class Workload:
         """The step as a function to call. Under jit, it is compiled before any data is read."""
         update: Any = step.layout.compile(step.__call__)
         if not step.layout.pmap:
+            release_freed_memory()
             update = update.lower(*self.arguments(step)).compile()
             release_freed_memory()
         return update

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from simreal_jax.cli.app import main
+from simreal_jax.config import get_config
+from simreal_jax.config.checking import check
 from simreal_jax.config.specs import DOMAINS, DataSpec, ModelSpec, RunSpec
 from simreal_jax.models.kernels import fused_mlp
 from simreal_jax.parallel import hosts
@@ -105,3 +107,21 @@ def test_what_the_fused_kernels_cover(capability, settings, kernels):
 def test_fused_kernels_are_refused_where_they_cannot_run(refused, pair, tmp_path):
     arguments = command("joint", pair, tmp_path / "run", "--config.kernels=fused")
     assert "Set --config.kernels=auto" in refused(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("words", "units", "recorded", "expected"),
+    [
+        ("Ti", ["avx512_bf16"], (), "bfloat16"),
+        ("S,tuned", ["avx512_bf16", "amx_bf16"], (), "bfloat16"),
+        ("Ti", [], (), "float32"),
+        ("nano", ["avx512_bf16"], (), "float32"),
+        ("Ti,fno", ["avx512_bf16"], (), "float32"),
+        ("Ti", ["avx512_bf16"], ("", "plain"), "float32"),  # a run of format 3 resumes
+        ("Ti", [], ("bfloat16", "plain"), "bfloat16"),
+    ],
+)
+def test_the_precision_that_auto_picks_on_a_cpu(monkeypatch, words, units, recorded, expected):
+    monkeypatch.setattr(arithmetic, "cpu_bfloat16", lambda: units)
+    workload = Workload(check(get_config("exp_only", words)), WORKLOAD.grids, WORKLOAD.fields)
+    assert arithmetic.settled(workload, *recorded).spec.precision == expected

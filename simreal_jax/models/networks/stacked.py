@@ -33,6 +33,7 @@ class Stacked(Network):
 
     keys = ("dim", "depth", "heads", "mlp_dim", "patch", "dropout")
     has_fused_kernels = True
+    gains_from_bfloat16 = True
 
     @nn.compact
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:

@@ -23,6 +23,7 @@ class UNet(Network):
     """Each level is a residual pair of 3×3 convolutions, on the way down and on the way up."""
 
     keys = ("dim", "depth")
+    gains_from_bfloat16 = True
 
     @nn.compact
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:

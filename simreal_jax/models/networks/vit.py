@@ -28,6 +28,7 @@ class ViT(Network):
     """Each patch is one token, and every token attends to all the others."""
 
     keys = ("dim", "depth", "heads", "mlp_dim", "patch", "dropout")
+    gains_from_bfloat16 = True
 
     @nn.compact
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:

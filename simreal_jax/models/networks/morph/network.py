@@ -29,6 +29,7 @@ class Morph(Network):
 
     frames_are_tokens = True
     has_fused_kernels = True
+    gains_from_bfloat16 = True
 
     @nn.compact
     def __call__(
