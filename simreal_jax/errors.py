@@ -43,6 +43,16 @@ def require(module: str, extra: str) -> Any:
         ) from None
 
 
+def check_memory(what: str, needed: float, advice: str, available: float = 0) -> None:
+    """Refuses to start on more bytes than are `available`, by default this machine's memory."""
+    available = available or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > available:
+        raise UserError(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} "
+            f"GB. {advice}"
+        )
+
+
 def local_path(place: str | os.PathLike[str]) -> Path:
     """An absolute path. A URL is refused, since it would silently become a folder named "gs:"."""
     if re.match(r"\w\w+:/", text := os.fspath(place).removeprefix("file://")):

@@ -6,7 +6,8 @@ from typing import Any
 from simreal_jax.cli.arguments import number, positive
 
 # The arguments of `sources.recordings.opened`, which checks them.
-_OPTIONS = "pattern fields columns axes invalid dt parameters scale time_stride grid view store"
+_OPTIONS = """pattern fields columns axes invalid dt parameters scale units time_stride grid view
+    store"""
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> None:
@@ -23,6 +24,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
 
     add = parser.add_argument_group(f"what the {receiver} gets").add_argument
     add("--scale", metavar="u=F,x=F", help="unit factors; F alone scales u, v and w", **many)
+    add("--units", metavar="u=m/s,x=mm,t=s", help="the units after any --scale", **many)
     add("--stride", type=positive, default=1, metavar="K", help="keep every K-th point in space")
     add("--time-stride", type=positive, default=1, metavar="K", help="keep every K-th frame")
     add("--grid", metavar="HxW|sim|exp", help="resample onto this grid")

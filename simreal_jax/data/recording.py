@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from simreal_jax.errors import UserError, listing
+from simreal_jax.data.units import INDEX, Units
+from simreal_jax.errors import UserError, check_memory, listing
 
 if TYPE_CHECKING:
     import xarray
@@ -36,6 +37,8 @@ class Recording:
     x: Float[np.ndarray, " x"] | None = None
     y: Float[np.ndarray, " y"] | None = None
     t0: float = 0  # the first frame's time
+    units: Units = dataclasses.field(default_factory=dict)
+    time_stride: int = 1  # every this many frames of the source were kept
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":
@@ -49,20 +52,38 @@ class Recording:
         """Reads frames `start` to `stop` of the named fields, keeping every `stride`-th point."""
         if stride < 1:
             raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
+        size = 8 * len(names) * (stop - start) * math.prod(strided(self.shape[1:], stride))
+        check_memory(f"Reading {self.name!r}", size, "Read less with `stride` or `time_stride`.")
         frames = itertools.islice(self.frames, start, stop)
         kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in frames]
         return dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
 
-    def labelled(self, fields: Frames, start: int, stride: int) -> "xarray.Dataset":
-        """Gives this recording's coordinates to fields that begin at frame `start`."""
+    def labelled(self, fields: Frames, start: int, stride: int, step: int = 1) -> "xarray.Dataset":
+        """Gives coordinates and units to fields that hold every `step`-th frame from `start` on."""
         import xarray  # it is slow to import
 
-        numbers = start + np.arange(len(next(iter(fields.values()))), dtype=float)
-        coordinates = {"t": self.t0 + self.dt * numbers if self.dt else numbers}
+        numbers = start + step * np.arange(len(next(iter(fields.values()))), dtype=float)
+        axes = {"t": self.t0 + self.dt * numbers if self.dt else numbers}
         for name, axis, size in zip("yx", (self.y, self.x), self.shape[1:], strict=True):
-            coordinates[name] = np.asarray(range(size) if axis is None else axis, float)[::stride]
-        variables = {name: (tuple(coordinates), values) for name, values in fields.items()}
-        return xarray.Dataset(variables, coordinates, dict(self.parameters))
+            axes[name] = np.asarray(range(size) if axis is None else axis, float)[::stride]
+        known = {"t": self.dt or None, "y": self.y, "x": self.x}
+        units = {**self.units, **{name: INDEX for name in axes if known[name] is None}}
+        return xarray.Dataset(
+            {name: (tuple(axes), x, attributes(name, units)) for name, x in fields.items()},
+            {name: (name, x, attributes(name, units)) for name, x in axes.items()},
+            dict(self.parameters),
+        )
+
+
+def attributes(name: str, units: Units) -> dict[str, str]:
+    """A variable's attributes, by the CF conventions. Without `axis`, VTK takes t for z."""
+    unit = {"units": units[name]} if name in units else {}
+    return unit | ({"axis": "T"} if name == "t" else {})
+
+
+def strided(grid: Sequence[int], stride: int) -> tuple[int, int]:
+    """The size of a grid of which every `stride`-th point is kept."""
+    return -(-grid[0] // stride), -(-grid[1] // stride)
 
 
 def slices(array: Any, axis: int = 0, step: int = 1) -> Iterator[np.ndarray]:

@@ -50,6 +50,7 @@ def opened(
     dt: float | None = None,
     parameters: Listed = (),
     scale: Listed = (),
+    units: Listed = (),
     time_stride: int = 1,
     grid: str | tuple[int, int] | None = None,
     view: Listed = (),
@@ -76,6 +77,7 @@ def opened(
         time_stride=time_stride,
         grid=_grid(grid, extent, store),
         view=extent,
+        units=_units(_entries(units)),
     )
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
@@ -106,6 +108,13 @@ def _numbers(option: str, entries: Sequence[str]) -> dict[str, float]:
     if not all(name for name, _, _ in pairs):
         raise UserError(f"`{option}` takes NAME=NUMBER, like Re=100, not {','.join(entries)!r}.")
     return {name.strip(): _number(option, value) for name, _, value in pairs}
+
+
+def _units(entries: Sequence[str]) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in entries]
+    if not all(name and unit for name, _, unit in pairs):
+        raise UserError(f"`units` takes NAME=UNIT, like u=m/s,x=mm, not {','.join(entries)!r}.")
+    return {name.strip(): unit for name, _, unit in pairs}
 
 
 def _axes(text: str) -> str:

@@ -81,7 +81,14 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
         dt, t0 = frames.time_step(origin, times), float(times[0])
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
     kept = len(range(0, count, options.time_stride))
-    return Series(kept, each_frame(), dt, parameters, take_all=not one_frame, t0=t0)
+    units = {key: _unit(key, array) for key, array in arrays.items()}
+    units["t"] = units.get(str(keys["t"]), "")
+    return Series(kept, each_frame(), dt, parameters, not one_frame, t0, units)
+
+
+def _unit(key: str, array: Any) -> str:
+    unit = getattr(array, "attrs", {}).get("units", "")
+    return (unit.decode() if isinstance(unit, bytes) else str(unit)) or frames.unit_in_name(key)
 
 
 @dataclass(frozen=True)

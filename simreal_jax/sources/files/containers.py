@@ -46,7 +46,8 @@ def dataset_arrays(dataset: Any) -> Arrays:
     for key, array in arrays.items():
         if array.dtype.kind in "mM" and array.size:
             times = array.values - array.values.flat[0] if array.dtype.kind == "M" else array.values
-            arrays[key] = times / np.timedelta64(1, "s")
+            arrays[key] = array.to_base_variable().copy(data=times / np.timedelta64(1, "s"))
+            arrays[key].attrs = {"units": "s"}
     return {key: array for key, array in arrays.items() if array.dtype.kind in "fiub"}
 
 

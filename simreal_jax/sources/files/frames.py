@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError, unknown
 
 
@@ -24,6 +25,7 @@ class Options:
     time_stride: int = 1
     grid: tuple[np.ndarray, np.ndarray] | tuple[int, int] | None = None  # (y, x), or (H, W)
     view: Sequence[float] = ()  # x0, x1, y0, y1
+    units: Units = dataclasses.field(default_factory=dict)  # after scaling
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Series:
     parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
     take_all: bool = False  # whether a variable with an unfamiliar name is a field too
     t0: float = 0  # the first frame's time
+    units: Units = dataclasses.field(default_factory=dict)  # by the file's own names, and "t"
 
 
 def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]:
@@ -76,6 +79,13 @@ def bare(variable: str) -> str:
     """A variable's name without its HDF5 group or its unit: "flow/U [m/s]" gives "U"."""
     name = re.sub(_UNIT, "", variable, flags=re.IGNORECASE) or variable
     return name.rsplit("/", 1)[-1].strip()
+
+
+def unit_in_name(variable: str) -> str:
+    """The unit that a variable's name ends with, or an empty string: "U [m/s]" gives "m/s"."""
+    found = re.search(_UNIT, variable, flags=re.IGNORECASE)
+    unit = found[0].strip(" _[]()") if found else ""
+    return "" if unit.isdecimal() or unit in ("i", "j", "k", "-") else unit
 
 
 def usual(variable: str) -> str | None:

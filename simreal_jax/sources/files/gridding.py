@@ -2,14 +2,15 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from simreal_jax.data.recording import Recording
+from simreal_jax.data.units import Units, after_scaling, spelled
 from simreal_jax.errors import UserError, listing, unknown
 from simreal_jax.sources.files import placement
-from simreal_jax.sources.files.frames import Frame, Options, Series
+from simreal_jax.sources.files.frames import Frame, Options, Series, coordinate, unit_in_name
 from simreal_jax.sources.files.placement import Placement
 from simreal_jax.sources.files.selection import Selection
 
@@ -45,7 +46,25 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
         x=placer.first.x if placer.first else None,
         y=placer.first.y if placer.first else None,
         t0=0 if options.dt else series.t0,
+        units=_units(first, series, selection, placer.scale, options),
+        time_stride=options.time_stride,
     )
+
+
+def _units(
+    first: Frame, series: Series, selection: Selection, scale: Mapping[str, float], options: Options
+) -> Units:
+    """The units that the user gave, or else those in the file, as they are after scaling."""
+    keys = {**selection.fields, **{a: key for a, key in selection.position.items() if a != "z"}}
+    found = {name: series.units.get(key) or unit_in_name(key) for name, key in keys.items()}
+    if not options.dt:
+        column = coordinate("t", first.variables, options, first.origin)
+        found["t"] = series.units.get("t") or unit_in_name(column or "")
+    if absent := options.units.keys() - {*keys, "t"}:
+        raise unknown("name in `units`:", min(absent), [*keys, "t"])
+    scaled = {name: after_scaling(spelled(u), scale.get(name, 1)) for name, u in found.items()}
+    given = {name: spelled(unit) for name, unit in options.units.items()}
+    return {name: unit for name, unit in (scaled | given).items() if unit}
 
 
 class _Placer:
@@ -53,17 +72,17 @@ class _Placer:
 
     def __init__(self, selection: Selection, options: Options) -> None:
         self._selection, self._options = selection, options
-        names, self._scale = [*selection.fields, *selection.position], dict(options.scale)
-        if "velocity" in self._scale and (velocity := {"u", "v", "w"} & set(names)):
-            self._scale = dict.fromkeys(velocity, self._scale.pop("velocity")) | self._scale
-        if absent := self._scale.keys() - set(names):
+        names, self.scale = [*selection.fields, *selection.position], dict(options.scale)
+        if "velocity" in self.scale and (velocity := {"u", "v", "w"} & set(names)):
+            self.scale = dict.fromkeys(velocity, self.scale.pop("velocity")) | self.scale
+        if absent := self.scale.keys() - set(names):
             raise unknown("name in `scale`:", min(absent), names)
         self.first: Placement | None = None
         self._last: tuple[np.ndarray, np.ndarray, Placement] | None = None
 
     def __call__(self, frame: Frame) -> dict[str, np.ndarray]:
         values = self._selection.values(frame)
-        for name, factor in self._scale.items():
+        for name, factor in self.scale.items():
             values[name] = values[name] * factor
         fields = {name: values[name] for name in self._selection.fields}
         shape = next(iter(fields.values())).shape
