@@ -28,6 +28,7 @@ from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SIZES
 from simreal_jax.config.stages import stages_of
+from simreal_jax.parallel.compilation import release_freed_memory
 from simreal_jax.runs.environment import cpu_bfloat16
 from simreal_jax.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training.workload import Workload
@@ -83,10 +84,11 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)
     workload = arithmetic.settled(workload)
     plan = workload.step(*stages_of(workload.spec))
-    state, losses, batches = trial.synthetic_arguments(workload, plan)
     start = time.perf_counter()
     step = workload.compiled(plan)
     compile_seconds = time.perf_counter() - start
+    state, losses, batches = trial.synthetic_arguments(workload, plan)
+    release_freed_memory()  # training makes the weights first, and this is then part of compiling
 
     def updates(count: int) -> None:
         nonlocal state

@@ -17,12 +17,14 @@ for ((i = 0; i < processes; i++)); do
   fi
 done
 
-# A signal to one process makes all save and exit with 130. Any other failure ends the rest.
-trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' INT TERM
+# During training, a signal to one process makes all save and exit with 130. Any other end of a
+# process ends the rest.
+trap 'signalled=1; kill -TERM "${pids[@]}" 2>/dev/null || true' INT TERM
 status=0
 while [[ $(jobs -pr) ]]; do
+  signalled=
   wait -n && code=0 || code=$?
-  if ((code != 0 && code != 130 && code != 143)); then
+  if ((code != 0 && code != 130)) && [[ ! $signalled ]]; then
     status=$code
     kill -KILL "${pids[@]}" 2>/dev/null || true
     exit "$status"

@@ -29,8 +29,9 @@ fi
 
 status=0
 "${command[@]}" || status=$?
-# 130 is a run that saved on SIGTERM. scancel ends this script too, so a cancelled job stays so.
-if ((status == 130)); then
+# On SIGTERM a run saves and exits with 130. If it was not training, it ends at once with 143.
+# scancel ends this script too, so a cancelled job is not requeued.
+if ((status == 130 || status == 143)); then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -13,10 +13,21 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 run git -C "$(dirname "$0")/.." archive "--output=$scratch/simreal.tar" HEAD
 on_workers scp "$scratch/simreal.tar" "$name:"
-# The TPU images' own Python is too old, so uv brings one.
+# The TPU images' own Python is too old, so uv brings one. PEP 668 allows pip only --target.
 on_workers ssh "$name" "--command=set -e
 rm -rf simreal-source && mkdir simreal-source && tar -xf simreal.tar -C simreal-source
-python3 -m pip install --quiet --user uv
-test -d simreal-env || python3 -m uv venv --python 3.12 simreal-env
-python3 -m uv pip install --python simreal-env './simreal-source[tpu,buckets]'"
-on_workers ssh "$name" "--command=simreal-env/bin/simreal train ${*@Q} --distributed"
+test -x simreal-uv/bin/uv || python3 -m pip install --quiet --target simreal-uv uv
+test -d simreal-env || simreal-uv/bin/uv venv --python 3.12 simreal-env
+simreal-uv/bin/uv pip install --python simreal-env --reinstall-package simreal-jax \
+  './simreal-source[tpu,buckets]'"
+
+# gcloud waits for every worker, and the others would wait for one that has failed.
+worker="bash simreal-source/launch/tpu_worker.sh $(date +%s)-$$"
+on_workers ssh "$name" "--command=$worker simreal-env/bin/simreal train ${*@Q} --distributed" |
+  while IFS= read -r line; do
+    echo "$line"
+    if [[ $line == "simreal worker failed"* && ! ${stopped:-} ]]; then
+      stopped=1
+      on_workers ssh "$name" "--command=$worker" </dev/null || true
+    fi
+  done

@@ -4,7 +4,7 @@ import difflib
 import importlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -75,12 +75,3 @@ def location(place: str | os.PathLike[str]) -> Path:
 def is_remote(place: str | os.PathLike[str]) -> bool:
     """Whether the path is in a bucket, where files cannot be locked, appended to or renamed."""
     return os.fspath(place).startswith(_BUCKETS)
-
-
-def check_format(record: Mapping[str, Any], supported: int, path: Path) -> None:
-    """Refuses a record that a later release wrote in a newer format."""
-    if record["format"] > supported:
-        raise UserError(
-            f"{path} has format version {record['format']}, and this simreal_jax reads up to "
-            f"{supported}. Upgrade simreal_jax."
-        )

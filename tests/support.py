@@ -1,6 +1,7 @@
 """Small synthetic data and settings that several test modules use."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -52,6 +53,14 @@ def command(protocol, store, run, *more):
     return ["train", protocol, *flags, f"--config.data.store={store}", f"--workdir={run}", *more]
 
 
+def stand_ins(folder, **scripts):
+    """A PATH on which these shell scripts come first."""
+    for name, body in scripts.items():
+        (folder / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (folder / name).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
 def results(run):
     return json.loads((run / "results.json").read_text())
 
@@ -101,6 +110,14 @@ def waves(fields, frames=60, grid=(8, 12), seed=0):
         wave = 3 * i + (i + 1) * np.sin(0.5 * x - 0.4 * t + i) * np.cos(0.3 * y)
         result[name] = rng.normal(wave, 0.05).astype(np.float32)
     return result
+
+
+def vortices(t, y, x):
+    """An exact solution of the Euler equations: a row of Taylor-Green vortices in a stream."""
+    t, y, x = np.meshgrid(t, y, x, indexing="ij")
+    a, b = 1.7 * (x - t), 1.7 * y
+    u, v = 1 + 0.5 * np.sin(a) * np.cos(b), -0.5 * np.cos(a) * np.sin(b)
+    return {"u": u, "v": v, "p": (np.cos(2 * a) + np.cos(2 * b)) / 16}
 
 
 def write_store(path, **domains):

@@ -2,14 +2,16 @@
 
 import tarfile
 
+import numpy as np
 import pytest
 
+from simreal_jax import add_trajectory, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.runs.manifest import FORMAT
 from simreal_jax.training.run import complete
-from tests.support import ROOT, results, unfinished
+from tests.support import ROOT, assert_fields, results, unfinished
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -26,3 +28,11 @@ def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     for now in (evaluate(run, store=store), resumed):
         for ours, theirs in zip(now["stages"], saved["stages"], strict=True):
             assert ours["balanced"] == pytest.approx(theirs["balanced"], rel=1e-4)
+
+    old = open_store(store)
+    fields = old.read("exp", old.names("exp")[0])
+    model = load(run)
+    forecast = model({name: x[: model.frames] for name, x in fields.items()}, fill=True)
+    assert np.isfinite(list(forecast.values())).all()
+    add_trajectory(store, "exp", "new", fields)
+    assert_fields(open_store(store).read("exp", old.names("exp")[0]), fields)

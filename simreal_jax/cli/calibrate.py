@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.calibration import calibrate
-    from simreal_jax.data.rescaling import write_rescaled
+    from simreal_jax.data.rescaling import check_destination, write_rescaled
     from simreal_jax.data.store import open_store
     from simreal_jax.sources.datasets import open_dataset
 
@@ -35,6 +35,7 @@ def execute(args: argparse.Namespace) -> None:
         raise UserError(f"{store.path} needs both domains. Add the other with `simreal import`.")
     if (scale is not None and scale <= 0) or (clock is not None and not 0.01 <= clock <= 100):
         raise UserError("Give a --scale above zero, and a --clock from 0.01 to 100.")
+    check_destination(local_path(args.out))
     if scale is None or clock is None:
         frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
         spec = DataSpec(str(store.path), frames, val=tuple(args.val), test=tuple(args.test))
@@ -53,6 +54,7 @@ def describe(found: "Calibration") -> str:
     """The estimated scale and clock ratio as text, with a warning if the ratio is unreliable."""
     doubt = ", so the flows differ too much to trust this ratio" if found.is_doubtful else ""
     return (
+        f"{found.region}\n"
         f"velocity scale {found.scale:.3f}: the experiment's RMS divided by the simulation's\n"
         f"clock ratio {found.clock:.3f}: simulation frames per experiment frame; misfit "
         f"{found.misfit:.0%}{doubt}"

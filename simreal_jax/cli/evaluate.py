@@ -4,7 +4,6 @@ import argparse
 import itertools
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments, positive, some_of
@@ -46,11 +45,8 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.evaluation import tidy
     from simreal_jax.evaluation.comparisons import Scored
     from simreal_jax.evaluation.scoring import evaluate
-    from simreal_jax.runs.manifest import MANIFEST, RESULTS
 
-    inputs = [Path(run, name) for run in args.runs for name in (MANIFEST, RESULTS)]
-    inputs += map(Path, filter(None, args.transfer_to or [args.store]))
-    out = args.out and output_path(args.out, tidy.SUFFIXES, inputs)
+    out = args.out and output_path(args.out, tidy.SUFFIXES, [], tidy.is_tidy)
     scored, failures = [], []
     for run, other, split, mode in itertools.product(
         dict.fromkeys(args.runs), args.transfer_to or [None], args.split, args.test_mode

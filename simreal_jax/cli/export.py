@@ -18,14 +18,16 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
     from simreal_jax.runs.loading import find_weights
     from simreal_jax.runs.torch_export import torch_checkpoint
-    from simreal_jax.runs.torch_writer import write_torch_file
-    from simreal_jax.runs.weights import write_weights
+    from simreal_jax.runs.torch_writer import is_torch_export, write_torch_file
+    from simreal_jax.runs.weights import is_export, write_weights
 
     source = Path(args.run).expanduser()
-    out = output_path(args.out, (".npz", ".pth", ".pt"), [source] if source.is_file() else [])
+    is_npz, inputs = args.out.lower().endswith(".npz"), [source] if source.is_file() else []
+    ours = is_export if is_npz else is_torch_export
+    out = output_path(args.out, (".npz", ".pth", ".pt"), inputs, ours)
     weights = find_weights(args.run, args.stage, args.step)
     with replacing(out) as partial:
-        if out.suffix.lower() == ".npz":
+        if is_npz:
             write_weights(partial, weights)
         else:
             write_torch_file(partial, torch_checkpoint(weights))

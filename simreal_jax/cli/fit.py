@@ -38,17 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     if args.memory is not None and args.memory <= 0:
         raise UserError(f"--memory is {args.memory:g}. Give a device's memory in GB, such as 24.")
-    if args.hlo and args.hlo.exists():
-        with args.hlo.open("rb") as file:
-            if file.read(9) not in (b"", b"HloModule"):
-                raise UserError(f"{args.hlo} exists and is not HLO text. Give another --hlo.")
-    workload = _workload(args)
 
+    from simreal_jax.data.output import output_path
     from simreal_jax.runs.environment import environment
-    from simreal_jax.training.fit import check_fit
+    from simreal_jax.training.fit import check_fit, is_hlo
 
+    hlo = args.hlo and output_path(args.hlo, (), [], is_hlo, "hlo")
+    workload = _workload(args)
     print(f"Compiling for {args.count} × {args.device}. Nothing is run.", file=sys.stderr)
-    fits = check_fit(workload, args.device, args.count, args.memory, args.hlo)
+    fits = check_fit(workload, args.device, args.count, args.memory, hlo)
     rows = [dataclasses.asdict(fit) for fit in fits]
     cells = [[key.replace("_", " "), *(_cell(row[key]) for row in rows)] for key in rows[0]]
     print(aligned(cells))

@@ -1,6 +1,7 @@
 """Describe a run or a store. For a store, also draw the flow and warn of problems in the data."""
 
 import argparse
+import itertools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from simreal_jax.config.specs import DataSpec
 from simreal_jax.errors import UserError, listing, location
 
 if TYPE_CHECKING:
+    from simreal_jax.data.calibration import Calibration
     from simreal_jax.data.store import Trajectory
 
 
@@ -39,14 +41,16 @@ def execute(args: argparse.Namespace) -> None:
 
 def _inspect_store(args: argparse.Namespace) -> None:
     from simreal_jax.data import dataset, picture, survey
+    from simreal_jax.data.output import is_replaceable, output_path
+    from simreal_jax.data.problems import empty_splits, problems
     from simreal_jax.data.store import open_store
 
     store = open_store(args.path)
-    out = args.out or Path(f"{store.path.name}-inspect.png")
+    names = (f"{store.path.name}-inspect{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
+    out = args.out or next(p for p in map(Path, names) if is_replaceable(p, picture.is_picture))
+    path = output_path(out, (".png", ".pdf", ".svg"), [], picture.is_picture)
     if not store.domains:
         raise UserError(f"{store.path} is empty. Add trajectories with `simreal import`.")
-    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise UserError(f"Cannot draw {out}. Give --out a name that ends in .png, .pdf or .svg.")
     frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
     found, windows, warnings = survey.survey(store), {}, []
     print(f"{store.path}\n{store.description}" if store.description else store.path)
@@ -66,25 +70,27 @@ def _inspect_store(args: argparse.Namespace) -> None:
             counts = listing(f"{len(w)} {split}" for split, w in windows[domain].items())
             print(f"  windows of {frames} + {frames} frames, {kind} split: {counts}")
 
-    if len(windows) == 2:
-        _print_calibration(str(store.path), frames)
-    warnings += survey.problems(store, found, windows)
+    calibration = _print_calibration(str(store.path), frames) if len(windows) == 2 else None
+    warnings += [*empty_splits(store, windows), *problems(store, found, windows, calibration)]
     lines = [f"warning: {with_flags(warning)}" for warning in warnings]
     print("\n" + ("\n".join(lines) or "No problem found."))
-    picture.draw(store, out)
+    picture.draw(store, path)
     print(f"\nPicture: {out}")
 
 
-def _print_calibration(store: str, frames: int) -> None:
+def _print_calibration(store: str, frames: int) -> "Calibration | None":
     from simreal_jax.data.calibration import calibrate
     from simreal_jax.sources.datasets import open_dataset
 
     try:
-        text = describe(calibrate(open_dataset(DataSpec(store, frames))))
-        text += "\n`simreal calibrate STORE --out DIR` applies them to the simulation"
+        found = calibrate(open_dataset(DataSpec(store, frames)))
+        text = (
+            f"{describe(found)}\n`simreal calibrate STORE --out DIR` applies them to the simulation"
+        )
     except UserError as error:
-        text = with_flags(str(error))
+        found, text = None, with_flags(str(error))
     print(f"\ncalibration, from the training frames:\n{textwrap.indent(text, '  ')}")
+    return found
 
 
 def _describe(infos: list["Trajectory"]) -> str:
@@ -99,6 +105,8 @@ def _describe(infos: list["Trajectory"]) -> str:
         f"{len(infos)} × {span([t.frames for t in infos])} frames, time step {step}",
         f"grid {first.grid[0]}×{first.grid[1]}{extent}",
     ]
+    if first.units:
+        lines.append(listing(f"{name} in {unit}" for name, unit in first.units.items()))
     for name in first.parameters:
         lines.append(f"{name} {span([t.parameters[name] for t in infos if name in t.parameters])}")
     return "\n  ".join(lines)

@@ -17,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--frames", type=positive, metavar="N", help="frames to forecast; default: data.frames")
     add("--start", type=int, metavar="K", help="first input frame, from 0; default: use the latest")
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
+    add("--fill", action="store_true", help="also forecast points that were never measured")
+    add("--force", action="store_true", help="accept a spacing or time step unlike the model's")
     add_checkpoint_arguments(parser)
     add("--store", metavar="DIR", help="the store that --grid sim or --grid exp refers to")
     add_reading_arguments(parser, "model")
@@ -29,9 +31,9 @@ def execute(args: argparse.Namespace) -> None:
 
     weights = Path(args.run).expanduser()
     inputs = [args.input, weights] if weights.is_file() else [args.input]
-    out = output_path(args.out, forecast_file.SUFFIXES, inputs)
+    out = output_path(args.out, forecast_file.SUFFIXES, inputs, forecast_file.is_forecast)
     model = load(args.run, args.stage, args.step)
-    options = {"start": args.start, "infer": args.infer, "stride": args.stride}
+    options = {name: getattr(args, name) for name in ("start", "infer", "stride", "fill", "force")}
     forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
     forecast_file.write_forecast(out, forecast)
     t, y, x = (forecast[axis].values for axis in "tyx")

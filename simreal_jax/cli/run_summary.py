@@ -11,7 +11,8 @@ from simreal_jax.config.specs import flatten
 from simreal_jax.errors import listing
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
 from simreal_jax.runs.curves import curve
-from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json
+from simreal_jax.runs.manifest import RESULTS, Manifest
+from simreal_jax.runs.results import read_results
 
 
 def summarise(run: Path) -> str:
@@ -20,7 +21,7 @@ def summarise(run: Path) -> str:
         kept = [Checkpoint.at(run)]
         manifest = kept[0].manifest
     else:
-        manifest, kept = Manifest.from_json(read_json(run / MANIFEST), run), list_checkpoints(run)
+        manifest, kept = Manifest.read(run), list_checkpoints(run)
     finished = (run / RESULTS).exists()
     settings = flatten(dataclasses.asdict(manifest.config))
     sections = {
@@ -37,7 +38,7 @@ def summarise(run: Path) -> str:
     for title, text in sections.items():
         parts.append(f"{title}\n{textwrap.indent(text or 'not recorded', '  ')}")
     if finished:
-        parts.append(format_results(read_json(run / RESULTS)))
+        parts.append(format_results(read_results(run)))
     return "\n\n".join(parts)
 
 
@@ -70,4 +71,6 @@ def _data(manifest: Manifest) -> str:
             f"{domain}: {listing(manifest.fields[domain])}; identity {identity[:16]}; "
             f"from {listing(contents, 6)}"
         )
+        if domain in manifest.conditions:
+            lines.append(f"  {manifest.conditions[domain]}")
     return "\n".join(lines)

@@ -87,10 +87,10 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     from simreal_jax.parallel.compilation import cache_compilations
     from simreal_jax.training.run import train
 
-    cache_compilations()
     cluster = args.coordinator, args.processes, args.process_id
     if args.distributed or any(value is not None for value in cluster):
         hosts.join(*cluster)
+    cache_compilations()
     if not hosts.is_first():
         logging.getLogger("simreal_jax").setLevel(logging.ERROR)
     results = train(config, workdir)

@@ -35,6 +35,10 @@ _MAY_BE_ZERO = {
 }
 _AT_MOST = {
     "seed": 2**31 - 1,
+    "steps": 10**9,
+    "model.depth": 256,
+    "model.patch": 256,
+    **{f"model.{key}": 2**20 for key in ("dim", "mlp_dim", "conv_filters", "max_patches")},
     "model.dropout": 0.99,
     "augment.mask_probability": 1,
     "augment.withhold": 1,

@@ -41,6 +41,10 @@ class Dataset:
         every = (field for fields in self.fields.values() for field in fields)
         return tuple(dict.fromkeys([*self.shared_fields, *every]))
 
+    def trajectories(self, domain: str) -> list[Trajectory]:
+        """The descriptions of the domain's training trajectories."""
+        return [self.store.info(domain, name) for name in self.windows[domain]["train"].names]
+
     def grid(self, domain: str) -> tuple[int, int]:
         """The number of points in y and x, which is the same for all trajectories of a domain."""
         return self.store.info(domain, self.windows[domain]["train"].names[0]).grid

@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from simreal_jax.data.output import replacing
 from simreal_jax.data.store import Store, Trajectory
 
 _MOST_FIELDS = 6
+_CREATOR = "simreal_jax inspect"
 _COLOURS = matplotlib.colormaps["viridis"].with_extremes(bad="lightgrey")
 
 
@@ -31,7 +33,13 @@ def draw(store: Store, path: Path) -> None:
                 else:
                     panel.set_axis_off()
                     panel.text(0.5, 0.5, f"no {field} in {domain}", ha="center", color="grey")
-        figure.savefig(path, dpi=110)
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=110, metadata={"Creator": _CREATOR})
+
+
+def is_picture(path: Path) -> bool:
+    """Whether `draw` wrote this file."""
+    return _CREATOR.encode() in path.read_bytes()
 
 
 def _middle_frame(store: Store, domain: str, info: Trajectory) -> tuple[int, dict[str, np.ndarray]]:
@@ -50,5 +58,11 @@ def _show(panel: Axes, values: np.ndarray, info: Trajectory) -> None:
     reach = high - low or np.inf  # so that spurious vectors do not take up the colour scale
     low, high = max(least, low - reach), min(most, high + reach)
     image = panel.pcolormesh(x, y, values, cmap=_COLOURS, vmin=low, vmax=high, rasterized=True)
-    panel.set(aspect="equal", xlabel="x" if info.x else "column", ylabel="y" if info.y else "row")
+    panel.set(aspect="equal", xlabel=_label("x", info), ylabel=_label("y", info))
     panel.figure.colorbar(image, ax=panel, extend="both")
+
+
+def _label(axis: str, info: Trajectory) -> str:
+    if not getattr(info, axis):
+        return {"x": "column", "y": "row"}[axis]
+    return f"{axis} ({info.units[axis]})" if axis in info.units else axis

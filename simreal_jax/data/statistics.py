@@ -1,6 +1,6 @@
 """Means and standard deviations of the training windows, before any augmentation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,7 @@ class Moments:
 
     def __init__(self, grid: tuple[int, ...]) -> None:
         self.count, self.mean, self.squares = np.zeros((3, *grid))
+        self.low, self.high = np.inf, -np.inf
 
     def add(
         self, frames: Float[np.ndarray, "time *grid"], weights: Float[np.ndarray, " time"]
@@ -48,6 +49,8 @@ class Moments:
         self.squares += shift**2 * self.count * share
         self.mean += shift * share
         self.count += count
+        self.low = np.fmin.reduce(frames[weights > 0], None, initial=self.low)
+        self.high = np.fmax.reduce(frames[weights > 0], None, initial=self.high)
 
     def scale(self, name: str) -> Scale:
         """The mean and deviation over all points. A constant field gets a deviation of 1."""
@@ -78,12 +81,17 @@ def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
     return moments
 
 
-def compute_statistics(dataset: Dataset) -> Statistics:
-    """The scales come from the simulation, or from the experiment for fields that only it has."""
+def compute_statistics(
+    dataset: Dataset, known: Mapping[str, Mapping[str, Moments]] | None = None
+) -> Statistics:
+    """The scales come from the simulation, or from the experiment for fields that only it has.
+
+    `known` has each domain's `training_moments`, if they have been computed already.
+    """
     scales: dict[str, Scale] = {}
     for domain, fields in dataset.fields.items():
         if not scales.keys() >= set(fields):
-            moments = training_moments(dataset, domain)
+            moments = known[domain] if known else training_moments(dataset, domain)
             scales = {field: moments[field].scale(field) for field in fields} | scales
     return Statistics(
         tuple(scales[field] for field in dataset.all_fields),

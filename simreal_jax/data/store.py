@@ -1,21 +1,25 @@
 """Reading a store, which holds each domain's trajectories as named fields."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import tensorstore as ts
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data import zarr
+from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.recording import Frames
-from simreal_jax.errors import UserError, check_format, local_path, location, unknown
+from simreal_jax.data.units import INDEX, Units, factor
+from simreal_jax.errors import UserError, local_path, location, unknown
 
-FORMAT = 1
+FORMAT = 2  # version 1 has no arrays of coordinates, and lacks the keys that have defaults below
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,56 @@ class Trajectory:
     x: tuple[float, ...] | None
     y: tuple[float, ...] | None
     sha256: str
+    t0: float = 0
+    units: Units = dataclasses.field(default_factory=dict)
+    stride: int = 1  # every this many points of the source were kept
+    time_stride: int = 1  # and every this many frames
+
+    def __post_init__(self) -> None:
+        if not self.fields or min(self.frames, *self.grid) < 1 or (self.dt or 0) < 0:
+            raise ValueError("it needs fields, and its frames, grid and dt must be above zero")
+        if any(a and len(a) != n for a, n in zip((self.y, self.x), self.grid, strict=True)):
+            raise ValueError("y and x must have the lengths of the grid")
 
     @classmethod
     def read(cls, path: Path) -> "Trajectory":
-        """Reads the description from a trajectory's folder."""
-        saved = zarr.read_group(path)
-        try:
-            values: dict = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-            return cls(**values)
-        except TypeError as error:
-            raise zarr.damaged(path, error) from None
+        """Reads the description from a trajectory's folder. Renaming the folder renames it."""
+        saved = zarr.read_group(path, cls)
+        if zarr.folder_name(saved.name) == path.name:
+            return saved
+        return dataclasses.replace(saved, name=unquote(path.name))
+
+    def axes(self, wanted: Units) -> list[np.ndarray]:
+        """y and x in the `wanted` units, or nothing if they are unknown or only number points."""
+        if not (self.y and self.x) or INDEX in (self.units.get("y"), self.units.get("x")):
+            return []
+        factors = (factor(self.units.get(name), wanted.get(name)) for name in "yx")
+        return [np.multiply(axis, f) for axis, f in zip((self.y, self.x), factors, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Root:
+    """The attributes of the store itself."""
+
+    description: str
+    unfinished: str = ""  # the command that is still making the store
+    benchmark: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Splits:
+    """The windows that came with a domain's data, as (trajectory, first frame) by split."""
+
+    names: tuple[str, ...]
+    windows: Mapping[str, tuple[tuple[str, int], ...]]
+
+
+@dataclass(frozen=True)
+class _Shipped:
+    """The attributes of a domain."""
+
+    splits: _Splits | None = None
+    test_modes: Mapping[str, tuple[str, ...]] | None = None
 
 
 class Store:
@@ -55,9 +99,14 @@ class Store:
         self.benchmark: dict[str, Any] = attributes.get("benchmark", {})
         self.description: str = attributes["description"]
         self._arrays: dict[tuple[Path, str], ts.TensorStore] = {}
+        self._folders: dict[tuple[str, str], Path] = {}
         self._trajectories: dict[str, dict[str, Trajectory]] = {}
         for domain in DOMAINS:
-            found = [Trajectory.read(folder) for folder in trajectory_folders(path, domain)]
+            found = []
+            for folder in trajectory_folders(path, domain):
+                found.append(trajectory := Trajectory.read(folder))
+                if (first := self._folders.setdefault((domain, trajectory.name), folder)) != folder:
+                    raise UserError(f"{first} and {folder} have the same name. Rename one of them.")
             found.sort(key=lambda trajectory: by_number(trajectory.name))
             self._trajectories[domain] = {trajectory.name: trajectory for trajectory in found}
 
@@ -80,7 +129,9 @@ class Store:
 
     def shipped(self, domain: str) -> dict[str, Any]:
         """The "splits" and "test_modes" that came with a domain's data, if any did."""
-        return zarr.read_group(self.path / domain)
+        attributes = zarr.read_group(self.path / domain)
+        parsed(_Shipped, attributes, self.path / domain / "zarr.json")
+        return attributes
 
     def read(self, domain: str, name: str, start: int = 0, stop: int | None = None) -> Frames:
         """Frames [start:stop] of each field, in float32, with NaN where a vector is invalid."""
@@ -98,7 +149,7 @@ class Store:
 
 def fill(store: Store, domain: str, name: str, spans: Iterable[tuple[int, Frames]]) -> None:
     """Reads a trajectory into existing arrays. A span is a first frame and the arrays to fill."""
-    folder, reads = store.path / domain / zarr.folder_name(name), []
+    folder, reads = store._folders[domain, name], []
     try:
         with ts.Batch() as batch:  # so that neighbouring spans share their reads
             for start, out in spans:
@@ -110,7 +161,7 @@ def fill(store: Store, domain: str, name: str, spans: Iterable[tuple[int, Frames
                         reads.append(target.write(frames, batch=batch))
         for read in reads:
             read.result()
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise zarr.damaged(folder, error) from None
 
 
@@ -127,14 +178,20 @@ def read_root(path: Path) -> dict:
             f"There is no store at {path}. Check the path, or make one with "
             "`simreal import --store DIR --domain sim|exp FILE...`."
         )
-    check_format(attributes, FORMAT, path)
+    check_format(attributes, FORMAT, path / "zarr.json")
+    parsed(_Root, attributes, path / "zarr.json")
     return attributes
 
 
 def trajectory_folders(path: Path, domain: str) -> Iterable[Path]:
-    """The folders of a domain's trajectories, in no particular order."""
-    if (path / domain).is_dir():
-        yield from (p for p in (path / domain).iterdir() if p.name[0] != "." and p.is_dir())
+    """The folders of a domain's trajectories, in no particular order.
+
+    Backup and indexing programs add folders such as @eaDir, which hold nothing of zarr's.
+    """
+    for folder in (path / domain).iterdir() if (path / domain).is_dir() else ():
+        is_visible = folder.name[0] != "." and folder.is_dir()
+        if is_visible and (zarr.is_group(folder) or any(map(zarr.is_group, folder.iterdir()))):
+            yield folder
 
 
 def cache_folder() -> Path:

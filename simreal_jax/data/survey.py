@@ -1,28 +1,29 @@
-"""Reads a whole store, to find the range of each field and faults that would spoil a study."""
+"""Reading a store to sum up each field, with the signs of faults that `problems.py` reports."""
 
 import collections
-import itertools
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Bool, Float
 from tqdm import tqdm
 
-from simreal_jax.data.splits import Windows
+from simreal_jax.data.kinematics import Kinematics, kinematics
+from simreal_jax.data.recording import Frames
 from simreal_jax.data.store import Store
-from simreal_jax.errors import listing
 
-_BLOCK_VALUES = 2**22
-_DOMAIN_SCALE = 3  # the largest accepted ratio of the two domains' RMS values
-_TRAJECTORY_SCALE = 5  # the same for a trajectory's RMS and its domain's median
-_SAME = 1.05  # the same for two time steps, or two widths of the field of view
-_PACE = 3  # the same for the two domains' `Summary.pace`
+Block = Float[np.ndarray, "time y x"]
+
+_BLOCK_VALUES = 2**21
 _SPIKE = 4  # how many widths of the central 90% a spike lies outside it
+_MARKER = 10  # how many widths of the central 99% a marker lies outside it
+_REPEATS = 3  # a value that comes less often is a spike, not a marker
 
 
 @dataclass
 class Summary:
-    """Sums over one field's valid values."""
+    """Sums over one field's valid values. All but the first four leave out the markers."""
 
     size: int = 0
     valid: int = 0
@@ -32,6 +33,9 @@ class Summary:
     changes: float = 0.0  # squared, from each frame to the next
     variation: float = 0.0  # squared, about each point's mean in time
     spikes: int = 0
+    zeros: int = 0  # where all components of the velocity are exactly zero, away from the edges
+    markers: collections.Counter[float] = dataclasses.field(default_factory=collections.Counter)
+    usual: tuple[float, ...] = ()  # limits that only spikes pass, two for each block of frames
 
     def __add__(self, other: "Summary") -> "Summary":
         total = Summary(*(value + getattr(other, name) for name, value in vars(self).items()))
@@ -41,155 +45,90 @@ class Summary:
     @property
     def rms(self) -> float:
         """The root mean square."""
-        return (self.squares / max(self.valid, 1)) ** 0.5
+        return (self.squares / max(self.valid - self.markers.total(), 1)) ** 0.5
 
     @property
     def pace(self) -> float:
-        """The RMS change in one frame, divided by the RMS fluctuation in time."""
+        """The RMS change in one frame, divided by the RMS fluctuation. It is √2 for noise."""
         return (self.changes / self.variation) ** 0.5 if self.variation else 0.0
 
 
-# By domain, trajectory and field.
-Survey = Mapping[str, Mapping[str, Mapping[str, Summary]]]
+@dataclass
+class Found:
+    """What the survey finds in one trajectory."""
+
+    fields: dict[str, Summary]
+    motion: Kinematics | None = None
 
 
-def survey(store: Store) -> Survey:
-    """Summarises every field. This reads every frame, and so also verifies every checksum."""
-    result: dict[str, dict[str, dict[str, Summary]]] = {domain: {} for domain in store.domains}
-    every = [(domain, name) for domain in store.domains for name in store.names(domain)]
-    for domain, name in tqdm(every, "Reading", unit="trajectory", leave=False, disable=None):
-        info = store.info(domain, name)
-        block = max(8, _BLOCK_VALUES // (info.grid[0] * info.grid[1]))
-        result[domain][name] = fields = {field: Summary() for field in info.fields}
-        for start in range(0, info.frames, block):
-            for field, values in store.read(domain, name, start, start + block).items():
-                fields[field] += _summarise(values.astype(np.float64))
+Survey = Mapping[str, Mapping[str, Found]]  # by domain and trajectory
+
+
+def survey(store: Store, most_values: float = np.inf) -> Survey:
+    """Reads every frame, which verifies every checksum, or else evenly spread blocks of them."""
+    result: dict[str, dict[str, Found]] = {domain: {} for domain in store.domains}
+    every = [(d, store.info(d, name)) for d in store.domains for name in store.names(d)]
+    size = sum(len(t.fields) * t.frames * t.grid[0] * t.grid[1] for _, t in every)
+    skip = max(1, int(np.ceil(size / most_values)))
+    for domain, info in tqdm(every, "Checking", unit="trajectory", leave=False, disable=None):
+        length = max(8, _BLOCK_VALUES // (info.grid[0] * info.grid[1]) // skip)
+        result[domain][info.name] = found = Found({field: Summary() for field in info.fields})
+        for start in range(0, info.frames, length * skip):
+            block = store.read(domain, info.name, start, start + length)
+            still = _at_rest(block)
+            for field, values in block.items():
+                found.fields[field] += _summarise(
+                    values, still if field in ("u", "v", "w") else None
+                )
+            found.motion = found.motion or kinematics(block, info)
     return result
 
 
-def _summarise(block: np.ndarray) -> Summary:
-    is_valid = ~np.isnan(block)
-    if not (values := block[is_valid]).size:
-        return Summary(block.size)
-    mean = np.nansum(block, axis=0) / np.maximum(is_valid.sum(0), 1)
-    low, high = np.percentile(values[:: 1 + values.size // 100_000], [5, 95])
-    t, y, x = np.nonzero(np.abs(block - (low + high) / 2) > (_SPIKE + 0.5) * (high - low))
-    # Unlike the core of a vortex or a flame, a spike is far from its neighbours too.
-    padded = np.pad(block, ((0, 0), (0, 0), (1, 1)), constant_values=np.nan)
-    excess = np.abs(block[t, y, x] - (low + high) / 2) / 2
-    near = [np.abs(padded[t, y, x + side] - block[t, y, x]) < excess for side in (0, 2)]
-    return Summary(
-        size=block.size,
-        valid=values.size,
-        low=values.min(),
-        high=values.max(),
-        squares=values @ values,
-        changes=np.nansum(np.diff(block, axis=0) ** 2),
-        variation=np.nansum((block - mean) ** 2),
-        spikes=int((~np.any(near, axis=0)).sum()),
-    )
-
-
-def by_field(trajectories: Mapping[str, Mapping[str, Summary]]) -> dict[str, Summary]:
+def by_field(trajectories: Mapping[str, Found]) -> dict[str, Summary]:
     """A domain's summaries, added over its trajectories."""
-    fields = next(iter(trajectories.values()))
-    return {f: sum((t[f] for t in trajectories.values()), Summary()) for f in fields}
+    fields = next(iter(trajectories.values())).fields
+    return {f: sum((t.fields[f] for t in trajectories.values()), Summary()) for f in fields}
 
 
-def problems(
-    store: Store, found: Survey, windows: Mapping[str, Mapping[str, Windows]]
-) -> Iterator[str]:
-    """A message for each problem in the data, with advice on how to fix it."""
-    if len(found) == 2:
-        yield from _between_domains(store, by_field(found["sim"]), by_field(found["exp"]))
-    twins = collections.defaultdict(list)
-    for domain, trajectories in found.items():
-        yield from _within_domain(store, domain, trajectories)
-        yield from _leaks(domain, windows.get(domain, {}))
-        for name in trajectories:
-            twins[store.info(domain, name).sha256].append(f"{domain}/{name}")
-    for names in twins.values():
-        if len(names) > 1:
-            yield f"{listing(names)} are duplicates. Delete all but one of their folders."
+def _at_rest(block: Frames) -> Bool[np.ndarray, "..."]:
+    return np.all([values == 0 for name, values in block.items() if name in ("u", "v", "w")], 0)
 
 
-def _ratio(a: float, b: float) -> float:
-    return max(a, b) / min(a, b) if a and b else 1.0
+def _summarise(block: Block, at_rest: Bool[np.ndarray, "time y x"] | None) -> Summary:
+    """Also writes NaN over the markers and spikes of `block`, so that no later check sees them."""
+    if not (values := block[~np.isnan(block)]).size:
+        return Summary(block.size)
+    summary = Summary(block.size, values.size, float(values.min()), float(values.max()))
+    summary.zeros = 0 if at_rest is None else int(at_rest[:, 1:-1, 1:-1].sum())
+    for extreme in (summary.low, summary.high):
+        others = _sample(values[(values != summary.low) & (values != summary.high)])
+        if extreme and others.size and (count := int((values == extreme).sum())) >= _REPEATS:
+            low, high = np.percentile(others, [0.5, 99.5])
+            if high > low and max(low - extreme, extreme - high) > _MARKER * (high - low):
+                summary.markers[extreme], block[block == extreme] = count, np.nan
+    wide, valid = block.astype(float), ~np.isnan(block)
+    mean = np.nansum(wide, axis=0) / np.maximum(valid.sum(0), 1)
+    summary.squares = float(np.nansum(wide**2))
+    low, high = np.percentile(_sample(wide[valid]), [5, 95])
+    if high > low:
+        spikes = _spikes(np.abs(wide - (low + high) / 2), (_SPIKE + 0.5) * (high - low))
+        summary.spikes, block[spikes], wide[spikes] = int(spikes.sum()), np.nan, np.nan
+        summary.usual = low - _SPIKE * (high - low), high + _SPIKE * (high - low)
+    summary.changes = float(np.nansum(np.diff(wide, axis=0) ** 2))
+    summary.variation = float(np.nansum((wide - mean) ** 2))
+    return summary
 
 
-def _between_domains(
-    store: Store, sim: dict[str, Summary], exp: dict[str, Summary]
-) -> Iterator[str]:
-    if not (shared := [field for field in sim if field in exp]):
-        yield "The domains share no field. Import with names that match, as in `fields='u=Vx'`."
-        return
-    for field in shared:
-        if _ratio(sim[field].rms, exp[field].rms) > _DOMAIN_SCALE:
-            yield (
-                f"The domains are on different scales: {field} has an RMS of {sim[field].rms:.3g} "
-                f"in sim and {exp[field].rms:.3g} in exp. If their units differ, import with "
-                "`scale`."
-            )
-    advice = "If they are the same flow, match them by importing with `time_stride`."
-    steps = [store.info(domain, store.names(domain)[0]).dt for domain in ("sim", "exp")]
-    paces = [side[shared[0]].pace for side in (sim, exp)]
-    if _ratio(steps[0] or 0, steps[1] or 0) > _SAME:
-        yield (
-            f"The domains are on different clocks: the time step is {steps[0]:g} in sim and "
-            f"{steps[1]:g} in exp. {advice}"
-        )
-    elif _ratio(*paces) > _PACE:
-        yield (
-            f"The domains may be on different clocks: in one frame {shared[0]} changes by "
-            f"{paces[0]:.0%} of its variation in sim and {paces[1]:.0%} in exp. Noise can also "
-            f"do this. {advice}"
-        )
+def _sample(values: np.ndarray) -> np.ndarray:
+    return values[:: 1 + 2 * (values.size // 200_000)]
 
 
-def _within_domain(
-    store: Store, domain: str, found: Mapping[str, Mapping[str, Summary]]
-) -> Iterator[str]:
-    infos = {name: store.info(domain, name) for name in found}
-    steps = [t.dt for t in infos.values() if t.dt]
-    if steps and _ratio(min(steps), max(steps)) > _SAME:
-        yield (
-            f"The {domain} trajectories are on different clocks, with time steps from "
-            f"{min(steps):g} to {max(steps):g}. Match them by importing with `time_stride`."
-        )
-    sizes = [max(t.x) - min(t.x) for t in infos.values() if t.x]
-    if sizes and _ratio(min(sizes), max(sizes)) > _SAME:
-        yield (
-            f"The {domain} trajectories span from {min(sizes):g} to {max(sizes):g} in x. Check "
-            f"their units, or import them with `grid='{domain}'`."
-        )
-    for field in next(iter(found.values())):
-        each = {name: fields[field] for name, fields in found.items()}
-        usual = sorted(summary.rms for summary in each.values())[(len(each) - 1) // 2]
-        outliers = [name for name, s in each.items() if _ratio(s.rms, usual) > _TRAJECTORY_SCALE]
-        if off := [f"{name} ({each[name].rms:.3g})" for name in outliers]:
-            yield (
-                f"In {domain}, {field} is far off the usual scale, an RMS of {usual:.3g}, in "
-                f"{listing(off, 5)}. Check the units. Import again with `scale` and `replace=True`."
-            )
-        if spiky := [f"{name} ({s.spikes})" for name, s in each.items() if s.spikes]:
-            yield (
-                f"In {domain}, {field} has spikes in {listing(spiky, 5)}. They dominate a squared "
-                f"error: import again with `invalid='{field}>HIGH,{field}<LOW'`, in the files' "
-                "own units."
-            )
-        still = [
-            n for n, s in each.items() if s.low == s.high or (not s.changes and infos[n].frames > 1)
-        ]
-        if still:
-            yield f"In {domain}, {field} is constant in {listing(still, 5)}. Omit it with `fields`."
-
-
-def _leaks(domain: str, windows: Mapping[str, Windows]) -> Iterator[str]:
-    covered = {split: w.covered() for split, w in windows.items()}
-    for (first, a), (second, b) in itertools.combinations(covered.items(), 2):
-        if shared := sum(len(np.intersect1d(a[name], b[name])) for name in a.keys() & b.keys()):
-            yield (
-                f"In {domain}, {shared} of the {sum(map(len, b.values()))} frames of {second} are "
-                f"shared with {first}. For splits that do not leak, train with "
-                "config.data.splits=clean."
-            )
+def _spikes(distance: Block, limit: float) -> Bool[np.ndarray, "time y x"]:
+    """Far values that rise sharply in space or time. A vortex's core or a flame does neither."""
+    spikes = distance > limit
+    t, y, x = np.array(np.nonzero(spikes)) + 1
+    wide = np.pad(distance, 1, constant_values=np.nan)
+    beside = np.fmin.reduce([wide[t, y + i, x + j] for i, j in ((0, 1), (1, 0), (0, -1), (-1, 0))])
+    before_and_after = np.fmax(wide[t - 1, y, x], wide[t + 1, y, x])
+    spikes[t - 1, y - 1, x - 1] = np.fmin(beside, before_and_after) < wide[t, y, x] / 4
+    return spikes

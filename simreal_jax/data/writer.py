@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import math
 import shutil
-import tempfile
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -15,20 +14,23 @@ import numpy as np
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data import zarr
-from simreal_jax.data.recording import Recording
+from simreal_jax.data.locks import lock
+from simreal_jax.data.output import check_outside, scratch
+from simreal_jax.data.recording import Recording, attributes, strided
 from simreal_jax.data.store import FORMAT, Trajectory, read_root, trajectory_folders
 from simreal_jax.errors import UserError, listing, unknown
 
-STAGING = ".incoming-"
 _FIRST_FIELDS = ("u", "v", "w", "p")
 
 
 def check_destination(path: Path) -> dict[str, Any] | None:
     """The attributes of the store at `path`, or None if one can be made there."""
+    is_used = path.is_file() or any(not p.name.startswith(".") for p in path.glob("*"))
     if zarr.is_group(path):
         return read_root(path)
-    if path.is_file() or any(not p.name.startswith(".") for p in path.glob("*")):
+    if is_used:
         raise UserError(f"{path} holds other files. Give a store, or a new or empty folder.")
+    check_outside(path, "store")
     return None
 
 
@@ -59,12 +61,11 @@ def add_trajectories(
     """
     if domain not in DOMAINS:
         raise unknown("domain", domain, DOMAINS)
-    is_new = check_destination(path) is None
+    check_destination(path)
     with contextlib.ExitStack() as cleanup:
         if not path.exists():
-            path.mkdir(parents=True)
-            cleanup.callback(lambda: None if zarr.is_group(path) else path.rmdir())
-        staging = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", STAGING, path)))
+            cleanup.callback(_remove_if_empty, path)
+        staging = cleanup.enter_context(scratch(path))
         written: dict[str, Trajectory] = {}
         for recording in recordings:
             folder = zarr.folder_name(recording.name)
@@ -73,32 +74,48 @@ def add_trajectories(
                     f"Each input needs a name of its own, and {recording.name!r} is empty or "
                     "repeated. Rename the inputs, or import them one at a time with `name`."
                 )
-            if (path / domain / folder).exists() and not replace:
-                raise UserError(
-                    f"{path} already has the {domain} trajectory {recording.name!r}. Add "
-                    "`replace=True` to overwrite it, or `name` to rename this one."
-                )
-            written[folder] = _write(staging / "new" / folder, recording, stride)
-        kept = [p for p in trajectory_folders(path, domain) if p.name not in written]
-        _check_alike(domain, [*map(Trajectory.read, kept[:1]), *written.values()])
-
-        if is_new:
-            write_root(path, description)
-        if not zarr.is_group(path / domain):
-            zarr.write_group(path / domain, {})
-        (staging / "old").mkdir()
-        for folder in written:
-            if (target := path / domain / folder).exists():
-                target.rename(staging / "old" / folder)
-            (staging / "new" / folder).rename(target)
+            _check_new(path / domain / folder, recording.name, replace)
+            written[folder] = _write(staging / "new" / folder, recording, stride, path)
+        _check_alike(domain, [*written.values()])
+        with lock(path / ".lock"):  # another import may have finished while this one was reading
+            for folder, trajectory in written.items():
+                _check_new(path / domain / folder, trajectory.name, replace)
+            kept = [p for p in trajectory_folders(path, domain) if p.name not in written]
+            _check_alike(domain, [*map(Trajectory.read, kept[:1]), *written.values()])
+            root = check_destination(path) or {"description": description}
+            if root.pop("format", None) != FORMAT:
+                write_root(path, **root)
+            if not zarr.is_group(path / domain):
+                zarr.write_group(path / domain, {})
+            (staging / "old").mkdir()
+            for folder in written:
+                if (target := path / domain / folder).exists() and replace:
+                    target.rename(staging / "old" / folder)
+                (staging / "new" / folder).rename(target)
     return list(written.values())
+
+
+def _remove_if_empty(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.rmdir()
+
+
+def _check_new(folder: Path, name: str, replace: bool) -> None:
+    store, domain = folder.parents[1], folder.parent.name
+    if folder.exists() and folder not in trajectory_folders(store, domain):
+        raise UserError(f"{folder} holds other files. Move it away, or give another `name`.")
+    if folder.exists() and not replace:
+        raise UserError(
+            f"{store} already has the {domain} trajectory {name!r}. Add `replace=True` to "
+            "overwrite it, or `name` to rename this one."
+        )
 
 
 class _Field:
     """One field's array, filled a frame at a time and written a shard at a time."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...], pool: ThreadPoolExecutor) -> None:
-        self._array, self._pool = zarr.create_array(path, shape), pool
+    def __init__(self, array: Any, pool: ThreadPoolExecutor) -> None:
+        self._array, self._pool, shape = array, pool, array.shape
         self._shard = np.empty((zarr.shard_frames(shape), *shape[1:]), "<f4")
         self._spare = np.empty_like(self._shard)  # being written while the other fills
         self._writing: Future[None] | None = None
@@ -127,16 +144,19 @@ class _Field:
         writing.result()
 
 
-def _write(folder: Path, recording: Recording, stride: int) -> Trajectory:
-    count, height, width = recording.shape
-    grid = len(range(0, height, stride)), len(range(0, width, stride))
+def _write(folder: Path, recording: Recording, stride: int, store: Path) -> Trajectory:
+    count, grid, units = recording.shape[0], strided(recording.shape[1:], stride), recording.units
     names = [name for name in _FIRST_FIELDS if name in recording.fields]
     names += [name for name in recording.fields if name not in names]
     size = 4 * len(names) * count * math.prod(grid)
-    check_space(folder.parents[2], size, f"Free some for {recording.name!r}, or use `stride`.")
+    check_space(store, size, f"Free some for {recording.name!r}, or use `stride`.")
 
     with ThreadPoolExecutor() as pool, np.errstate(over="ignore"):
-        fields = {n: _Field(folder / zarr.folder_name(n), (count, *grid), pool) for n in names}
+        fields = {}
+        for name in names:
+            place = folder / zarr.folder_name(name)
+            array = zarr.create_array(place, (count, *grid), attributes(name, units))
+            fields[name] = _Field(array, pool)
         for t, frame in zip(range(count), recording.frames, strict=True):
             for name, field in fields.items():
                 field.put(t, frame[name][::stride, ::stride])
@@ -161,7 +181,15 @@ def _write(folder: Path, recording: Recording, stride: int) -> Trajectory:
         x=x,
         y=y,
         sha256=hashlib.sha256(b"".join(f.digest.digest() for f in fields.values())).hexdigest(),
+        t0=float(recording.t0),
+        units=dict(units),
+        stride=stride,
+        time_stride=recording.time_stride,
     )
+    times = recording.t0 + recording.dt * np.arange(count) if recording.dt else None
+    for name, axis in {"t": times, "y": y, "x": x}.items():
+        if axis is not None and not (folder / name).exists():  # a field may have such a name
+            zarr.write_axis(folder / name, np.array(axis, float), attributes(name, units))
     zarr.write_group(folder, dataclasses.asdict(trajectory))
     return trajectory
 

@@ -1,15 +1,21 @@
 """The store's files: zarr3 groups, and (time, y, x) arrays in shards with checksums."""
 
+import hashlib
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import tensorstore as ts
 
+from simreal_jax.data.json_files import parsed
+from simreal_jax.data.output import write_file
 from simreal_jax.errors import UserError, is_remote
 
+_LONGEST_NAME = 255  # of a folder, in bytes
 _CHUNK_FRAMES = 4
 _SHARD_FRAMES = 200
 _SHARD_BYTES = 2**27
@@ -24,28 +30,30 @@ def folder_name(name: str) -> str:
     quoted = quote(name, safe="")
     # Hidden names, zarr's own file, and the suffix that TensorStore keeps for its locks.
     reserved = quoted.startswith(".") or quoted == "zarr.json" or quoted.endswith(".__lock")
-    return quoted.replace(".", "%2E") if reserved else quoted
+    quoted = quoted.replace(".", "%2E") if reserved else quoted
+    if len(quoted) > _LONGEST_NAME:  # a Chinese character takes nine bytes when it is escaped
+        return f"{quoted[:180]}~{hashlib.sha256(quoted.encode()).hexdigest()[:16]}"
+    return quoted
 
 
 def is_group(path: Path) -> bool:
     """Whether the folder holds zarr metadata."""
-    return (path / "zarr.json").exists()
+    return (path / "zarr.json").exists() and not (path / "zarr.json").is_dir()
 
 
 def write_group(path: Path, attributes: dict[str, Any]) -> None:
     """Makes the folder a group."""
-    path.mkdir(parents=True, exist_ok=True)
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    (path / ".zarr.json").write_text(json.dumps(group))
-    (path / ".zarr.json").replace(path / "zarr.json")
+    write_file(path / "zarr.json", json.dumps(group))
 
 
-def read_group(path: Path) -> dict[str, Any]:
-    """A group's attributes."""
+def read_group(path: Path, kind: Any = dict[str, Any]) -> Any:
+    """A group's attributes, as a `kind`."""
     try:
-        return json.loads((path / "zarr.json").read_bytes())["attributes"]
-    except (OSError, ValueError, KeyError) as error:
-        raise damaged(path, error) from None
+        attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise damaged(path / "zarr.json", error) from None
+    return parsed(kind, attributes, path / "zarr.json")
 
 
 def shard_frames(shape: tuple[int, ...]) -> int:
@@ -55,12 +63,23 @@ def shard_frames(shape: tuple[int, ...]) -> int:
     return shard + -shard % _CHUNK_FRAMES
 
 
-def create_array(path: Path, shape: tuple[int, ...]) -> ts.TensorStore:
+def write_axis(path: Path, values: np.ndarray, attributes: Mapping[str, str]) -> None:
+    """Writes the coordinates of the dimension that the folder is named after."""
+    metadata: dict = {"shape": values.shape, "data_type": "float64", "fill_value": "NaN"}
+    metadata |= {"dimension_names": [path.name], "attributes": attributes}
+    array = ts.open({**_spec(path), "metadata": metadata}, create=True, context=_CONTEXT).result()
+    array.write(values).result()
+
+
+def create_array(
+    path: Path, shape: tuple[int, ...], attributes: Mapping[str, str]
+) -> ts.TensorStore:
     """A new float32 array."""
     shard, grid = shard_frames(shape), shape[1:]
     sharding = {"chunk_shape": [_CHUNK_FRAMES, *grid], "codecs": _CHECKED, "index_codecs": _CHECKED}
     metadata = {
         "shape": shape,
+        "attributes": attributes,
         "data_type": "float32",
         "fill_value": "NaN",
         "dimension_names": ["t", "y", "x"],

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from simreal_jax.data.output import replacing
+from simreal_jax.data.output import write_file
 from simreal_jax.evaluation.comparisons import Scored, retentions, update_ratios
 from simreal_jax.evaluation.csv_file import csv_text
 
@@ -30,8 +30,14 @@ def write_tidy(path: Path, scored: Sequence[Scored]) -> None:
         text = csv_text(_COLUMNS, (row.values() for row in table))
     else:
         text = json.dumps({"format": FORMAT, "rows": table}) + "\n"
-    with replacing(path) as partial:
-        partial.write_bytes(text.encode())
+    write_file(path, text)
+
+
+def is_tidy(path: Path) -> bool:
+    """Whether `write_tidy` wrote this file."""
+    starts = ",".join(_COLUMNS), f'{{"format": {FORMAT}, "rows": [{{"run": '
+    with path.open() as file:
+        return file.read(200).startswith(starts)
 
 
 def _about(one: Scored) -> Row:

@@ -1,5 +1,9 @@
 """Writing a forecast as .npz, NetCDF or HDF5. `simreal import` reads each of them."""
 
+import json
+import logging
+import re
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -10,19 +14,40 @@ from simreal_jax.data.output import replacing
 from simreal_jax.errors import require
 
 # It is text, because importing takes any number beside the fields for a flow parameter.
-FORMAT = "simreal_jax forecast 1"
+FORMAT = "simreal_jax forecast 2"
+
+_log = logging.getLogger(__name__)
 
 
 def write_forecast(path: Path, forecast: xarray.Dataset) -> None:
     """Writes the format that the path's suffix names."""
+    names = {str(key): _storable(str(key)) for key in (*forecast, *forecast.attrs)}
+    for old, new in names.items():
+        if new != old:
+            _log.warning("The name %r is written as %r, which every format allows.", old, new)
+    forecast = forecast.rename({str(key): names[str(key)] for key in forecast})
+    forecast.attrs = {names[key]: value for key, value in forecast.attrs.items()}
     with replacing(path) as partial:
         _WRITERS[path.suffix.lower()](partial, forecast)
 
 
+def is_forecast(path: Path) -> bool:
+    """Whether `write_forecast` wrote this file, in any release. NetCDF 4 is a kind of HDF5."""
+    with np.load(path) if path.suffix.lower() == ".npz" else h5py.File(path) as file:
+        return FORMAT.rpartition(" ")[0] in str(getattr(file, "attrs", file)["format"])
+
+
+def _storable(name: str) -> str:
+    return re.sub(r"^\W|[/\x00-\x1f\x7f]|\s$", "_", name)
+
+
 def _npz(path: Path, forecast: xarray.Dataset) -> None:
-    arrays: dict = {str(name): variable.values for name, variable in forecast.variables.items()}
-    with path.open("wb") as file:
-        np.savez(file, **forecast.attrs | arrays)
+    variables = {str(name): variable for name, variable in forecast.variables.items()}
+    units = {name: v.attrs["units"] for name, v in variables.items() if "units" in v.attrs}
+    with zipfile.ZipFile(path, "w") as archive:  # np.savez refuses names such as "file"
+        for name, values in {**forecast.attrs, "units": json.dumps(units), **variables}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(values))
 
 
 def _netcdf(path: Path, forecast: xarray.Dataset) -> None:
@@ -40,6 +65,8 @@ def _hdf5(path: Path, forecast: xarray.Dataset) -> None:
             for dimension, axis in zip(dimensions, values.dims, strict=True):
                 dimension.label = axis
                 dimension.attach_scale(file[axis])
+        for name, variable in forecast.variables.items():
+            file[name].attrs.update(variable.attrs)
 
 
 _WRITERS = {".npz": _npz, ".nc": _netcdf, ".h5": _hdf5, ".hdf5": _hdf5}

@@ -1,10 +1,14 @@
 """A trained model, which forecasts from arrays, from an xarray Dataset or from a file."""
 
+import contextlib
+import dataclasses
 import logging
+import math
 import numbers
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,18 +16,22 @@ import numpy as np
 import xarray
 from numpy.typing import ArrayLike
 
+from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.pipeline import Fields
-from simreal_jax.data.recording import Recording, with_nan
-from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.data.recording import Frames, Recording, with_nan
+from simreal_jax.data.units import factor
+from simreal_jax.errors import UserError, check_memory, is_remote, listing, location, unknown
+from simreal_jax.evaluation.run_data import own_dataset
+from simreal_jax.inference import sampling, values
 from simreal_jax.inference.forecast_file import FORMAT
 from simreal_jax.models.autoregression import blocks_ahead
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
+from simreal_jax.sources.memory import as_dataset
 from simreal_jax.sources.recordings import opened
-
-_FAR = 10  # standard deviations of the training data
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +43,20 @@ def load(
 
     From a run it takes the newest checkpoint, or that of `stage` or `step`.
     """
-    return Predictor.of(find_weights(run, stage, step))
+    weights, path = find_weights(run, stage, step), location(run)
+    name = (path.parents[1] if path.parent.name == "checkpoints" else path).name
+    about = f"{name}: {weights.manifest.config.protocol}, step {weights.step}"
+    return dataclasses.replace(Predictor.of(weights), run=about)
+
+
+def _conditions(manifest: Manifest) -> Mapping[str, Conditions]:
+    """A run before format 5 did not record them, but its store may still be there."""
+    store = manifest.config.data.store
+    if not manifest.conditions and store and not is_remote(store) and Path(store).exists():
+        with contextlib.suppress(UserError):
+            dataset = own_dataset("", manifest)
+            return {d: Conditions.of(dataset.trajectories(d)) for d in dataset.fields}
+    return manifest.conditions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,12 +68,14 @@ class Predictor:
     frames: int
     fields: tuple[str, ...]
     inferable: tuple[str, ...] = ()  # the fields that it can forecast without being given them
+    conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
+    run: str = ""  # its name, protocol and step
 
     @classmethod
     def of(cls, weights: Weights) -> "Predictor":
         """A predictor with these weights."""
-        frames = weights.manifest.config.data.frames
-        return cls(weights.forecaster, weights.params, frames, weights.fields, weights.inferable)
+        model = weights.forecaster, weights.params, weights.manifest.config.data.frames
+        return cls(*model, weights.fields, weights.inferable, _conditions(weights.manifest))
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -72,20 +95,34 @@ class Predictor:
         start: int | None = None,
         infer: Sequence[str] = (),
         stride: int = 1,
+        fill: bool = False,
+        force: bool = False,
         **options: Any,
     ) -> xarray.Dataset:
         """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
 
         `dataset` may have its axes in any order, or be a path. The input is its last frames, or
         those from number `start` on. `stride` and the `options` are those of `simreal_jax.read`.
+        A grid or time step unlike those of training is corrected or refused, unless `force` is set.
         """
+        if stride < 1:
+            raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
         with opened(dataset, **options) as recording:
-            start = self._start(recording, start)
-            window = self._window(recording, start, stride)
-        if not recording.dt:
-            _log.info("The input has no time step, so t is counted in frames.")
-        fields = self(window, recording.parameters, frames, infer)
-        return recording.labelled(fields, start + self.frames, stride).assign_attrs(format=FORMAT)
+            trained, stride, step = sampling.matched(recording, stride, self.conditions, force)
+            start, names = self._start(recording, start, step), self._names(recording)
+            window = recording.window(names, start, start + (self.frames - 1) * step + 1, stride)
+        domains = filter(None, [*self.conditions.values(), trained])  # the last has priority
+        known = {k: unit for c in domains for k, unit in c.units.items() if k in self.fields}
+        factors = {name: factor(recording.units.get(name), known.get(name)) for name in names}
+        for name in (name for name in names if factors[name] != 1):
+            _log.info("Converting %s to %s for the model, and back.", name, known[name])
+        inputs = {name: x[::step] * factors[name] for name, x in window.items()}
+        fields = self._forecast(inputs, recording.parameters, frames, infer, fill, trained)
+        for name in names:
+            fields[name] /= factors[name]
+        recording = dataclasses.replace(recording, units=known | dict(recording.units))
+        forecast = recording.labelled(fields, start + self.frames * step, stride, step)
+        return forecast.assign_attrs(format=FORMAT, run=self.run)
 
     def __call__(
         self,
@@ -93,56 +130,94 @@ class Predictor:
         parameters: Mapping[str, float] | None = None,
         frames: int | None = None,
         infer: Sequence[str] = (),
-    ) -> dict[str, np.ndarray]:
-        """Forecasts from {field: (T, H, W)}, in physical units, on any grid. NaN means invalid.
+        fill: bool = False,
+    ) -> dict[str, Any]:
+        """Forecasts from {field: (T, H, W)}, in physical units. NaN means invalid.
 
         A field that the run's store has but this model never trained on, such as pressure after
         Experiment only, is ignored and gets no forecast. `frames` says how many to forecast; past
         the first T, the model is fed its own forecast. `infer` names fields to forecast from the
-        others, such as ["p"] from u and v.
+        others, such as ["p"] from u and v. A point with no valid input stays NaN, unless `fill` is
+        set. Fields from xarray go through `predict`, and come back with their coordinates.
         """
-        frames = self.frames if frames is None else frames
-        if not isinstance(frames, numbers.Integral) or frames < 1:
-            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
         for name in fields:
             if name not in (scale.name for scale in self.forecaster.statistics.fields):
                 raise unknown("field", name, self.fields)
-        infer = self._inferring(infer)
-        inputs = {
-            name: with_nan(fields[name]).astype(np.float32)
-            for name in self.fields
-            if name in fields and name not in infer
-        }
+        if (dataset := as_dataset(fields)) is not None:
+            forecast = self.predict(dataset, frames, infer=infer, fill=fill, parameters=parameters)
+            return {str(name): array for name, array in forecast.items()}
+        inputs = {n: with_nan(fields[n]).astype(np.float32) for n in self.fields if n in fields}
         shapes = {array.shape for array in inputs.values()}
         if len(shapes) != 1 or any(len(s) != 3 or s[0] != self.frames or 0 in s for s in shapes):
             raise UserError(
                 f"Expected any of {listing(self.fields)}, all of one shape ({self.frames}, H, W), "
                 f"and got {listing(f'{name} {np.shape(a)}' for name, a in fields.items())}."
             )
-        given = parameters or {}
-        if missing := [name for name in self.parameters if name not in given]:
-            raise UserError(f"This model needs parameters={{...}} with {listing(missing)}.")
-        values = {name: np.array([given[name]], np.float32) for name in self.parameters}
-        shape = frames, *shapes.pop()[1:]
-        try:
-            outputs = {name: np.empty(shape, np.float32) for name in (*inputs, *infer)}
-        except (MemoryError, ValueError):
-            raise UserError(f"{frames:,} frames do not fit in memory. Ask for fewer.") from None
+        grid, domains = shapes.pop()[1:], [*self.conditions.values()]
+        sampling.check_size(grid, domains)
+        alike = (c for c in domains if c.grid == grid and {*c.fields} == {*inputs})
+        return self._forecast(inputs, parameters or {}, frames, infer, fill, next(alike, None))
+
+    def _forecast(
+        self,
+        inputs: Frames,
+        parameters: Mapping[str, float],
+        frames: int | None,
+        infer: Sequence[str],
+        fill: bool,
+        trained: Conditions | None,
+    ) -> Frames:
+        frames = self.frames if frames is None else frames
+        if not isinstance(frames, numbers.Integral) or frames < 1:
+            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
+        if missing := [name for name in self.parameters if name not in parameters]:
+            raise UserError(
+                f"The model needs {listing(missing)}. Add `parameters='{missing[0]}=VALUE'`."
+            )
+        empty = [name for name, x in inputs.items() if not np.isfinite(x).any()]
+        infer = self._inferring(infer, [name for name in empty if name in self.inferable])
+        inputs = self._checked({n: x for n, x in inputs.items() if n not in infer}, infer, trained)
+        shape = frames, *inputs[min(inputs)].shape[1:]
+        size = 4 * (len(inputs) + len(infer)) * math.prod(shape)
+        check_memory(f"A forecast of {frames:,} frames", size, "Ask for fewer.")
+        outputs = {name: np.empty(shape, np.float32) for name in (*inputs, *infer)}
+        given = {name: np.array([parameters[name]], np.float32) for name in self.parameters}
 
         def step(block: Fields) -> Fields:
-            forecast = self.forecaster.forecast(self.params, block, values)
+            forecast = self.forecaster.forecast(self.params, block, given)
             if infer:
-                forecast |= self.forecaster.infer(self.params, block, values, infer)
+                forecast |= self.forecaster.infer(self.params, block, given, infer)
             return forecast
 
         ahead = blocks_ahead(step, {name: jnp.asarray(x[None]) for name, x in inputs.items()})
         for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
             for name, output in outputs.items():
                 output[start : start + self.frames] = np.asarray(block[name])[0, : frames - start]
+        unseen = {name: ~np.isfinite(x).any(0) for name, x in inputs.items()}
+        for name, output in outputs.items() if not fill else ():
+            output[:, unseen.get(name, np.all([*unseen.values()], 0))] = np.nan
         return outputs
 
-    def _inferring(self, names: Sequence[str]) -> tuple[str, ...]:
-        names = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+    def _checked(self, inputs: Frames, infer: Sequence[str], trained: Conditions | None) -> Frames:
+        if not inputs:
+            raise UserError(f"The input has no valid value but {listing(infer)}. Give more fields.")
+        inputs = values.without_filled_mask(inputs, trained) if trained else inputs
+        overall = {s.name: Range(s.mean, s.std) for s in self.forecaster.statistics.fields}
+        ranges = {d: c.ranges for d, c in self.conditions.items() if c.ranges} or {"sim": overall}
+        for name, x in inputs.items():
+            if not np.isfinite(x).any():
+                raise UserError(
+                    f"{name} has no valid value in the {self.frames} input frames. Choose others "
+                    "with `start`, or check `invalid` and `view`."
+                )
+            known = [each[name] for each in ranges.values() if name in each]
+            values.check_range(name, x, known or [overall[name]])
+        if infer:
+            values.check_inference(inputs, infer, ranges.get("sim", overall))
+        return inputs
+
+    def _inferring(self, asked: Sequence[str], empty: Sequence[str]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys([*([asked] if isinstance(asked, str) else asked), *empty]))
         if refused := [name for name in names if name not in self.inferable]:
             raise UserError(
                 f"This model was not trained to infer {listing(refused)} (it can infer: "
@@ -151,25 +226,22 @@ class Predictor:
             )
         return names
 
-    def _start(self, recording: Recording, start: int | None) -> int:
-        length = recording.shape[0]
-        if (last := length - self.frames) < 0:
+    def _start(self, recording: Recording, start: int | None, step: int) -> int:
+        length, span = recording.shape[0], (self.frames - 1) * step + 1
+        takes = f"{self.frames} frames" + (f", which span {span} of these" if step > 1 else "")
+        if (last := length - span) < 0:
             raise UserError(
-                f"The model takes {self.frames} frames, and {recording.name!r} has {length}. Give "
-                "more; a folder of files is read as one frame from each."
+                f"The model takes {takes}, and {recording.name!r} has {length}. Give more; a "
+                "folder of files is read as one frame from each."
             )
         if not 0 <= (start := last if start is None else start) <= last:
             raise UserError(
                 f"`start` is {start}. {recording.name!r} has {length} frames and the model takes "
-                f"{self.frames}, so give 0 to {last}."
-            )
-        if missing := [name for name in self.parameters if name not in recording.parameters]:
-            raise UserError(
-                f"The model needs {listing(missing)}. Add `parameters='{missing[0]}=VALUE'`."
+                f"{takes}, so give 0 to {last}."
             )
         return start
 
-    def _window(self, recording: Recording, start: int, stride: int) -> dict[str, np.ndarray]:
+    def _names(self, recording: Recording) -> list[str]:
         if not (names := [name for name in self.fields if name in recording.fields]):
             raise UserError(
                 f"The model takes {listing(self.fields)}, and {recording.name!r} has "
@@ -177,17 +249,4 @@ class Predictor:
             )
         if unused := [name for name in recording.fields if name not in names]:
             _log.warning("Leaving out %s, which the model was not trained on.", listing(unused))
-        window = recording.window(names, start, start + self.frames, stride)
-        for scale in (s for s in self.forecaster.statistics.fields if s.name in window):
-            if not (values := window[scale.name][np.isfinite(window[scale.name])]).size:
-                raise UserError(
-                    f"{scale.name} has no valid value in the {self.frames} frames from {start}. "
-                    "Choose others with `start`, or check `invalid` and `view`."
-                )
-            if np.median(np.abs(values - scale.mean)) > _FAR * scale.std:
-                _log.warning(
-                    "%s is about %.3g, and was %.3g ± %.3g in training. If its unit differs, "
-                    "convert it with `scale`.",
-                    *(scale.name, np.median(values), scale.mean, scale.std),
-                )
-        return window
+        return names

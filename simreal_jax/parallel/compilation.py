@@ -9,8 +9,14 @@ from simreal_jax.data.store import cache_folder
 
 
 def cache_compilations() -> None:
-    """Lets a resumed or repeated run skip compiling, unless JAX has another cache already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    """Lets a resumed or repeated run skip compiling, unless JAX has another cache already.
+
+    Only the first of several hosts would write it, and then skip work that the others wait for.
+    """
+    if (
+        jax.config.values["jax_compilation_cache_dir"] is None
+        and not jax.distributed.is_initialized()
+    ):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -1,52 +1,60 @@
 """A report's folder. `report.json` lists its files, so that a new report replaces only those."""
 
-import fcntl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from simreal_jax.errors import UserError, check_format
-from simreal_jax.runs.manifest import read_json, write_json
+from simreal_jax.data.json_files import read_json, write_json
+from simreal_jax.data.locks import lock
+from simreal_jax.data.output import check_outside, check_replaceable, write_file
+from simreal_jax.errors import UserError
 
 FORMAT = 1
 PAGE = "index.html"
 _LISTING = "report.json"
+_FOLDERS = "tables", "figures"
+
+
+@dataclass(frozen=True)
+class _Listing:
+    files: tuple[str, ...]
 
 
 def check_destination(out: Path) -> None:
-    """Refuses to overwrite a file, or an index.html that is not an earlier report."""
-    if out.is_file():
-        raise UserError(f"{out} is a file. Give a folder as `out`.")
-    if (out / PAGE).exists() and not _listed(out):
-        raise UserError(f"{out / PAGE} is not a report made by simreal. Give another `out`.")
+    """Refuses a folder in which a report cannot be written, before anything is drawn."""
+    for folder in (out, *(out / name for name in _FOLDERS)):
+        if folder.is_file():
+            raise UserError(f"{folder} is a file, where a folder is needed. Give another `out`.")
+    check_outside(out / PAGE, "out")
+    check_replaceable(out / PAGE, _listed(out).__contains__, "out")
 
 
 @contextmanager
 def sole_writer(out: Path) -> Iterator[None]:
     """Locks the folder, since two tasks of a job array may write the report at the same time."""
     out.mkdir(parents=True, exist_ok=True)
-    with (out / ".report.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock(out / ".report.lock"):
         yield
 
 
 def replace_files(out: Path, files: Mapping[str, bytes]) -> None:
     """Writes the files by relative path, and deletes the previous report's other files."""
-    stale = _listed(out) - files.keys()
-    for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
-        if path.relative_to(out).as_posix() in stale:
-            path.unlink()
+    listed, new = _listed(out), [out / name for name in files]
+    for path in new:
+        check_replaceable(path, listed.__contains__, "out")
+    stale = [p for name in _FOLDERS for p in out.glob(f"{name}/*") if p in listed and p not in new]
+    for path in stale:
+        path.unlink()
     write_json(out / _LISTING, {"format": FORMAT, "files": list(files)})
-    for name, content in files.items():
-        (out / name).parent.mkdir(exist_ok=True)
-        (out / name).write_bytes(content)
+    for path, content in zip(new, files.values(), strict=True):
+        write_file(path, content)
 
 
-def _listed(out: Path) -> set[str]:
-    if not (path := out / _LISTING).exists():
+def _listed(out: Path) -> set[Path]:
+    try:
+        return {out / name for name in read_json(out / _LISTING, _Listing, FORMAT).files}
+    except FileNotFoundError:
         return set()
-    listing = read_json(path)
-    if not isinstance(listing, dict) or listing.keys() != {"format", "files"}:
-        raise UserError(f"{path} is not a report made by simreal. Give another `out`.")
-    check_format(listing, FORMAT, path)
-    return set(listing["files"])
+    except UserError as error:
+        raise UserError(f"{error} Or give another `out`.") from None

@@ -7,9 +7,10 @@ from typing import Any
 
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.store import by_number
-from simreal_jax.errors import UserError, check_format, location
+from simreal_jax.errors import UserError, location
 from simreal_jax.runs.curves import curve
-from simreal_jax.runs.manifest import MANIFEST, RESULTS, RESULTS_FORMAT, Manifest, read_json
+from simreal_jax.runs.manifest import MANIFEST, Manifest
+from simreal_jax.runs.results import read_results
 from simreal_jax.study.plan import RUNS
 from simreal_jax.study.state import FAILURE, state_of
 
@@ -73,10 +74,6 @@ def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
 
 
 def _read(name: str, path: Path) -> Run:
-    results = read_json(path / RESULTS)
-    if not isinstance(results, dict) or {"format", "data", "stages", "baselines"} - results.keys():
-        raise UserError(f"{path / RESULTS} holds no scores. Delete it, and resume the run.")
-    check_format(results, RESULTS_FORMAT, path)
-    manifest = Manifest.from_json(read_json(path / MANIFEST), path)
+    results, manifest = read_results(path), Manifest.read(path)
     keys = ("val/sim/rmse", "val/exp/rmse", "val/sim/p/rmse")
     return Run(name, path, manifest, results, {key: curve(path, key) for key in keys})

@@ -19,10 +19,12 @@ import orbax.checkpoint as ocp
 from jax.sharding import Sharding
 from orbax.checkpoint import checkpoint_managers as policies
 
-from simreal_jax.errors import UserError, check_format
+from simreal_jax.data.json_files import check_format, write_json
+from simreal_jax.data.output import scratch
+from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
 from simreal_jax.runs import checksums
-from simreal_jax.runs.manifest import FORMAT, Manifest, write_json
+from simreal_jax.runs.manifest import FORMAT, Manifest
 
 FOLDER = "checkpoints"
 _ITEMS = ("params", "optimizer", "about")
@@ -66,7 +68,8 @@ class Checkpoint:
         """The checkpoint in this folder, which may have been moved or renamed."""
         try:
             about = json.loads((path / _ABOUT).read_bytes())
-            check_format(about, FORMAT, path)
+            if isinstance(about["format"], int):  # anything else is damage
+                check_format(about, FORMAT, path)
             if (of_arrays := about.get("crc32")) is None:
                 checksums.verify(path, "about")
             return cls(path, about["step"], Manifest.from_json(about, path), of_arrays)
@@ -138,13 +141,13 @@ def list_checkpoints(run: Path) -> list[Checkpoint]:
 
 def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> Checkpoint:
     """Copies the checkpoint into another local run, and gives it that run's manifest."""
-    partial, folder = run / FOLDER / "copying", run / FOLDER / str(checkpoint.step)
-    shutil.rmtree(partial, ignore_errors=True)
-    shutil.copytree(checkpoint.path, partial)
     about = {"step": checkpoint.step, "crc32": checkpoint.array_checksums, **manifest.to_json()}
-    write_json(partial / _ABOUT, about)
-    checksums.seal(partial, ("about",))
-    return Checkpoint.at(partial.rename(folder))
+    (run / FOLDER).mkdir(exist_ok=True)
+    with scratch(run) as folder:
+        partial = shutil.copytree(checkpoint.path, folder / "copy")
+        write_json(partial / _ABOUT, about)
+        checksums.seal(partial, ("about",))
+        return Checkpoint.at(partial.rename(run / FOLDER / str(checkpoint.step)))
 
 
 @contextmanager

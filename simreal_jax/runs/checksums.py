@@ -15,7 +15,10 @@ def seal(checkpoint: Path, items: tuple[str, ...]) -> None:
 def verify(checkpoint: Path, item: str) -> None:
     """Raises a ValueError that names the first file that is gone or differs from its record."""
     found = dict(_sums(checkpoint / item))
-    for name, crc in json.loads((checkpoint / f"{item}.crc32").read_bytes()).items():
+    recorded = json.loads((checkpoint / f"{item}.crc32").read_bytes())
+    if not recorded or not isinstance(recorded, dict):
+        raise ValueError(f"{item}.crc32 holds no checksums")
+    for name, crc in recorded.items():
         if found.get(name) != crc:
             raise ValueError(f"{item}/{name} does not match its checksum")
 

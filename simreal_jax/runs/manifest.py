@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,11 @@ from typing import Any
 
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import stages_of
+from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Contents, unmeasured_fields
-from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.errors import UserError, check_format, is_remote
+from simreal_jax.data.json_files import check_format, damaged, parsed, read_json
+from simreal_jax.data.statistics import Statistics
+from simreal_jax.errors import UserError
 from simreal_jax.runs.environment import Environment
 
 # Earlier formats lack some keys, which then take their defaults. Format 1 has no file checksums.
@@ -37,6 +38,7 @@ class Manifest:
     inherited_inference: tuple[str, ...] = ()  # the fields that it had learned to infer
     precision: str = ""  # used for the updates, never "auto"; empty if it was not recorded
     kernels: str = "plain"  # used for the latest updates, never "auto"
+    conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
 
     def continued_in(self, environment: Environment, step: int) -> "Manifest":
         """This manifest with the environment recorded, if it differs from the previous one."""
@@ -74,35 +76,19 @@ class Manifest:
         return {"format": FORMAT, **dataclasses.asdict(self)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any], path: Path) -> "Manifest":
+    def from_json(cls, saved: Any, path: Path) -> "Manifest":
         """The inverse of `to_json`; `path` is for messages."""
         check_format(saved, FORMAT, path)
-        scales = {k: tuple(Scale(**s) for s in v) for k, v in saved["statistics"].items()}
-        return cls(
-            RunSpec.from_dict(saved["config"]),
-            Statistics(**scales),
-            {domain: tuple(fields) for domain, fields in saved["fields"].items()},
-            saved["contents"],
-            tuple(saved["resumed_at"]),
-            tuple((step, Environment(**e)) for step, e in saved.get("environments", ())),
-            tuple(saved.get("inherited", ())),
-            tuple(saved.get("inherited_inference", ())),
-            saved.get("precision", ""),
-            saved.get("kernels", "plain"),
-        )
+        manifest = parsed(cls, saved, path)
+        try:
+            domains = {domain for stage in stages_of(manifest.config) for domain in stage.weights}
+        except (KeyError, UserError) as error:
+            raise damaged(path, f"its stages cannot be read: {error}") from None
+        if not manifest.statistics.fields or not domains <= manifest.fields.keys():
+            raise damaged(path, "it lacks the fields of the run")
+        return manifest
 
-
-def read_json(path: Path) -> Any:
-    """The content of one of a run's JSON files."""
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
-
-
-def write_json(path: Path, content: Any) -> None:
-    """Replaces the file in one step, so that a reader never sees half of it."""
-    partial = path if is_remote(path) else path.with_suffix(".partial")  # an upload is one step
-    partial.write_text(json.dumps(content, indent=2) + "\n")
-    if partial != path:
-        partial.replace(path)
+    @classmethod
+    def read(cls, run: Path) -> "Manifest":
+        """The manifest in a run's work directory."""
+        return cls.from_json(read_json(run / MANIFEST), run / MANIFEST)

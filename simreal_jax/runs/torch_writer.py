@@ -9,6 +9,13 @@ from typing import Any
 import numpy as np
 
 
+def is_torch_export(path: Path) -> bool:
+    """Whether `write_torch_file` wrote this file. PyTorch's own pickles number their objects."""
+    with zipfile.ZipFile(path) as archive:
+        start = pickle.PROTO + b"\2" + pickle.EMPTY_DICT + pickle.MARK + _plain("format")
+        return archive.read("archive/data.pkl").startswith(start)
+
+
 def write_torch_file(path: Path, content: dict[str, Any]) -> None:
     """Writes nested dicts of plain values and arrays. The arrays become float32 tensors."""
     arrays: list[np.ndarray] = []

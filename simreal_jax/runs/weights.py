@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.pipeline import data_mesh, replicated
-from simreal_jax.errors import UserError, check_format
+from simreal_jax.errors import UserError
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.manifest import Manifest
@@ -67,6 +68,12 @@ def write_weights(path: Path, weights: Weights) -> None:
         np.savez(file, about=json.dumps(about), **flatten_dict(weights.params, sep="/"))
 
 
+def is_export(path: Path) -> bool:
+    """Whether `write_weights` wrote this file."""
+    with np.load(path) as saved:
+        return json.loads(str(saved["about"])).keys() == {"format", "step", "run"}
+
+
 def read_weights(path: Path) -> Weights:
     """Reads the weights onto every device. Checksums catch damage, and nothing is unpickled."""
     try:
@@ -74,6 +81,7 @@ def read_weights(path: Path) -> Weights:
             about = json.loads(str(saved["about"]))
             check_format(about, FORMAT, path)
             manifest, arrays = Manifest.from_json(about["run"], path), {}
+            step = parsed(int, about["step"], path)
             for name, like in flatten_dict(shapes_of(manifest), sep="/").items():
                 arrays[name] = saved[name]
                 if arrays[name].shape != like.shape:
@@ -86,4 +94,4 @@ def read_weights(path: Path) -> Weights:
             ".npz file from `simreal export`."
         ) from None
     params = jax.device_put(unflatten_dict(arrays, sep="/"), replicated(data_mesh()))
-    return Weights(manifest, about["step"], params)
+    return Weights(manifest, step, params)

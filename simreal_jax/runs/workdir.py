@@ -1,46 +1,68 @@
 """Protecting a work directory: only one process writes to it, and only for the run it holds."""
 
 import dataclasses
-import fcntl
-import shutil
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import shared_stages
 from simreal_jax.data.dataset import Contents, changes
+from simreal_jax.data.json_files import write_json
+from simreal_jax.data.locks import lock
+from simreal_jax.data.output import check_outside, kind_of, sweep, write_file
 from simreal_jax.errors import UserError, is_remote, listing
 from simreal_jax.runs import checkpoints
-from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest, read_json, write_json
+from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest
+
+PARAMETERS = "parameters.txt"
+TENSORBOARD = "tensorboard"
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def locked(workdir: Path) -> Iterator[None]:
-    """Creates the folder and locks it. The system releases the lock however the process ends."""
+    """Creates the folder and locks it, unless it holds files that a run would replace."""
+    _check_destination(workdir)
     workdir.mkdir(parents=True, exist_ok=True)
     if is_remote(workdir):  # a bucket has no locks
         yield
         return
-    with (workdir / ".lock").open("a") as lock:
+    with ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not stack.enter_context(lock(workdir / ".lock", wait=False)):
+                _log.warning("%s cannot be locked. Do not start a second run in it.", workdir)
         except BlockingIOError:
             raise UserError(
                 f"Another process is training in {workdir}. Wait for it, or give another `workdir`."
             ) from None
+        sweep(workdir)
         yield
+
+
+def _check_destination(workdir: Path) -> None:
+    """A run writes its manifest first, so the other files are ours only beside a manifest."""
+    names = RESULTS, checkpoints.FOLDER, METRICS, PARAMETERS, TENSORBOARD
+    taken = [name for name in names if (workdir / name).exists()]
+    if (workdir / MANIFEST).exists():
+        try:
+            Manifest.read(workdir)
+        except UserError as error:
+            raise UserError(f"{error} Or give another `workdir`.") from None
+    elif taken or kind_of(workdir):
+        held = f"another program's results ({listing(taken)})" if taken else f"a {kind_of(workdir)}"
+        raise UserError(f"{workdir} holds {held}. Give another `workdir`.")
+    else:
+        check_outside(workdir, "workdir")
 
 
 def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest | None:
     """The manifest of the run saved here, if any. It must have these settings and this data."""
-    if not (workdir / MANIFEST).exists():
-        if any((workdir / name).exists() for name in (checkpoints.FOLDER, RESULTS)):
-            raise UserError(f"{workdir} holds another program's results. Give another `workdir`.")
-        return None
     if not (workdir / RESULTS).exists() and not checkpoints.checkpoint_folders(workdir):
         return None
-    saved = Manifest.from_json(read_json(workdir / MANIFEST), workdir)
+    saved = Manifest.read(workdir)
     if differences := spec.changes_since(saved.config):
         raise UserError(
             f"{workdir} holds a run with other settings: {'; '.join(differences)}. Repeat them to "
@@ -58,7 +80,7 @@ def adopt_stages(
     source: Path, workdir: Path, spec: RunSpec, contents: Contents
 ) -> checkpoints.Checkpoint:
     """Copies the log and stage ends of a finished run that equals the first stages of `spec`."""
-    saved = Manifest.from_json(read_json(source / MANIFEST), source)
+    saved = Manifest.read(source)
     ends = [c for c in checkpoints.list_checkpoints(source) if c.step in saved.stage_ends.values()]
     if len(ends) < len(saved.stage_ends):
         raise UserError(f"{source} lacks the last checkpoint of a stage. Finish or restore it.")
@@ -67,5 +89,5 @@ def adopt_stages(
     config = dataclasses.replace(spec, model=saved.config.model)
     manifest = dataclasses.replace(saved, config=config)
     write_json(workdir / MANIFEST, manifest.to_json())
-    shutil.copyfile(source / METRICS, workdir / METRICS)
+    write_file(workdir / METRICS, (source / METRICS).read_bytes())
     return [checkpoints.copy(end, workdir, manifest) for end in ends][-1]

@@ -1,6 +1,5 @@
 """The built-in data: simulated cylinder wakes, and a synthetic "experiment" on a different flow."""
 
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from simreal_jax.data.output import scratch
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import cache_folder
 from simreal_jax.data.writer import add_trajectories
@@ -38,12 +38,11 @@ def wake_store() -> Path:
     cache = cache_folder()
     path = cache / f"wake-v{_VERSION}"
     if not path.exists():
-        cache.mkdir(parents=True, exist_ok=True)
         with (
-            tempfile.TemporaryDirectory(dir=cache) as scratch,
+            scratch(cache) as folder,
             tqdm(desc="Generating the built-in wake (once)", total=2 * len(REYNOLDS)) as bar,
         ):
-            store = Path(scratch) / "store"
+            store = folder / "store"
             for domain in ("sim", "exp"):
                 add_trajectories(store, domain, _recordings(domain, bar), description=DESCRIPTION)
             if not path.exists():  # another process may have been quicker

@@ -8,10 +8,10 @@ from pathlib import Path
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, listing
 from simreal_jax.runs.checkpoints import list_checkpoints
-from simreal_jax.runs.manifest import MANIFEST, Manifest, read_json
+from simreal_jax.runs.manifest import Manifest
 from simreal_jax.study.cost import awaits_store
 from simreal_jax.study.plan import RUNS, Job
-from simreal_jax.study.state import FAILURE, note_failure, state_of
+from simreal_jax.study.state import forget_failure, note_failure, state_of
 from simreal_jax.training.run import complete
 
 _log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str
         job, problem = jobs[number], problems[number]
         _log.info("\n%s (%d of %d)", job.name, number + 1, len(jobs))
         workdir = out / RUNS / job.name
-        (workdir / FAILURE).unlink(missing_ok=True)
+        forget_failure(workdir)
         if problem and state_of(workdir)[0] == "finished":
             continue  # a finished run no longer needs its store
         if message := problem or _attempt(job, workdir):
@@ -77,7 +77,7 @@ def _check_settings(job: Job, out: Path) -> None:
     if state_of(workdir)[0] not in ("finished", "unfinished"):
         return
     try:
-        saved = Manifest.from_json(read_json(workdir / MANIFEST), workdir).config
+        saved = Manifest.read(workdir).config
     except (UserError, FileNotFoundError):
         return  # the job will fail and say why, and the others can go on
     if changed := job.spec.changes_since(saved):

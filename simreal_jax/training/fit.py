@@ -9,9 +9,10 @@ import jax
 
 from simreal_jax.config.devices import DEVICES
 from simreal_jax.config.stages import stages_of
-from simreal_jax.data.output import replacing
+from simreal_jax.data.output import write_file
 from simreal_jax.parallel.absent import absent_devices
 from simreal_jax.training.arithmetic import fused_if_possible
+from simreal_jax.training.checks import check_size
 from simreal_jax.training.workload import Workload
 
 
@@ -36,6 +37,12 @@ class Fit:
         return self.needed_gb <= self.available_gb
 
 
+def is_hlo(path: Path) -> bool:
+    """Whether `check_fit` could have written this file."""
+    with path.open() as file:
+        return file.read(40).startswith("HloModule jit___call")
+
+
 def check_fit(
     workload: Workload, device: str, count: int, memory_gb: float | None, hlo: Path | None = None
 ) -> list[Fit]:
@@ -44,10 +51,12 @@ def check_fit(
     With `kernels=auto` it compiles the fused kernels wherever a run would try them. The file `hlo`
     gets the optimised HLO text of the stage with the most arithmetic.
     """
-    devices, kind = absent_devices(device, count), DEVICES[device]
+    kind = DEVICES[device]
+    available = (memory_gb or kind.memory_gb) * kind.usable
+    check_size(workload, count, available * 1e9)
+    devices = absent_devices(device, count)
     workload = fused_if_possible(workload, devices[0])
     stages = [stage for stage in stages_of(workload.spec) if stage.weights]
-    available = (memory_gb or kind.memory_gb) * kind.usable
     fits = []
     for stage in stages:
         start, plan = time.perf_counter(), workload.step(stage, devices, available * 1e9)
@@ -57,8 +66,7 @@ def check_fit(
         except jax.errors.JaxRuntimeError as error:
             raise plan.layout.explained(error, workload.spec.batch_size) from None
         if hlo and stage is max(stages, key=workload.flops):
-            with replacing(hlo) as partial:
-                partial.write_text(step.as_text() or "")
+            write_file(hlo, step.as_text() or "")
         memory: Any = step.memory_analysis()
         cost: Any = step.cost_analysis() if device == "v5e" else None
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes

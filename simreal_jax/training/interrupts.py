@@ -1,23 +1,26 @@
-"""Ctrl-C and SIGTERM as requests, which the loop answers between two updates."""
+"""Ctrl-C and SIGTERM as requests, which the loop answers between two updates.
 
+At any other time there is nothing to save, so they end the process at once.
+"""
+
+import contextlib
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import jax
 from jax.experimental import multihost_utils
 
-# Whether to stop after this step. Call it after every step.
-Stop = Callable[[int], bool]
+from simreal_jax.parallel import hosts
 
 
-@contextmanager
-def stop_requests() -> Iterator[Stop]:
-    """The first signal asks to stop. A second one acts as it normally would.
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[int], bool]]:
+    """Yields a function to call after every step, which says whether to save and stop.
 
-    Among several processes JAX itself takes SIGTERM, and has them all stop at the same step.
+    The first signal asks to stop. A second one acts as it normally would. Among several processes
+    JAX itself takes SIGTERM, and has them all stop at the same step.
     """
     requested, alone = threading.Event(), jax.process_count() == 1
     signals = (signal.SIGINT, signal.SIGTERM) if alone else (signal.SIGINT,)
@@ -37,10 +40,12 @@ def stop_requests() -> Iterator[Stop]:
     for number in usual:
         signal.signal(number, request)
     try:
-        yield (
-            (lambda _: requested.is_set())
-            if alone
-            else multihost_utils.reached_preemption_sync_point
-        )
+        if alone:
+            yield lambda _: requested.is_set()
+        else:
+            with hosts.sigterm_for_jax():
+                yield multihost_utils.reached_preemption_sync_point
     finally:
         restore()
+    if requested.is_set():  # it came while the last step was being saved
+        raise KeyboardInterrupt

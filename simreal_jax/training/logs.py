@@ -13,7 +13,9 @@ from tensorboardX.record_writer import RecordWriter
 
 from simreal_jax.errors import is_remote
 from simreal_jax.parallel import hosts
+from simreal_jax.runs.curves import logged_rows
 from simreal_jax.runs.manifest import METRICS
+from simreal_jax.runs.workdir import TENSORBOARD
 
 
 class Log:
@@ -21,11 +23,10 @@ class Log:
 
     def __init__(self, folder: Path, step: int, copy_to: Path | None) -> None:
         """Continues after `step`, dropping what an interrupted run wrote beyond it."""
-        self.tensorboard, self._folder, self._copy_to = folder / "tensorboard", folder, copy_to
-        with (folder / METRICS).open("a+b") as file:
-            file.seek(0)
-            kept = (row for row in file if row.endswith(b"\n") and json.loads(row)["step"] <= step)
-            file.truncate(sum(map(len, kept)))
+        self.tensorboard, self._folder, self._copy_to = folder / TENSORBOARD, folder, copy_to
+        kept = [line for line, row in logged_rows(folder / METRICS) if row["step"] <= step]
+        with (folder / METRICS).open("ab") as file:
+            file.truncate(sum(len(line) + 1 for line in kept))
         self.tensorboard.mkdir(exist_ok=True)
         self._events = RecordWriter(
             str(self.tensorboard / f"events.out.tfevents.{time.time():.6f}")

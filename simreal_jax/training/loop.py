@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from simreal_jax.runs.checkpoints import Checkpoint, Save
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
-from simreal_jax.training.interrupts import Stop
+from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
 from simreal_jax.training.protocols import batches_drawn, run_stages
@@ -43,7 +44,6 @@ class Loop:
     resume: Checkpoint | None
     save: Save
     log: Log
-    stop: Stop  # once it says so, the loop saves and raises KeyboardInterrupt
 
     def run(self, params: Params) -> None:
         """Trains to the protocol's end from `params`, which are those of `resume` if it is set."""
@@ -52,21 +52,30 @@ class Loop:
         run_stages(self._stage, remaining, params)
 
     def _stage(self, params: Params, stage: Stage) -> Params:
-        """Starts the optimiser afresh, unless the run resumes in the middle of this stage."""
         step, end = self.workload.step(stage), self.manifest.stage_ends[stage.name]
         resume = self.resume if self.resume and self.resume.stage == stage.name else None
-        done, sharding = resume.step if resume else end - stage.steps, replicated(step.layout.mesh)
+        done = resume.step if resume else end - stage.steps
+        if not stage.weights:
+            return self._blend(self._start(step, params, done, resume)[0], end)
+        try:
+            _log.info("Compiling stage %s.", stage.name)
+            update = self.workload.compiled(step)  # first, so that less is in memory meanwhile
+            state, losses = self._start(step, params, done, resume)
+            return self._updates(step, update, state, losses, range(done + 1, end + 1))
+        except jax.errors.JaxRuntimeError as error:
+            raise step.layout.explained(error, self.manifest.config.batch_size) from None
+
+    def _start(
+        self, step: Step, params: Params, done: int, resume: Checkpoint | None
+    ) -> tuple[State, Losses]:
+        """Starts the optimiser afresh, unless the run resumes in the middle of this stage."""
+        sharding = replicated(step.layout.mesh)
         drawn = batches_drawn(stages_of(self.manifest.config), done)
         params = jax.device_put(params, sharding)
         state, losses = jax.jit(step.start, out_shardings=sharding, donate_argnums=0)(params, drawn)
         if resume:
             state = state._replace(optimizer=resume.restore("optimizer", state.optimizer, sharding))
-        if not stage.weights:
-            return self._blend(state, end)
-        try:
-            return self._updates(step, state, losses, range(done + 1, end + 1))
-        except jax.errors.JaxRuntimeError as error:
-            raise step.layout.explained(error, self.manifest.config.batch_size) from None
+        return state, losses
 
     def _blend(self, state: State, step: int) -> Params:
         """Mixes in the weights from the end of the stage before the last, which are saved."""
@@ -78,11 +87,12 @@ class Loop:
         self._save(step, state)
         return state.params
 
-    def _updates(self, plan: Step, state: State, empty: Losses, steps: range) -> Params:
+    def _updates(
+        self, plan: Step, update: Callable, state: State, empty: Losses, steps: range
+    ) -> Params:
         spec, stage, mesh = self.manifest.config, plan.stage, plan.layout.mesh
-        _log.info("Compiling stage %s.", stage.name)
-        update, losses = self.workload.compiled(plan), empty
-        with contextlib.ExitStack() as stack:
+        losses = empty
+        with stop_requests() as should_stop, contextlib.ExitStack() as stack:
             progress = Progress(
                 stage, stage.steps - len(steps), self.log, self.workload.flops(stage)
             )
@@ -113,7 +123,7 @@ class Loop:
                 if spec.profile_step and step == spec.profile_step + _PROFILED_UPDATES - 1:
                     with progress.paused():
                         profiler.close()
-                stop = self.stop(step)
+                stop = should_stop(step)
                 if check:
                     with progress.paused():
                         progress.validated(step, self._validate(step, state.params))

@@ -9,8 +9,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from simreal_jax.config.presets import SIZES
 from simreal_jax.config.specs import ModelSpec, RunSpec
+from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.statistics import Statistics, compute_statistics
+from simreal_jax.data.statistics import Statistics, compute_statistics, training_moments
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
@@ -28,7 +29,10 @@ _log = logging.getLogger(__name__)
 def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
     """The manifest and first weights of a new run. Any `init.source` decides the network."""
     model, params, run = _source(spec)
-    manifest = Manifest(spec, compute_statistics(dataset), dataset.fields, dataset.contents)
+    moments = {domain: training_moments(dataset, domain) for domain in dataset.fields}
+    conditions = {d: Conditions.of(dataset.trajectories(d), m) for d, m in moments.items()}
+    statistics = compute_statistics(dataset, moments)
+    manifest = Manifest(spec, statistics, dataset.fields, dataset.contents, conditions=conditions)
     if run:
         manifest = dataclasses.replace(
             manifest,

@@ -17,6 +17,8 @@ from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import stages_of
 from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.json_files import write_json
+from simreal_jax.data.output import write_file
 from simreal_jax.errors import listing, location
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.models.adaptation import trainable
@@ -26,15 +28,21 @@ from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.environment import environment
 from simreal_jax.runs.loading import weights_of
-from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest, read_json, write_json
-from simreal_jax.runs.workdir import adopt_stages, existing_run, locked
+from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest
+from simreal_jax.runs.results import read_results
+from simreal_jax.runs.workdir import PARAMETERS, adopt_stages, existing_run, locked
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.arithmetic import settled
-from simreal_jax.training.checks import check_data, check_settings
-from simreal_jax.training.interrupts import stop_requests
+from simreal_jax.training.checks import (
+    check_data,
+    check_settings,
+    check_size,
+    check_values,
+    warn_of_offsets,
+)
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
-from simreal_jax.training.origin import begin
+from simreal_jax.training.origin import begin, with_its_model
 from simreal_jax.training.recovery import newest_sound_checkpoint
 from simreal_jax.training.workload import Workload
 
@@ -66,7 +74,7 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
         saved = existing_run(workdir, spec, dataset.contents)
         if (workdir / RESULTS).exists():
             _log.info("%s has already finished.", workdir)
-            return read_json(workdir / RESULTS)
+            return read_results(workdir)
         _describe(dataset)
         latest = newest_sound_checkpoint(workdir)
         if not (saved and latest):
@@ -93,7 +101,10 @@ def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | N
         _train(latest.manifest, dataset, workdir, weights_of(latest).params, latest)
     else:
         _log.info("Starting %s.", workdir)
+        check_size(Workload.of(with_its_model(spec), dataset), jax.process_count())
+        check_values(dataset)
         manifest, params = begin(spec, dataset)
+        warn_of_offsets(manifest)
         _train(manifest, dataset, workdir, params)
 
 
@@ -136,7 +147,7 @@ def _train(
     if hosts.is_first():
         write_json(workdir / MANIFEST, manifest.to_json())
         table = parameter_overview.get_parameter_overview(params, include_stats=False)
-        (workdir / "parameters.txt").write_text(table + "\n")
+        write_file(workdir / PARAMETERS, table + "\n")
     count, trained = (
         parameter_overview.count_parameters(p) for p in (params, trainable(params, spec.init.level))
     )
@@ -148,9 +159,5 @@ def _train(
         *(manifest.precision, manifest.kernels, mesh.size, jax.devices()[0].device_kind),
         f", each window's frames split {n} ways" if (n := mesh.shape["frames"]) > 1 else "",
     )
-    with (
-        stop_requests() as stop,
-        open_log(workdir, step) as log,
-        checkpoints.saver(workdir, manifest) as save,
-    ):
-        Loop(manifest, workdir, dataset, workload, latest, save, log, stop).run(params)
+    with open_log(workdir, step) as log, checkpoints.saver(workdir, manifest) as save:
+        Loop(manifest, workdir, dataset, workload, latest, save, log).run(params)

@@ -41,7 +41,7 @@ def test_any_number_of_frames_continues_block_by_block(trained):
     whole = {f: np.concatenate([first[f], x]) for f, x in model(first).items()}
     for frames in (1, 7):
         assert_fields(model(past, frames=frames), {f: x[:frames] for f, x in whole.items()})
-    for frames in (0, 2.5, 10**15):
+    for frames in (0, 2.5, 10**10, 10**15):
         with pytest.raises(UserError, match="frames"):
             model(past, frames=frames)
 

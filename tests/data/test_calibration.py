@@ -8,7 +8,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.calibration import calibrate
 from simreal_jax.sources.datasets import open_dataset
-from tests.support import assert_fields, files, write_store
+from tests.support import assert_fields, files, shared, write_store
 
 
 def flow(times, grid, speed=1.0):
@@ -64,3 +64,42 @@ def test_unrelated_flows_get_no_clock(tmp_path, refused):
     store = planted(tmp_path / "store", 1, 1, spoil)
     assert "--clock 1" in refused("calibrate", store, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "scale", "clock"),
+    [
+        (np.s_[10:40], np.s_[:50], 1, 1),
+        (np.s_[5:25], np.s_[60:], 1, 1),
+        (np.s_[15:35:2], np.s_[10:45:2], 1.4, 2),
+    ],
+)
+def test_the_real_wake_against_a_crop_of_itself(tmp_path, rows, columns, scale, clock):
+    wake = dict(np.load(shared("data/cfd_cylinder_wake.npz")))
+    x, y = wake["x"], wake["y"]
+    crop = {name: scale * wake[name][7::clock, rows, columns] for name in "uv"}
+    crop["u"][:, :4, :5] = np.nan  # a shadow
+    simreal_jax.add_trajectory(tmp_path, "sim", "a", {f: wake[f] for f in "uvp"}, x=x, y=y)
+    simreal_jax.add_trajectory(tmp_path, "exp", "b", crop, x=x[columns], y=y[rows])
+    found = calibrate(open_dataset(DataSpec(str(tmp_path), 10)))
+    assert (found.scale, found.clock) == pytest.approx((scale, clock), rel=0.02)
+    assert f"common region, x from {x[columns][0]:.4g}" in found.region
+
+
+@pytest.mark.parametrize(
+    ("factor", "shift", "unit", "said"),
+    [
+        (1, 0, "m", "common region"),
+        (1000, 0, "mm", "common region"),
+        (1, 50, "m", "hardly overlap, so we assume"),
+        (1, 0, "index", "no coordinates, so we assume"),
+    ],
+)
+def test_calibration_says_which_region_it_compared(tmp_path, factor, shift, unit, said):
+    x, y = np.arange(24.0), np.arange(8.0)
+    u = flow(np.arange(100), (8, 24))["u"] * (1 + x)  # much faster downstream
+    simreal_jax.add_trajectory(tmp_path, "sim", "a", {"u": u}, x=x, y=y, units={"x": "m", "y": "m"})
+    axes = {"x": factor * x[:12] + shift, "y": factor * y, "units": {"x": unit, "y": unit}}
+    simreal_jax.add_trajectory(tmp_path, "exp", "b", {"u": u[..., :12]}, **axes)
+    found = calibrate(open_dataset(DataSpec(str(tmp_path), 4)))
+    assert said in found.region and (abs(found.scale - 1) < 1e-6) == (said == "common region")

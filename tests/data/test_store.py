@@ -1,7 +1,11 @@
+import errno
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import xarray
 
 from simreal_jax import UserError, add_trajectory, open_store
 from simreal_jax.data.recording import Recording
@@ -27,7 +31,7 @@ def test_values_gaps_and_metadata_survive_across_shards(tmp_path):
 
 
 def test_names_are_kept_as_typed_and_sorted_by_number(tmp_path):
-    names = ["../up", ".hidden", "run2", "run10", "zarr.json", "ü <b>*"]
+    names = ["../up", ".hidden", "run2", "run10", "zarr.json", "ü <b>*", "流" * 40, "流" * 41]
     store = write_store(tmp_path / "s", exp={name: waves("u", 4) for name in reversed(names)})
     assert open_store(store).names("exp") == names
     assert [p.name for p in tmp_path.iterdir()] == ["s"]
@@ -97,3 +101,55 @@ def test_a_folder_of_other_files_is_not_made_a_store(tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(UserError, match="holds other files"):
         write_store(tmp_path, sim={"a": waves("u", 4)})
+
+
+@pytest.mark.parametrize("order", ["tyx", "yxt", "txy"])
+def test_xarray_keeps_its_axes_coordinates_and_units_through_a_store(tmp_path, order):
+    axes = {"t": 5 + 0.5 * np.arange(8), "y": np.arange(8.0), "x": 2.0 * np.arange(8)}
+    fields = {f: (tuple(axes), x, {"units": "m/s"}) for f, x in waves("uv", 8, (8, 8)).items()}
+    given = xarray.Dataset(fields, axes)
+    given.x.attrs["units"], given.t.attrs["units"] = "millimetres", "s"
+    turned = given.transpose(*order)
+    add_trajectory(tmp_path, "exp", "whole", turned)
+    add_trajectory(tmp_path, "exp", "parts", {"u": turned.u, "v": given.v})
+    for name in ("whole", "parts"):
+        stored = xarray.open_zarr(tmp_path / "exp" / name, consolidated=False)
+        xarray.testing.assert_equal(stored, given)
+        assert [stored[key].units for key in "uxt"] == ["m/s", "mm", "s"]
+
+
+def test_a_renamed_folder_is_another_trajectory_and_a_foreign_one_is_none(tmp_path):
+    write_store(tmp_path, exp={"a": waves("u", 4)})
+    (tmp_path / "exp/a").rename(tmp_path / "exp/a.bak")
+    write_store(tmp_path, exp={"a": waves("u", 4, seed=1)})
+    (tmp_path / "exp/@eaDir/a/zarr.json").mkdir(parents=True)
+    store = open_store(tmp_path)
+    assert store.names("exp") == ["a", "a.bak"]
+    assert store.info("exp", "a").sha256 != store.info("exp", "a.bak").sha256
+    for name, seed in (("a.bak", 0), ("a", 1)):
+        np.testing.assert_array_equal(store.read("exp", name)["u"], waves("u", 4, seed=seed)["u"])
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_of_two_imports_of_one_name_at_once_exactly_one_succeeds(tmp_path, monkeypatch, has_locks):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    if not has_locks:
+        monkeypatch.setattr("fcntl.flock", no_locks)
+    both_reading = threading.Barrier(2)
+
+    def add(value):
+        def frames():
+            both_reading.wait(30)
+            yield {"u": np.full((2, 2), value)}
+
+        return add_trajectories(
+            tmp_path / "s", "exp", [Recording("a", ("u",), (1, 2, 2), frames())]
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        failures = [task.exception() for task in [pool.submit(add, value) for value in (0, 1)]]
+    (winner,) = (value for value, failure in enumerate(failures) if failure is None)
+    assert isinstance(failures[1 - winner], UserError if has_locks else UserError | OSError)
+    assert (open_store(tmp_path / "s").read("exp", "a")["u"] == winner).all()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from simreal_jax import open_store
+from simreal_jax.cli.app import main
 from simreal_jax.sources import wake
 from simreal_jax.sources.lattice import Channel, simulate
 
@@ -76,6 +77,11 @@ def test_pressure_and_velocity_obey_bernoulli_and_continuity(store):
         np.gradient(v, info.y, axis=1)[..., behind],
     )
     assert (dudx + dvdy).std() < 0.1 * dudx.std()
+
+
+def test_inspect_finds_no_problem(store, tmp_path, capsys):
+    main(["inspect", str(store.path), f"--out={tmp_path}/wake.png"])
+    assert "No problem found" in capsys.readouterr().out
 
 
 def test_the_experiment_is_labelled_and_differs_as_a_measurement_would(store):

@@ -7,8 +7,9 @@ import re
 
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import PROTOCOLS
+from simreal_jax.data.json_files import write_json
 from simreal_jax.data.statistics import Statistics
-from simreal_jax.runs.manifest import Manifest, write_json
+from simreal_jax.runs.manifest import Manifest
 
 
 def domain(rmse, rel_l2=0.5, frmse=0.01, p=None):

@@ -1,7 +1,11 @@
 """Stopping and resuming a tiny run with dropout and augmentation on."""
 
+import os
 import shutil
 import signal
+import subprocess
+import sys
+from subprocess import PIPE
 
 import pytest
 
@@ -11,10 +15,12 @@ from simreal_jax.cli.app import main
 from simreal_jax.runs.workdir import locked
 from simreal_jax.training.progress import Progress
 from tests.support import (
+    ROOT,
     assert_same_weights,
     command,
     logged,
     results,
+    stand_ins,
     unfinished,
     waves,
     write_store,
@@ -72,3 +78,28 @@ def test_a_signal_saves_and_exits(trained, pair, tmp_path, monkeypatch, number):
     main(command("exp_only", pair, tmp_path))
     assert results(tmp_path)["resumed_at"] == [1]
     assert_same_weights(simreal_jax.load(tmp_path), expected)
+
+
+def test_slurm_requeues_after_a_sigterm_at_any_moment_and_the_run_is_the_same(
+    trained, pair, tmp_path
+):
+    """The real script and the real command, joined on loopback as a job on one node is."""
+    srun = 'while [[ $1 == --* ]]; do shift; done; "$@" & echo $! > "$PID"; wait $!'
+    path = stand_ins(
+        tmp_path, srun=srun, scontrol='echo "$*"', python=f'exec "{sys.executable}" "$@"'
+    )
+    run, expected = tmp_path / "run", simreal_jax.load(trained("sim_to_exp"))
+    environment = os.environ | {
+        "PATH": path,
+        "PID": f"{tmp_path}/pid",
+        "SLURMD_NODENAME": "127.0.0.1",
+    }
+    environment |= {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_JOB_ID": str(os.getpid())}
+    script = ["bash", ROOT / "launch/slurm.sbatch", *command("sim_to_exp", pair, run)[1:]]
+    for moment in ("Data:", "sim: ", "Compiling stage exp"):
+        with subprocess.Popen(script, env=environment, stdout=PIPE, stderr=PIPE, text=True) as job:
+            assert any(line.startswith(moment) for line in job.stderr)
+            os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)
+            assert job.communicate()[0].startswith("requeue") and job.returncode in (130, 143)
+    main(command("sim_to_exp", pair, run))
+    assert_same_weights(simreal_jax.load(run), expected)

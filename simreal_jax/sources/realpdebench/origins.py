@@ -1,6 +1,7 @@
 """Fetching the benchmark's files, from a local folder or from the Hugging Face Hub."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,7 +36,8 @@ class Hub(Folder):
 
     def __init__(self, root: Path, scenario: str) -> None:
         super().__init__(root)
-        self._hub = require("huggingface_hub", "realpdebench")
+        self._hub, self._scenario = require("huggingface_hub", "realpdebench"), scenario
+        self._started = time.time()
         with _explained("the list of files"):
             tree = self._hub.HfApi().list_repo_tree
             entries = [
@@ -54,6 +56,13 @@ class Hub(Folder):
         with _explained(name):
             self._hub.hf_hub_download(REPOSITORY, name, repo_type="dataset", local_dir=self.root)
         return self.root / name
+
+    def remove_partial_downloads(self) -> None:
+        """Deletes what earlier, killed downloads of this scenario left and this one did not use."""
+        for path in self.root.glob(f".cache/huggingface/download/{self._scenario}/**/*.incomplete"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < self._started:
+                    path.unlink()
 
 
 @contextlib.contextmanager

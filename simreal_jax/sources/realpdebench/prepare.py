@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import shlex
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from simreal_jax.config.presets import SCENARIOS as PRESETS
 from simreal_jax.data import writer, zarr
-from simreal_jax.data.output import replacing
+from simreal_jax.data.json_files import read_json, write_json
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import Trajectory, cache_folder, trajectory_folders
 from simreal_jax.data.writer import add_trajectories, check_space, write_root
@@ -66,10 +65,10 @@ def prepare(
     description = f"RealPDEBench {scenario}, data version {benchmark['data_version'] or 'unknown'}"
     command = ["simreal", "prepare", scenario, "--store", str(store)]
     write_root(store, description, benchmark=benchmark, unfinished=shlex.join(command))
-    for stale in store.glob(f"{writer.STAGING}*"):
-        shutil.rmtree(stale)
     for job in jobs:
         job.convert(drop)
+    if isinstance(origin, Hub):
+        origin.remove_partial_downloads()
     if any(job.pending() for job in jobs):
         description += ", a subset of its trajectories"
     write_root(store, description, benchmark=benchmark)
@@ -123,7 +122,7 @@ class _Job:
 
     def _is_converted(self, shard: Shard) -> bool:
         marker = self._marker(shard)
-        return marker.exists() and set(json.loads(marker.read_bytes())) <= self.lengths.keys()
+        return marker.exists() and {*read_json(marker, tuple[str, ...])} <= self.lengths.keys()
 
     def survey(self) -> int:
         """Checks local shards' headers against the indexes, and returns the bytes to write."""
@@ -162,8 +161,7 @@ class _Job:
             if recording.name not in self.lengths and len(self.lengths) < self.most:
                 add_trajectories(self.store, self.domain, [recording], stride=self.stride)
                 self.lengths[recording.name] = recording.shape[0]
-        with replacing(self._marker(shard)) as marker:
-            marker.write_text(json.dumps(names))
+        write_json(self._marker(shard), names)
 
     def _marker(self, shard: Shard) -> Path:
         return self.store / _CONVERTED / f"{self.domain}-{shard.files[0].name}"

@@ -1,0 +1,108 @@
+"""What a run remembers of a domain's data, so that a predictor can check its input."""
+
+import base64
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool
+
+from simreal_jax.data.statistics import Moments
+from simreal_jax.data.store import Trajectory
+from simreal_jax.data.units import INDEX, Units, factor
+from simreal_jax.errors import listing
+
+
+@dataclass(frozen=True)
+class Range:
+    """One field's values in the training windows."""
+
+    mean: float
+    std: float
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def rms(self) -> float:
+        """The root mean square."""
+        return math.hypot(self.mean, self.std)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """A domain's grid, clock, units and values. What the data did not say is left empty."""
+
+    fields: tuple[str, ...]
+    grid: tuple[int, int]
+    time_steps: tuple[float, ...]  # each one that a trajectory has
+    spacings: tuple[tuple[float, float], ...]  # each (dy, dx) that a trajectory has
+    units: Units
+    stride: int  # as the data was imported
+    time_stride: int
+    ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
+    never_valid: str = ""  # see `mask`; one bit for each point, compressed, in base 64
+
+    @classmethod
+    def of(
+        cls, trajectories: Sequence[Trajectory], moments: Mapping[str, Moments] | None = None
+    ) -> "Conditions":
+        """The conditions of these trajectories. Without `moments`, it has no ranges and no mask."""
+        first, ranges, never = trajectories[0], {}, np.zeros(0, bool)
+        units = {name: unit for name, unit in first.units.items() if unit != INDEX}
+        steps = (time_step(t.dt, t.units, units) for t in trajectories)
+        spacings = (spacing(t.y, t.x, t.units, units) for t in trajectories)
+        if moments:
+            never = np.all([m.count == 0 for m in moments.values()], 0)
+            for name, m in moments.items():
+                scale = m.scale(name)
+                ranges[name] = Range(scale.mean, scale.std, float(m.low), float(m.high))
+        packed = base64.b64encode(zlib.compress(np.packbits(never).data)) if never.any() else b""
+        return cls(
+            *(first.fields, first.grid, _distinct(steps), _distinct(spacings), units),
+            *(first.stride, first.time_stride, ranges, packed.decode()),
+        )
+
+    def mask(self) -> Bool[np.ndarray, "y x"]:
+        """The points at which no training frame had a valid value, such as those in a body."""
+        packed = zlib.decompress(base64.b64decode(self.never_valid)) if self.never_valid else b"\0"
+        bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=math.prod(self.grid))
+        return bits.reshape(self.grid).astype(bool)
+
+    def __str__(self) -> str:
+        parts = ["grid {}×{}".format(*self.grid)]
+        parts += [f"spacing {dy:.4g}×{dx:.4g}" for dy, dx in self.spacings[:3]]
+        parts += [f"time step {dt:.4g}" for dt in self.time_steps[:3]]
+        parts += [f"{self.mask().sum()} points never valid"] if self.never_valid else []
+        parts += [listing(f"{k} in {unit}" for k, unit in self.units.items())] if self.units else []
+        return "; ".join(parts)
+
+
+def time_step(dt: float | None, units: Units, wanted: Units) -> float | None:
+    """`dt` in the `wanted` units, or None if it is unknown or only counts frames."""
+    if not dt or units.get("t") == INDEX:
+        return None
+    return dt * factor(units.get("t"), wanted.get("t"))
+
+
+def spacing(
+    y: Sequence[float] | np.ndarray | None,
+    x: Sequence[float] | np.ndarray | None,
+    units: Units,
+    wanted: Units,
+) -> tuple[float, float] | None:
+    """(dy, dx) in the `wanted` units, or None if the coordinates do not tell."""
+    steps = [
+        float(np.ptp(axis)) / (len(axis) - 1) * factor(units.get(name), wanted.get(name))
+        for name, axis in (("y", y), ("x", x))
+        if axis is not None and len(axis) > 1 and units.get(name) != INDEX
+    ]
+    return (steps[0], steps[1]) if len(steps) == 2 else None
+
+
+def _distinct(values: Iterable) -> tuple:
+    """The known values, each once, apart from rounding."""
+    by_digits = {tuple(f"{n:.4g}" for n in np.ravel(v)): v for v in values if v is not None}
+    return tuple(by_digits.values())

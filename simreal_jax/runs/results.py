@@ -1,0 +1,75 @@
+"""Reading `results.json`, which holds a finished run's scores."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.data.json_files import damaged, parsed, read_json
+from simreal_jax.errors import UserError
+from simreal_jax.runs.manifest import RESULTS, RESULTS_FORMAT
+
+
+@dataclass(frozen=True)
+class _Data:
+    description: str
+    split: str
+    frames: int
+    splits: Mapping[str, str]
+    shared_fields: tuple[str, ...]
+    windows: Mapping[str, int]
+    blocks: int = 1
+
+
+@dataclass(frozen=True)
+class _Errors:
+    rmse: float = 0
+    rel_l2: float = 0
+    frmse: float = 0
+    frmse_full: float = 0
+    mvpe: float = 0
+    by_lead: tuple[float | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Scores(_Errors):
+    fields: Mapping[str, _Errors] = dataclasses.field(default_factory=dict)
+    inferred: Mapping[str, _Errors] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    name: str
+    step: int
+    sim: _Scores = _Scores()
+    exp: _Scores = _Scores()
+    balanced: _Scores = _Scores()
+
+
+@dataclass(frozen=True)
+class _Results:
+    """The keys that every release has written."""
+
+    protocol: str
+    config: RunSpec
+    data: _Data
+    stages: tuple[_Stage, ...]
+    baselines: Mapping[str, Mapping[str, _Scores]]
+
+
+def read_results(run: Path) -> dict[str, Any]:
+    """The content of the file, after checking its structure."""
+    try:
+        content = read_json(path := run / RESULTS, newest=RESULTS_FORMAT)
+        results = parsed(_Results, content, path)
+        rows = [*content["stages"], *content["baselines"].values()]
+        is_whole = all(row.keys() >= results.data.windows.keys() for row in rows)
+        if not (
+            is_whole and results.stages and results.baselines.keys() >= {"persistence", "mean"}
+        ):
+            raise damaged(path, "some scores are missing")
+    except UserError as error:
+        raise UserError(f"{error} Or delete it, and repeat the training command.") from None
+    return content

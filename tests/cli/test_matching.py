@@ -1,0 +1,172 @@
+"""A predictor checks its input against what it was trained on."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import xarray
+
+import simreal_jax
+from simreal_jax import UserError, add_trajectory, load
+from simreal_jax.cli.app import main
+from simreal_jax.inference.predictor import Predictor
+from simreal_jax.runs.loading import find_weights
+from tests.support import command, vortices
+
+UNITS = {"u": "m/s", "v": "m/s", "p": "Pa", "t": "s", "y": "m", "x": "m"}
+
+
+def flow(dt=0.1, spacing=0.5, frames=12, fields="uv", shadow=True):
+    """One view of the vortices, sampled in any way. The last frame is always at t = 9."""
+    axes = {"t": 9 - dt * np.arange(frames)[::-1]}
+    axes |= {"y": np.arange(0, 3.01, spacing), "x": np.arange(0, 4.51, spacing)}
+    values = vortices(*axes.values())
+    dataset = xarray.Dataset({name: (tuple(axes), values[name]) for name in fields}, axes)
+    for name, variable in dataset.variables.items():
+        variable.attrs["units"] = UNITS[name]
+    return dataset.where((dataset.x > 0.6) | (dataset.y > 0.6) | (not shadow))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("matching")
+    add_trajectory(folder / "store", "sim", "cfd", flow(frames=60, fields="uvp", shadow=False))
+    add_trajectory(folder / "store", "exp", "piv", flow(frames=61))
+    main(command("joint:tuned", folder / "store", folder / "rig"))
+    return folder / "rig"
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return load(run)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (flow(dt=0.1 / 3), "time_stride='3'"),
+        (flow(spacing=0.25), "`stride='2'"),
+        (flow(dt=0.05, spacing=0.125).transpose("x", "t", "y"), "`stride='4'"),
+    ],
+)
+def test_a_forgotten_stride_is_applied_and_said(model, caplog, given, said):
+    expected = model.predict(flow(), 6)
+    assert not caplog.text
+    xarray.testing.assert_allclose(model.predict(given, 6), expected, atol=1e-6)
+    assert said in caplog.text
+
+
+def test_known_units_are_converted_there_and_back(model):
+    given = flow()
+    given["u"] = (1000 * given.u).assign_attrs(units="mm/s")
+    given["x"] = ("x", 1000 * given.x.values, {"units": "mm"})
+    forecast = model.predict(given)
+    np.testing.assert_allclose(forecast.u, 1000 * model.predict(flow()).u, rtol=1e-5)
+    assert (forecast.u.units, forecast.x.units, float(forecast.x[1])) == ("mm/s", "mm", 500)
+
+
+def test_another_step_or_spacing_is_refused_with_advice_that_works(model, run, tmp_path, refused):
+    def predict(given, *flags):
+        given.to_netcdf(tmp_path / "in.nc")
+        return ["predict", str(run), f"{tmp_path}/in.nc", f"--out={tmp_path}/out.nc", *flags]
+
+    assert "time step of 0.1, and the input has 0.3" in refused(*predict(flow(dt=0.3)))
+    assert "time step of 0.1, and the input has 0.07" in refused(*predict(flow(dt=0.07)))
+    assert "--grid 7x10" in refused(*predict(flow(spacing=0.3)))
+    in_mm = flow().assign_coords(x=1000 * flow().x.values, y=1000 * flow().y.values)
+    assert "--scale x=0.001,y=0.001" in refused(*predict(in_mm))
+    assert not (tmp_path / "out.nc").exists()
+    main(predict(in_mm, "--scale=x=0.001,y=0.001"))
+    xarray.testing.assert_allclose(xarray.load_dataset(tmp_path / "out.nc"), model.predict(flow()))
+    main(predict(flow(spacing=0.3), "--grid=7x10"))
+    main(predict(flow(dt=0.3), "--force"))
+
+
+def test_an_export_and_an_older_run_check_too(run, tmp_path):
+    main(["export", str(run), f"--out={tmp_path}/model.npz"])
+    weights = find_weights(run)
+    older = dataclasses.replace(weights.manifest, conditions={})
+    for model in (
+        load(tmp_path / "model.npz"),
+        Predictor.of(dataclasses.replace(weights, manifest=older)),
+    ):
+        with pytest.raises(UserError, match="time step"):
+            model.predict(flow(dt=0.3))
+
+
+def test_without_coordinates_a_stride_is_known_from_the_import(tmp_path, caplog, trained):
+    fine = {name: x.values for name, x in flow(spacing=0.25, frames=4).items()}
+    assert load(trained("joint"))(fine)["u"].shape == (4, 13, 19)
+    assert "If it shows the same view" in caplog.text
+
+    model = load(trained("joint"))
+    strided = {d: dataclasses.replace(c, stride=2) for d, c in model.conditions.items()}
+    np.savez(tmp_path / "fine.npz", **fine)
+    forecast = dataclasses.replace(model, conditions=strided).predict(tmp_path / "fine.npz")
+    assert forecast.u.shape == (4, 7, 10) and list(forecast.x[:2]) == [0, 2]
+
+
+def test_numbered_axes_are_not_taken_for_coordinates(model, tmp_path):
+    np.savez(tmp_path / "bare.npz", **{name: x.values for name, x in flow().items()})
+    forecast = model.predict(simreal_jax.read(tmp_path / "bare.npz"))
+    np.testing.assert_array_equal(forecast.u, model.predict(flow()).u)
+
+
+def test_a_call_takes_xarray_by_its_names(model):
+    expected, turned = model.predict(flow()), flow(frames=4).transpose("y", "x", "t")
+    for given in (turned, {"u": turned.u, "v": turned.v.transpose("t", "x", "y")}):
+        xarray.testing.assert_allclose(model(given)["v"], expected.v)
+
+
+def test_points_never_measured_stay_invalid_unless_asked_for(model, caplog):
+    given = flow()
+    given.u[:, 5, 5] = given.v[:, 5, 5] = given.u[-1, 4, 4] = np.nan  # a new shadow, and a gap
+    forecast, shadow = model.predict(given, 9, infer="p"), given.u.isnull().all("t")
+    assert shadow.sum() == 5 and all((x.isnull() == shadow).all() for x in forecast.values())
+    filled = model.predict(given, 9, infer="p", fill=True)
+    assert not filled.to_array().isnull().any()
+    xarray.testing.assert_equal(filled.where(~shadow), forecast)
+    assert not caplog.text
+    xarray.testing.assert_equal(model.predict(flow().fillna(0)), model.predict(flow()))
+    assert "4 point(s) were never valid in training" in caplog.text
+
+
+def test_values_unlike_those_of_training_are_named(model, caplog):
+    window = {name: x.values for name, x in flow(frames=4).items()}
+    marked = window | {"v": np.where(window["u"] > 1.48, -9999, window["v"])}
+    for given, said in [
+        ({name: 1000 * x for name, x in window.items()}, "If its unit differs"),
+        ({name: x / 1000 for name, x in window.items()}, "If its unit differs"),
+        (marked, "such as -9999"),
+    ]:
+        caplog.clear()
+        model(given)
+        assert said in caplog.text
+    with pytest.raises(UserError, match="u has no valid value"):
+        model({name: np.nan * x for name, x in window.items()})
+    caplog.clear()
+    model({name: 2 * x for name, x in window.items()}, infer="p")
+    assert "p will have the scale of the simulation" in caplog.text
+
+
+def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_path, imported):
+    vtk = pytest.importorskip("vtkmodules.vtkIONetCDF")
+    flow().to_netcdf(tmp_path / "in.nc")
+    names = "--parameter=file=1,a/b=2"
+    for suffix in ("nc", "h5", "npz"):
+        out = tmp_path / f"out.{suffix}"
+        main(["predict", str(run), f"{tmp_path}/in.nc", f"--out={out}", "--infer=p", names])
+        assert imported(out)[1].parameters == {"file": 1, "a_b": 2}
+    assert json.loads(str(np.load(out)["units"])) == UNITS
+    for suffix in ("nc", "h5"):
+        opened = xarray.load_dataset(tmp_path / f"out.{suffix}", engine="netcdf4")
+        assert {name: x.attrs["units"] for name, x in opened.variables.items()} == UNITS
+        assert opened.attrs["run"] == "rig: joint, step 6"
+    reader = vtk.vtkNetCDFCFReader()
+    reader.SetFileName(str(tmp_path / "out.nc"))
+    reader.Update()
+    about = reader.GetOutputInformation(0)
+    times = about.Get(reader.GetExecutive().TIME_STEPS())
+    assert times == pytest.approx([9.1, 9.2, 9.3, 9.4])
+    assert reader.GetOutput().GetDimensions() == (10, 7, 1)
