@@ -75,12 +75,10 @@ def trainer(checkout: str, workload: Workload, mode: str) -> Callable[[int], Non
     return updates
 
 
-def make_room() -> bool:
-    """Frees the GPU's cached memory if the other programs need it, and says whether it did."""
-    if device() == "cpu" or torch.cuda.memory_reserved() < torch.cuda.mem_get_info()[1] / 2:
-        return False
-    torch.cuda.empty_cache()
-    return True
+def make_room() -> None:
+    """Frees the GPU's cached memory if the other programs need it."""
+    if device() == "gpu" and torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
+        torch.cuda.empty_cache()
 
 
 def peak_bytes() -> int:

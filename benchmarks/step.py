@@ -55,21 +55,21 @@ def seconds_per_call(run: Callable[[int], Any], calls: int = 1) -> float:
 
 
 def in_turns(
-    run: Callable[[int], Any], budget: float, make_room: Callable[[], bool] = lambda: False
+    run: Callable[[int], Any], budget: float, make_room: Callable[[], None] = lambda: None
 ) -> dict[str, Any]:
     """Times one round for each line of input. Each line out is the latest time, and means idle.
 
-    The first call is not timed, since it may compile. Nor is the first after making room.
+    A round's first call is not timed. It may compile, or get back memory that other programs used.
     """
     run(1)
-    seconds, rounds, emptied = seconds_per_call(run), [], make_room()
+    seconds, rounds = seconds_per_call(run), []
     calls = max(1, int(budget / ROUNDS / seconds))
+    make_room()
     print(seconds, flush=True)
     for _ in sys.stdin:
-        if emptied:
-            run(1)
+        run(1)
         rounds.append(seconds_per_call(run, calls))
-        emptied = make_room()
+        make_room()
         print(rounds[-1], flush=True)
     return {"step_seconds": statistics.median(rounds or [seconds]), "rounds": len(rounds)}
 
@@ -103,7 +103,8 @@ def ours(workload: Workload, budget: float) -> dict[str, Any]:
     n = 2048 if on_cpu else 8192
     values = np.random.default_rng(0).standard_normal((n, n))
     matrix = jax.numpy.asarray(values, workload.spec.precision)
-    square = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
+    options = {"precision": "highest", "preferred_element_type": "float32" if on_cpu else None}
+    square = jax.jit(lambda x: jax.numpy.matmul(x, x, **options))
     square(matrix).block_until_ready()
 
     def matmuls(count: int) -> None:
