@@ -1,19 +1,26 @@
-"""Forecasts that need no training, which a model has to beat."""
+"""Forecasts that need no network, which a model has to beat."""
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from simreal_jax.classical import dmd, linear, taylor
+from simreal_jax.classical.fitting import Sampler
+from simreal_jax.classical.gaps import applied
 from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, Fields
 
 Frames = Float[Array, "batch time y x"]
 Forecast = Callable[[Batch], Fields]  # it may leave out the fields that it cannot forecast
+
+# Each of these modules has `fit(dataset, domain)` and `forecast(arrays, inputs)`.
+METHODS = {"dmd": dmd, "taylor": taylor, "linear": linear}
 
 
 def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
@@ -23,7 +30,22 @@ def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
         "persistence": lambda batch: {f: persistence(x, means[f]) for f, x in batch.inputs.items()},
         "mean": lambda batch: {f: _repeated(x, means[f]) for f, x in batch.inputs.items()},
     }
-    return {name: known[name] for name in dataset.windows[domain]["train"].task.baselines}
+    sampler = Sampler(dataset, domain)
+    names = dataset.windows[domain]["train"].task.baselines
+    return {name: known.get(name) or _fitted(METHODS[name], sampler) for name in names}
+
+
+def _fitted(method: ModuleType, sampler: Sampler) -> Forecast:
+    arrays = method.fit_to(sampler).arrays
+    if jax.device_count() > 1 or jax.default_backend() != "cpu":
+        return lambda batch: method.forecast(arrays, batch.inputs)
+
+    def in_numpy(batch: Batch) -> Fields:
+        """On one CPU device NumPy is about as fast as JAX, and it has nothing to compile."""
+        found = applied(method.advance, arrays, jax.device_get(batch.inputs))
+        return {f: jax.device_put(found[f], x.sharding) for f, x in batch.inputs.items()}
+
+    return in_numpy
 
 
 @jax.jit

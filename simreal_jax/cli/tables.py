@@ -12,6 +12,7 @@ _MEANINGS = {
     "full fRMSE": "The full fRMSE covers all wavenumbers, and fRMSE only low, non-negative ones.",
     "probe error": "The probe error is the mean absolute error of the time mean at wake probes.",
 }
+_BASELINES = {"mean": "mean field"}  # the others are printed under their keys
 _MOST_LEADS = 5
 _SPLITS = {"test": "Test", "val": "Validation"}
 
@@ -20,7 +21,7 @@ def format_results(results: Mapping[str, Any]) -> str:
     """Tables of the scores of every stage and baseline, and a note on what the columns are."""
     data, baselines = results["data"], results["baselines"]
     rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
-    rows |= {"persistence": baselines["persistence"], "mean field": baselines["mean"]}
+    rows |= {_BASELINES.get(name, name): scores for name, scores in baselines.items()}
     blocks = data.get("blocks", 1)
     groups = [group for group in _GROUPS if group in baselines["mean"]]
     headline, others = (
@@ -59,7 +60,24 @@ def format_results(results: Mapping[str, Any]) -> str:
     shown = (_table(corner, list(rows), columns) for corner, columns in tables.items() if columns)
     headings = {heading for _, heading, _ in headline + others}
     legend = "\n".join(text for heading, text in _MEANINGS.items() if heading in headings)
-    return "\n\n".join([title + note, *shown, legend])
+    return "\n\n".join(filter(None, [title + note, *shown, legend, _defeats(results)]))
+
+
+def _defeats(results: Mapping[str, Any]) -> str:
+    """A sentence for each domain on which the last model's RMSE is above the best baseline's."""
+    last, lines = results["stages"][-1], []
+    for domain in results["data"]["windows"]:
+        errors = {name: s[domain].get("rmse", math.nan) for name, s in results["baselines"].items()}
+        ours = last[domain].get("rmse", math.nan)
+        better = [name for name, e in errors.items() if math.isfinite(e) and not ours <= e]
+        if better:
+            best = min(better, key=errors.__getitem__)
+            lines.append(
+                f"On the {_GROUPS[domain].lower()}, the model at step {last['step']} loses to the "
+                f"{_BASELINES.get(best, best)} baseline: its RMSE is {ours:#.3g} against "
+                f"{errors[best]:#.3g}."
+            )
+    return "\n".join(lines)
 
 
 def _leads(frames: int, blocks: int) -> list[int]:

@@ -19,4 +19,4 @@ class Task:
 
 def forecasting(frames: int) -> Task:
     """The paper's task: from some frames, predict as many that follow them."""
-    return Task(frames, lead=frames, baselines=("persistence", "mean"))
+    return Task(frames, lead=frames, baselines=("persistence", "mean", "dmd", "taylor", "linear"))

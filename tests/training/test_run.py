@@ -25,7 +25,7 @@ def test_every_stage_is_scored_on_both_domains(trained, protocol, stages):
     saved = results(trained(protocol))
     assert (saved["protocol"], saved["devices"], saved["resumed_at"]) == (protocol, 1, [])
     assert [(stage["name"], stage["step"]) for stage in saved["stages"]] == stages
-    assert list(saved["baselines"]) == ["persistence", "mean"]
+    assert list(saved["baselines"]) == ["persistence", "mean", "dmd", "taylor", "linear"]
     for stage in saved["stages"]:
         assert list(stage["sim"]["fields"]) == list("uv" if protocol == "exp_only" else "uvp")
         assert list(stage["exp"]["fields"]) == ["u", "v"]
@@ -82,8 +82,8 @@ def test_a_lone_experiment_with_a_parameter_learns(tmp_path):
     main(command("exp_only", store, tmp_path / "run", *(f"--config.{s}" for s in settings)))
     saved = results(tmp_path / "run")
     assert set(saved["stages"][0]) == {"name", "step", "exp"}
-    best_baseline = min(baseline["exp"]["rmse"] for baseline in saved["baselines"].values())
-    assert saved["stages"][0]["exp"]["rmse"] < best_baseline / 2
+    unfitted = min(saved["baselines"][name]["exp"]["rmse"] for name in ("persistence", "mean"))
+    assert saved["stages"][0]["exp"]["rmse"] < unfitted / 2
 
 
 def test_speed_is_logged_and_a_profile_is_captured(pair, tmp_path):

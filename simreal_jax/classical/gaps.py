@@ -1,0 +1,135 @@
+"""Cleaning a window of frames: finding its spurious vectors, and filling them and its gaps.
+
+Every function that takes an `Either` works in NumPy as well as in JAX. NumPy serves where compiling
+would take longer than the work itself.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from simreal_jax.data.pipeline import Fields
+
+Either = Any  # an array of NumPy or of JAX
+# The numbers of a fitted method. A field axis is always in the alphabetical order of the names.
+# Every method has "mean" (field, y, x), and "scale" (field), the RMS fluctuation about that mean.
+Arrays = Mapping[str, Either]
+Fluctuations = Float[Either, "batch field time y x"]  # about the mean, in units of the scale
+Mask = Bool[Either, "batch field time y x"]
+Advance = Callable[[Arrays, Fluctuations], Fluctuations]  # from the input to the forecast
+
+_WIDTHS = (3.0, 1.2, 1.0)  # of the passes that fill a gap, in points and in frames
+_LEAST_WEIGHT = 1e-3  # with less valid data than this in reach, a pass changes little
+_NOISE = 0.15  # the median test allows for this much noise, in units of the scale
+
+
+def filled(arrays: Arrays, inputs: Fields) -> Fields:
+    """The input frames with their gaps and spurious vectors replaced by interpolation.
+
+    It needs only the "mean" and "scale" of `arrays`. Far from any valid vector it gives the mean.
+    """
+    return in_jax(_unchanged, arrays, inputs)
+
+
+def _unchanged(arrays: Arrays, x: Fluctuations) -> Fluctuations:
+    return x
+
+
+def applied(advance: Advance, arrays: Arrays, inputs: Mapping[str, Either]) -> dict[str, Either]:
+    """Cleans the inputs, advances their fluctuations, and returns to the data's units."""
+    names = sorted(inputs)
+    frames = inputs[names[0]].__array_namespace__().stack([inputs[n] for n in names], axis=1)
+    x = advance(arrays, cleaned(arrays, frames)[0])
+    return {n: arrays["mean"][i] + arrays["scale"][i] * x[:, i] for i, n in enumerate(names)}
+
+
+def in_jax(advance: Advance, arrays: Arrays, inputs: Fields) -> Fields:
+    """`applied`, compiled for the devices that hold the inputs. The fields keep their order."""
+    found = _compiled(advance, arrays, inputs)
+    return {name: found[name] for name in inputs}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled(advance: Advance, arrays: Arrays, inputs: Fields) -> Fields:
+    with jax.default_matmul_precision("highest"):  # the regressions subtract large, similar terms
+        return applied(advance, arrays, inputs)
+
+
+def cleaned(
+    arrays: Arrays, frames: Float[Either, "batch field time y x"]
+) -> tuple[Fluctuations, Mask]:
+    """The fluctuations without gaps or spurious vectors, and where they are as measured."""
+    xp = frames.__array_namespace__()
+    valid = xp.isfinite(frames)
+    x = xp.where(valid, frames - arrays["mean"][:, None], 0) / arrays["scale"][:, None, None, None]
+    trusted = valid & ~_spurious(xp.where(valid, x, np.nan))
+    x = xp.where(trusted, x, 0)
+    if xp is np:
+        return x if trusted.all() else _interpolated(x, trusted), trusted
+    return jax.lax.cond(trusted.all(), lambda x, _: x, _interpolated, x, trusted), trusted
+
+
+def _interpolated(x: Fluctuations, trusted: Mask) -> Fluctuations:
+    """Fills the other points by Barnes's successive corrections in space and time.
+
+    Each pass adds a Gaussian average of what the estimate still misses at the trusted points.
+    """
+    xp, weight, estimate = x.__array_namespace__(), trusted.astype(x.dtype), 0
+    for width in _WIDTHS:
+        both = smoothed(xp.stack([weight * (x - estimate), weight]), width)
+        missed, total = in_time(_gaussian(x.shape[2], width), both)
+        estimate = estimate + missed / (total + _LEAST_WEIGHT)
+    return xp.where(trusted, x, estimate)
+
+
+@functools.lru_cache(32)
+def _gaussian(size: int, width: float) -> Float[np.ndarray, "size size"]:
+    """The matrix that smooths a line of points. `width` is the standard deviation in points."""
+    distance = np.abs(np.arange(size) - np.arange(size)[:, None]) / width
+    weights = np.exp(-0.5 * distance**2) * (distance < 5)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def smoothed(x: Float[Either, "*batch y x"], width: float) -> Float[Either, "*batch y x"]:
+    """A Gaussian average over y and x."""
+    rows, columns = (_gaussian(size, width) for size in x.shape[-2:])
+    return rows @ (x.reshape(-1, len(columns)) @ columns.T).reshape(x.shape)
+
+
+def in_time(
+    weights: Float[np.ndarray, "sum time"], x: Float[Either, "*batch time y x"]
+) -> Float[Either, "*batch sum y x"]:
+    """Weighted sums of the frames."""
+    return (weights @ x.reshape(*x.shape[:-2], -1)).reshape(*x.shape[:-3], -1, *x.shape[-2:])
+
+
+def _spurious(x: Fluctuations) -> Mask:
+    """The values that fail a normalised median test on 3×3 points, and also jump in time.
+
+    A small vortex can fail the median test too, but it is still there one frame later. The
+    four corner points have too few neighbours to be tested.
+    """
+    xp, (frames, rows, columns) = x.__array_namespace__(), x.shape[2:]
+    wider = xp.pad(x, [(0, 0)] * 3 + [(1, 1)] * 2, "edge")
+    by_row = _median([wider[..., j : j + columns] for j in range(3)])
+    median = _median([by_row[..., i : i + rows, :] for i in range(3)])
+    # The spread is the median, over the three rows, of how far a row's ends are from that median.
+    ends = [
+        [abs(wider[..., i : i + rows, j : j + columns] - median) for j in (0, 2)] for i in range(3)
+    ]
+    spread = _median([xp.fmax(*pair) for pair in ends])
+    longer = xp.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0), (0, 0)], constant_values=np.nan)
+    jump = xp.fmin(*(abs(x - longer[:, :, t : t + frames]) for t in (0, 2)))
+    residual = abs(x - median)
+    return (residual > 2 * (spread + _NOISE)) & ~(jump < residual / 2)
+
+
+def _median(three: Sequence[Either]) -> Either:
+    """The median of three arrays. Where one is NaN, it gives one of the others."""
+    a, b, c = three
+    xp = a.__array_namespace__()
+    return xp.fmax(xp.fmin(a, b), xp.fmin(xp.fmax(a, b), c))

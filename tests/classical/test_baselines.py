@@ -1,0 +1,116 @@
+"""DMD, Taylor and Linear, on flows whose future is known."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from simreal_jax.classical import dmd, linear, taylor
+from simreal_jax.classical.baselines import METHODS
+from simreal_jax.classical.gaps import filled
+from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.store import Store
+from simreal_jax.sources.datasets import open_dataset
+from tests.support import relative_error, waves, write_store
+
+INSIDE = np.s_[..., 3:-3, 7:]  # away from the edges through which the drifting pattern enters
+
+
+def dataset_of(path, fields, frames=4):
+    return open_dataset(DataSpec(str(write_store(path, exp={"a": fields})), frames))
+
+
+def last_window(fields, frames=4):
+    spans = slice(-2 * frames, -frames), slice(-frames, None)
+    return ({name: x[None, span] for name, x in fields.items()} for span in spans)
+
+
+def drifting(seed=0, frames=200, grid=(24, 48)):
+    """A random pattern that never repeats, and moves by 1 point in x and −1/2 in y each frame."""
+    pattern = np.random.default_rng(seed).normal(size=(grid[0] + frames, grid[1] + frames))
+    pattern = ndimage.gaussian_filter(pattern, 2)
+    t, y, x = np.indices((frames, *grid))
+    moved = ndimage.map_coordinates(pattern / pattern.std(), [y + t / 2 + 2, x - t + frames])
+    return {"c": (5 + moved).astype(np.float32)}
+
+
+@pytest.fixture(scope="module")
+def drift(tmp_path_factory):
+    dataset = dataset_of(tmp_path_factory.mktemp("drift"), drifting())
+    return functools.cache(lambda method: method.fit(dataset, "exp"))
+
+
+def test_dmd_continues_two_travelling_waves_exactly(tmp_path):
+    t, y, x = np.indices((60, 7, 10))
+    flow = {"v": 2 + np.sin(0.5 * x - 0.4 * t), "u": 30 * np.cos(0.3 * y + 0.7 * t)}
+    flow = {name: values.astype(np.float32) for name, values in flow.items()}
+    past, future = last_window(flow)
+    found = dmd.forecast(dmd.fit(dataset_of(tmp_path, flow), "exp").arrays, past)
+    assert list(found) == ["v", "u"]
+    assert all(relative_error(found[name], future[name]) < 1e-4 for name in flow)
+
+
+def test_taylor_finds_the_convection_velocity(drift):
+    origins = drift(taylor).arrays["origins"]
+    moved = (np.indices((24, 48)) - origins[3])[INSIDE].mean((1, 2))
+    assert moved == pytest.approx([-2, 4], rel=0.1)
+
+
+@pytest.mark.parametrize(("method", "share"), [(taylor, 0.35), (linear, 0.1)])
+def test_a_new_pattern_is_carried_along(drift, method, share):
+    past, future = last_window(drifting(seed=1))
+    error = method.forecast(drift(method).arrays, past)["c"] - future["c"]
+    held = past["c"][:, -1:] - future["c"]
+    assert np.linalg.norm(error[INSIDE]) < share * np.linalg.norm(held[INSIDE])
+
+
+def test_linear_takes_another_grid_and_can_be_differentiated(drift):
+    past, future = last_window(drifting(seed=2, grid=(27, 40)))
+    arrays = drift(linear).arrays | {"mean": np.full((1, 27, 40), 5, np.float32)}
+    past["c"][0, :, 4, 12] = np.nan
+
+    def loss(inputs):
+        return ((linear.forecast(arrays, inputs)["c"] - future["c"])[INSIDE] ** 2).mean()
+
+    value_and_grad = jax.jit(jax.value_and_grad(loss))
+    (value, gradient), step = value_and_grad(past), 0.01 * drifting(3, 4, (27, 40))["c"]
+    assert value < 0.05 and gradient["c"][0, -1, 4, 12] == 0
+    higher, lower = (value_and_grad({"c": past["c"] + sign * step})[0] for sign in (1, -1))
+    assert (gradient["c"] * step).sum() == pytest.approx(float(higher - lower) / 2, rel=0.01)
+
+
+def test_gaps_and_spikes_are_filled_and_the_rest_is_kept():
+    exact = drifting()["c"][None, :4]
+    spoiled, arrays = exact.copy(), {"mean": np.full((1, 24, 48), 5.0), "scale": np.ones(1)}
+    spoiled[0, 2:, 3:6, 5:8] = np.nan
+    spoiled[0, 3, 9, 14], spoiled[0, 0, 0, 5] = 50, -3
+    found, bad = np.asarray(filled(arrays, {"c": spoiled})["c"]), spoiled != exact
+    assert np.mean(np.abs(found - exact)[~bad] > 1e-6) < 1e-3  # the median test's false alarms
+    assert np.sqrt(np.mean((found - exact)[bad] ** 2)) < 0.3  # the pattern's RMS value is 1
+    assert (filled(arrays, {"c": np.nan * exact})["c"] == 5).all()
+
+
+@pytest.mark.parametrize("method", METHODS.values())
+def test_fitting_is_repeatable_and_reads_no_test_frame(pair, monkeypatch, method):
+    dataset = open_dataset(DataSpec(str(pair), frames=4))
+    first, read, stops = method.fit(dataset, "exp"), Store.read, []
+
+    def recorded(store, domain, name, start, stop):
+        stops.append(stop)
+        return read(store, domain, name, start, stop)
+
+    monkeypatch.setattr(Store, "read", recorded)
+    jax.tree.map(np.testing.assert_array_equal, method.fit(dataset, "exp").arrays, first.arrays)
+    assert max(stops) == dataset.windows["exp"]["test"].start.min()
+
+
+def test_a_line_of_six_frames_with_a_constant_field_and_a_lost_frame(tmp_path):
+    flow = waves("u", frames=6, grid=(1, 3)) | {"rho": np.full((6, 1, 3), 1.2, np.float32)}
+    flow["u"][3] = np.nan  # the only validation target
+    dataset, (past, _) = dataset_of(tmp_path, flow, frames=1), last_window(flow, frames=1)
+    for method in METHODS.values():
+        found = method.forecast(method.fit(dataset, "exp").arrays, past)
+        assert np.isfinite(found["u"]).all()
+        np.testing.assert_allclose(found["rho"], 1.2, rtol=1e-6)
