@@ -66,7 +66,7 @@ def _cell(value: object) -> str:
 
 
 def _workload(args: argparse.Namespace) -> "Workload":
-    """The run's workload. Its shapes come from --grid, the store, the scenario or the wake."""
+    """The run's workload. Its shapes come from --grid, a store, a scenario or built-in data."""
     protocol, _, words = args.protocol.partition(":")
     config = presets.get_config(protocol.lower(), words)
     checking.override(config, args.overrides)

@@ -1,4 +1,4 @@
-"""The words after a config file's name: a scenario, a size, a recipe and an architecture."""
+"""The words after a config file's name: the data, a size, a recipe and an architecture."""
 
 import dataclasses
 from typing import Any
@@ -16,6 +16,9 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "foil": {"data.frames": 20, "batch_size": 3},
     "combustion": {"data.frames": 20, "augment.mask_probability": 0.5, "augment.noise": 0.0},
 }
+
+# The data sets that a run without a store can use. sources/datasets.py makes them.
+BUILTINS = {name: {"data.builtin": name} for name in ("wake", "turbulence")}
 
 
 def _size(dim: int, heads: int, depth: int) -> dict[str, Any]:
@@ -67,6 +70,7 @@ ARCHITECTURES = {
 
 KINDS: dict[str, dict[str, Any]] = {
     "scenario": SCENARIOS,
+    "built-in data set": BUILTINS,
     "size": SIZES,
     "recipe": RECIPES,
     "architecture": ARCHITECTURES,
@@ -96,7 +100,11 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     config = ConfigDict(dataclasses.asdict(RunSpec(protocol, scenario))).lock()
     config.update_from_flattened_dict(SIZES[size] | SCENARIOS.get(scenario, {}) | RECIPES[recipe])
     config.model.architecture = chosen.get("architecture", config.model.architecture)
-    config.words = ",".join(filter(None, [scenario, size, recipe, chosen.get("architecture")]))
+    config.update_from_flattened_dict(
+        BUILTINS.get(builtin := chosen.get("built-in data set", ""), {})
+    )
+    named = [scenario, builtin, size, recipe, chosen.get("architecture")]
+    config.words = ",".join(filter(None, named))
     if recipe == "tuned":
         config.learning_rate = float(f"{_TUNED_RATE / config.model.dim:.2g}")
     # A lazy reference: until the user sets this key, it follows any change of the protocol.

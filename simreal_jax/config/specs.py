@@ -45,7 +45,7 @@ class ModelSpec:
 
 @dataclass(frozen=True)
 class DataSpec:
-    """Which windows a run sees. An empty `store` means the built-in wake."""
+    """Which windows a run sees. An empty `store` means the data set that `builtin` names."""
 
     store: str = ""
     frames: int = 20
@@ -55,6 +55,7 @@ class DataSpec:
     parameters: tuple[str, ...] = ()
     zero_fill: bool = False
     exp_fraction: float = 1.0
+    builtin: str = "wake"
 
 
 @dataclass(frozen=True)

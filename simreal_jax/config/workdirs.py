@@ -16,7 +16,8 @@ def default_workdir(spec: RunSpec) -> Path:
     if spec.data.store and not is_remote(spec.data.store):
         settings["data.store"] = os.path.relpath(spec.data.store)  # survives a move
     changed = sorted((key, value) for key, value in settings.items() if value != plain[key])
-    parts = [spec.protocol, Path(spec.data.store).stem]
+    builtin = dict(changed).get("data.builtin", "")
+    parts = [spec.protocol, Path(spec.data.store).stem or builtin]
     if changed:
         parts.append(hashlib.sha256(repr(changed).encode()).hexdigest()[:6])
     return Path("runs", "-".join(filter(None, parts)))

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import Dataset, changes
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, listing, location
@@ -14,12 +15,12 @@ _log = logging.getLogger(__name__)
 
 def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Dataset:
     """The run's own trajectories and splits. `store` is their new place, if they have moved."""
-    data = dataclasses.replace(manifest.config.data, store=store or manifest.config.data.store)
+    data = _on_store(manifest, store) if store else manifest.config.data
     if data.store and not location(data.store).exists():
         raise UserError(
             f"There is no store at {data.store}. Say where it is now with `store='DIR'`."
         )
-    if not data.store:  # the built-in wake's last bits depend on the machine
+    if not data.store:  # the last bits of built-in data depend on the machine
         return open_dataset(data, only=manifest.contents)
 
     def refuse(changed: list[str]) -> None:
@@ -41,7 +42,7 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
 
 def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
     """Another store, split as a run on it would split it."""
-    data = dataclasses.replace(manifest.config.data, store=str(location(store)), val=(), test=())
+    data = dataclasses.replace(_on_store(manifest, str(location(store))), val=(), test=())
     dataset = open_dataset(data)
     if not scored_fields(manifest, dataset):
         raise UserError(
@@ -58,6 +59,11 @@ def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
 def scored_fields(manifest: Manifest, dataset: Dataset) -> tuple[str, ...]:
     """The fields that every domain has, both in `dataset` and in the run's own data."""
     return tuple(field for field in dataset.shared_fields if field in _shared(manifest))
+
+
+def _on_store(manifest: Manifest, store: str) -> DataSpec:
+    """The run's data settings, with this store in place of its own or of a built-in one."""
+    return dataclasses.replace(manifest.config.data, store=store, builtin=DataSpec.builtin)
 
 
 def _shared(manifest: Manifest) -> list[str]:

@@ -1,17 +1,38 @@
-"""Opening the data that a config names, which is the built-in wake if it names no store."""
+"""Opening the data that a config names, which is a built-in data set if it names no store."""
+
+from pathlib import Path
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import Contents, Dataset, split_store
 from simreal_jax.data.store import open_store
-from simreal_jax.errors import UserError
-from simreal_jax.sources import wake
+from simreal_jax.errors import UserError, unknown
+from simreal_jax.sources import turbulence, wake
 
 
 def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
     """Opens the store, and splits its trajectories, or `only` some of them, into windows."""
-    if not spec.store and 2 * spec.frames > wake.FRAMES:
+    return split_store(open_store(store_path(spec)), spec, only)
+
+
+def store_path(spec: DataSpec) -> str | Path:
+    """Where the data is. A built-in data set is generated here if it is not yet in the cache."""
+    builtins = {
+        "wake": (wake.wake_store, wake.FRAMES),
+        "turbulence": (turbulence.turbulence_store, turbulence.FRAMES),
+    }
+    if spec.builtin not in builtins:
+        raise unknown("built-in data set", spec.builtin, builtins)
+    if spec.store and spec.builtin != DataSpec.builtin:
         raise UserError(
-            f"The built-in wake's trajectories of {wake.FRAMES} frames are too short for a window "
-            f"of {2 * spec.frames}. Set config.data.frames={wake.FRAMES // 2} or less."
+            f"Both the built-in {spec.builtin} and the store {spec.store} are named. Leave out "
+            f"the word {spec.builtin} or config.data.store."
         )
-    return split_store(open_store(spec.store or wake.wake_store()), spec, only)
+    if spec.store:
+        return spec.store
+    generate, frames = builtins[spec.builtin]
+    if 2 * spec.frames > frames:
+        raise UserError(
+            f"The built-in {spec.builtin}'s trajectories of {frames} frames are too short for a "
+            f"window of {2 * spec.frames}. Set config.data.frames={frames // 2} or less."
+        )
+    return generate()

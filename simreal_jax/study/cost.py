@@ -4,7 +4,7 @@ from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.config.stages import stages_of
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import location
-from simreal_jax.sources import wake
+from simreal_jax.sources.datasets import store_path
 from simreal_jax.study.plan import Job
 from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.workload import Workload
@@ -32,7 +32,7 @@ def _workload(spec: RunSpec) -> Workload:
     """The run's workload. It does not split the store, which would fail if that is too short."""
     if awaits_store(spec):
         return Workload.of_scenario(spec, spec.scenario)
-    store = open_store(spec.data.store or wake.wake_store())
+    store = open_store(store_path(spec.data))
     infos = {d: store.info(d, store.names(d)[0]) for d in store.domains}
     grids = {domain: info.grid for domain, info in infos.items()}
     return Workload(spec, grids, {domain: info.fields for domain, info in infos.items()})

@@ -62,7 +62,7 @@ def plan(
         swept = {key: value for key, value in point if key not in idle}
         spec = _spec(protocol, chosen, given | swept, stores)
         values = dict(flatten(dataclasses.asdict(spec)))
-        label = [word for word in chosen.values() if word not in ("", "paper")]
+        label = [word for word in chosen.values() if word not in ("", "paper", "wake")]
         label += [protocol, *(f"{key}={quote(str(values[key]), safe='')}" for key in swept)]
         specs["-".join([*label, f"seed{spec.seed}"])] = spec
     return with_shared_stages(specs)
