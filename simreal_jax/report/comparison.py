@@ -26,7 +26,13 @@ PROTOCOL_NAMES = {
     "blend": "Blend",
     "staged": "Staged",
 }
-BASELINE_NAMES = {"persistence": "Persistence", "mean": "Mean field"}
+BASELINE_NAMES = {
+    "persistence": "Persistence",
+    "mean": "Mean field",
+    "dmd": "DMD",
+    "taylor": "Taylor",
+    "linear": "Linear",
+}
 DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 METRIC_NAMES = {"rmse": "RMSE", "rel_l2": "relative L2", "frmse": "fRMSE"}
 FRONT_KEYS = ("sim_weight", "blend")  # each trades one domain's error for the other's
@@ -78,7 +84,7 @@ class Comparison:
     data: str  # a name that identifies the data within the report
     setting: str  # distinguishes comparisons on the same data
     models: Sequence[Entry]
-    baselines: Sequence[Entry]  # persistence, then the mean field
+    baselines: Sequence[Entry]  # persistence, the mean field, then any that were fitted
 
     @property
     def title(self) -> str:
@@ -150,8 +156,10 @@ def _comparison(
             seeds = [same[0] for same in grouped(group, lambda run: run.spec.seed)]
             scores = [run.results["stages"][-1] for run in seeds]
             models.append(Entry(f"{name} ({own})" if own else name, kind, scores, seeds))
-    scored = runs[0].results["baselines"]
-    baselines = [Entry(name, kind, [scored[kind]]) for kind, name in BASELINE_NAMES.items()]
+    scored = max((run.results["baselines"] for run in runs), key=len)  # older runs have fewer
+    baselines = [
+        Entry(n, kind, [scored[kind]]) for kind, n in BASELINE_NAMES.items() if kind in scored
+    ]
     return Comparison(data, setting, models, baselines)
 
 
@@ -165,7 +173,7 @@ def _swept(run: Run, alike: Sequence[Run]) -> list[str]:
 def scored_on(run: Run) -> str:
     """A key that is equal for two runs if they were scored on the same windows of the same data."""
     data, scored, contents = run.spec.data, run.results["data"], run.manifest.contents
-    # The built-in wake is defined by its version; its last bits depend on the machine.
+    # A built-in data set is defined by its version; its last bits depend on the machine.
     values = contents if data.store else Path(scored["store"]).name
     held_out = [data.frames, sorted(data.val), sorted(data.test), scored["windows"]]
     shipped = [domain for domain, kind in scored.get("splits", {}).items() if kind == "shipped"]
@@ -174,8 +182,8 @@ def scored_on(run: Run) -> str:
 
 
 def _data_name(run: Run) -> str:
-    store = run.spec.data.store
-    return run.spec.scenario or ("/".join(Path(store).parts[-2:]) if store else "Synthetic wake")
+    data = run.spec.data
+    return run.spec.scenario or "/".join(Path(data.store).parts[-2:]) or f"Synthetic {data.builtin}"
 
 
 def _common(settings: Iterable[Settings]) -> list[str]:

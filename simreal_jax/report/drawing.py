@@ -46,8 +46,17 @@ COLOURS = {
     "staged": "#33BBEE",
     "persistence": "#666666",
     "mean": "#999999",
+    "dmd": "#8C6D4F",
+    "taylor": "#6F8FA6",
+    "linear": "#222222",
 }
-_DASHES = {"persistence": "--", "mean": ":"}
+_DASHES = {
+    "persistence": "--",
+    "mean": ":",
+    "dmd": "-.",
+    "taylor": (0, (4, 1, 1, 1, 1, 1)),
+    "linear": (0, (7, 2)),
+}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ def headlines(c: Comparison) -> list[Finding]:
     """Which model is best, and whether the models beat the baselines."""
     broken = [model for model in c.models if model not in c.ranked(c.deciding)]
     found = [Finding(f"{_names(broken)} gave no finite score.", "", True)] if broken else []
-    return [_winner(c), *_against_baselines(c), *found] if c.ranked(c.deciding) else found
+    if not c.ranked(c.deciding):
+        return found
+    return [_winner(c), *_against_baselines(c), *_against_fitted(c), *found]
 
 
 def details(c: Comparison) -> list[Finding]:
@@ -62,7 +64,7 @@ def _winner(c: Comparison) -> Finding:
 
 
 def _against_baselines(c: Comparison) -> Iterator[Finding]:
-    held, mean = c.baselines
+    held, mean = c.baselines[:2]
     score = _score_name(c.deciding)
     in_domains = [
         f"{_who(c, losers)} on the {DOMAIN_NAMES[d].lower()} ({held.mean(d):#.3g})"
@@ -84,6 +86,25 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     if losers := _beaten(c, mean, c.deciding):
         evidence = f"The training data's mean gives {mean.mean(c.deciding):#.3g} in {score}."
         yield Finding(f"{_who(c, losers, 'Every model')} lost to the mean field.", evidence, True)
+
+
+def _against_fitted(c: Comparison) -> Iterator[Finding]:
+    """On each domain, how the models compare with the best of DMD, Taylor and Linear."""
+    for domain in c.domains:
+        if not (fitted := [b for b in c.baselines[2:] if np.isfinite(b.mean(domain))]):
+            continue
+        best = min(fitted, key=lambda baseline: baseline.mean(domain))
+        rival = f"the {best.label} baseline on the {DOMAIN_NAMES[domain].lower()}"
+        evidence = (
+            f"It is the best fitted baseline there, with an RMSE of {best.mean(domain):#.3g}."
+        )
+        for model in c.ranked(domain)[:1]:
+            evidence += f" {model.label} has {model.mean(domain):#.3g}."
+        if losers := _beaten(c, best, domain):
+            yield Finding(f"{_who(c, losers, 'Every model')} lost to {rival}.", evidence, True)
+        else:
+            everyone = "Every model" if len(c.models) > 1 else "The model"
+            yield Finding(f"{everyone} beats {rival}.", evidence)
 
 
 def _beaten(c: Comparison, baseline: Entry, group: str) -> list[Entry]:

@@ -79,9 +79,10 @@ def _cautions(comparisons: Sequence[Comparison], others: Mapping[str, str]) -> I
             "Runs scored on different data are not ranked against one another.",
             "Their trajectories, frames or splits differ, so each has a section of its own.",
         )
-    if any(not c.sample.spec.data.store for c in comparisons):
+    data = (c.sample.spec.data for c in comparisons)
+    for name in dict.fromkeys(spec.builtin for spec in data if not spec.store):
         yield Finding(
-            "The built-in wake is synthetic.",
+            f"The built-in {name} is synthetic.",
             'Its "experiment" is a second simulation with noise and gaps, not a measurement.',
         )
 

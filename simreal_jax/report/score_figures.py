@@ -13,7 +13,7 @@ from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
 _BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp's first stage equals Simulation only
 _OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
-_MARKERS = dict(zip(COLOURS, "s^Dovph<XP", strict=True))
+_MARKERS = dict(zip(COLOURS, "s^Dovph<XP>d*", strict=True))
 
 
 def weight_figure(c: Comparison) -> Picture:
@@ -108,7 +108,7 @@ def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Pic
             plot_seeds(axes, np.arange(seeds.shape[1]) + 1, seeds, **dots, **look(c, entry))
         _from_zero(axes, DOMAIN_NAMES[domain], "Frames ahead", "Test RMSE")
     add_legend(figure)
-    caption = "The RMSE over all test windows. A model is useful where it is below both baselines."
+    caption = "The RMSE over all test windows. A model is useful where it is below every baseline."
     return Picture.of(figure, "lead-time", "Error by lead time", caption + _band(c))
 
 

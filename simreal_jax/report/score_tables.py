@@ -13,6 +13,10 @@ from simreal_jax.study.cost import budget
 
 BALANCED_NAMES = {"rmse": "bRMSE", "rel_l2": "bRelL2", "frmse": "bfRMSE"}
 _MODEL = ("", "Model")
+_FITTED = (
+    " DMD advances POD modes, Taylor carries the fluctuations along with the mean flow, and Linear "
+    "is a regression on each point's neighbours. These three are fitted to that domain alone."
+)
 
 
 def score_tables(c: Comparison) -> Iterator[Table]:
@@ -32,7 +36,7 @@ def score_tables(c: Comparison) -> Iterator[Table]:
         "Each domain",
         f"Test errors on {', '.join(c.sample.results['data']['shared_fields'])}, in the data's "
         "units. Persistence repeats the last input frame, and the mean field is the time mean of "
-        "the domain's training data.",
+        "the domain's training data." + (_FITTED if c.only("linear") else ""),
         {(DOMAIN_NAMES[d], n): (d, m, "") for d in c.domains for m, n in METRIC_NAMES.items()},
     )
     if "sim" in c.domains and c.ranked("sim", field="p"):

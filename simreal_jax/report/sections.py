@@ -85,7 +85,8 @@ def _lead_time(c: Comparison, store: str | None) -> Item:
     except UserError:
         return "These older runs have no error by lead time, and they cannot be scored again."
     scores: dict[Entry, list] = {m: [r["stages"][-1] for r in seeds] for m, seeds in each.items()}
-    scores |= {b: [each[c.models[0]][0]["baselines"][b.kind]] for b in c.baselines}
+    scored = max((r["baselines"] for seeds in each.values() for r in seeds), key=len)
+    scores |= {b: [scored[b.kind]] for b in c.baselines}
     return score_figures.lead_figure(c, scores)
 
 

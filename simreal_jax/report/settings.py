@@ -9,7 +9,7 @@ from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import COMBINING, idle_keys
 
 # The report shows these keys elsewhere: in the rows of a table, or in the data's name.
-_APART = {"protocol", "seed", "data.store"}
+_APART = {"protocol", "seed", "data.store", "data.builtin"}
 
 
 class Settings(NamedTuple):

@@ -92,7 +92,7 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
                 rows.append([label, number(share, "g"), *errors_of])
         ticks = sorted({_value(model, _FRACTION) for line in lines for model in line})
         for axes, group in zip(row, groups, strict=True):
-            held = c.baselines[0]
+            held = c.baselines[0]  # the only one that does not depend on the training frames
             baseline_line(axes, held.mean(group), COLOURS[held.kind], held.label)
             axes.set(title=DOMAIN_NAMES[group], ylabel="Test RMSE", xscale="log", xticks=ticks)
             axes.set(xlabel="Share of the measured training frames", ylim=0)
