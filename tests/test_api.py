@@ -164,12 +164,14 @@ def test_a_dataset_in_any_order_gives_the_commands_forecast(trained, recording, 
 
     mixed = recording.assign(v=recording["v"].transpose("x", "t", "y"))
     timed = recording.assign_coords(t=(1000 * recording["t"].values).astype("m8[ms]"))
-    others = mixed, timed, recording.rename(t="time", u="Vx"), recording.sortby("y", False), file
+    others = mixed, recording.rename(t="time", u="Vx"), recording.sortby("y", False), file
     for dataset in (
         *(recording.transpose(*axes) for axes in itertools.permutations("tyx")),
         *others,
     ):
         xarray.testing.assert_identical(model.predict(dataset, frames=5), expected)
+    expected["t"].attrs["units"] = "s"
+    xarray.testing.assert_identical(model.predict(timed, frames=5), expected)
     with pytest.raises(UserError, match="xarray Dataset, not a DataArray"):
         model.predict(recording["u"])
 

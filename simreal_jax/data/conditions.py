@@ -82,7 +82,7 @@ class Conditions:
 
 def time_step(dt: float | None, units: Units, wanted: Units) -> float | None:
     """`dt` in the `wanted` units, or None if it is unknown or only counts frames."""
-    if not dt or units.get("t") == INDEX:
+    if not dt or dt < 0 or units.get("t") == INDEX:
         return None
     return dt * factor(units.get("t"), wanted.get("t"))
 

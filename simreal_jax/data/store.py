@@ -41,8 +41,8 @@ class Trajectory:
     time_stride: int = 1  # and every this many frames
 
     def __post_init__(self) -> None:
-        if not self.fields or min(self.frames, *self.grid) < 1 or (self.dt or 0) < 0:
-            raise ValueError("it needs fields, and its frames, grid and dt must be above zero")
+        if not self.fields or min(self.frames, *self.grid) < 1:
+            raise ValueError("it needs fields, and its frames and grid must be above zero")
         if any(a and len(a) != n for a, n in zip((self.y, self.x), self.grid, strict=True)):
             raise ValueError("y and x must have the lengths of the grid")
 

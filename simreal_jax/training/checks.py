@@ -99,12 +99,12 @@ def check_size(workload: Workload, shares: int, memory: float = 0) -> None:
 
     These are lower bounds, so a run that passes may still run out of memory.
     """
-    spec = workload.spec
+    spec, model = workload.spec, workload.using(kernels="plain").forecaster()
     values = sum(len(workload.fields[d]) * math.prod(grid) for d, grid in workload.grids.items())
     batch = 4 * 2 * spec.data.frames * values * spec.batch_size / shares
     advice = "Lower config.batch_size."
     check_memory(f"A batch of {spec.batch_size:,} windows", batch, advice, memory)
-    count = sum(x.size for x in jax.tree.leaves(workload.forecaster().shapes(InitSpec())))
+    count = sum(x.size for x in jax.tree.leaves(model.shapes(InitSpec())))
     copies = 4 if spec.init.level == EVERYTHING else 1  # with the gradient and Adam's two moments
     advice = "Choose a smaller size, or lower the config.model keys."
     check_memory(f"Training {count:,} weights", 4 * copies * count, advice, memory)

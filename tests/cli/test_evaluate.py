@@ -83,7 +83,7 @@ def test_a_failure_spares_the_other_runs_and_no_input_is_overwritten(trained, tm
     assert "no checkpoint in" in refused("evaluate", tmp_path / "typo", run, "--out", out)
     assert {row["run"] for row in json.loads(out.read_text())["rows"]} == {str(run)}
     before = files(run)
-    assert "would change the input" in refused("evaluate", run, "--out", run / "results.json")
+    assert "is inside the run" in refused("evaluate", run, "--out", run / "results.json")
     assert files(run) == before
 
 

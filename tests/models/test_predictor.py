@@ -59,7 +59,7 @@ def test_invalid_and_masked_values_enter_as_the_mean(network):
     gaps = WINDOW["u"] > 4
     expected = predictor(network)({"u": np.where(gaps, 3, WINDOW["u"])})["u"]
     for u in (np.where(gaps, np.nan, WINDOW["u"]), np.ma.array(WINDOW["u"], mask=gaps)):
-        np.testing.assert_array_equal(predictor(network)({"u": u})["u"], expected)
+        np.testing.assert_array_equal(predictor(network)({"u": u}, fill=True)["u"], expected)
 
 
 @pytest.mark.parametrize(

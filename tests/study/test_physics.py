@@ -23,7 +23,8 @@ def wave(frequency, amplitude=1.0, phase=0.0, frames=200):
 
 
 def flow_of(field, truth, forecast):
-    info = Trajectory("flow", (field,), len(truth), truth.shape[1:], {}, DT, (*X,), (*Y,), "")
+    y = (*Y[: truth.shape[1]],)
+    info = Trajectory("flow", (field,), len(truth), truth.shape[1:], {}, DT, (*X,), y, "")
     true, ours = (Series({field: a[None, :10]}, {field: a}) for a in (truth, forecast))
     model, held = Entry("Joint", "joint", [], [None]), Entry("Persistence", "persistence", [])
     flow = Flow("sim", info, [10], [field], true, {field: truth}, {model: ours, held: true})

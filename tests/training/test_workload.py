@@ -73,8 +73,8 @@ def test_fit_writes_the_compiled_step_but_over_no_other_file(monkeypatch, refuse
     monkeypatch.setattr(fit, "absent_devices", lambda *_: jax.devices())
     hlo = tmp_path / "step.txt"
     arguments = ["fit", "exp_only", *TINY, f"--config.data.store={pair}", "--device=h100"]
-    hlo.write_text("HloModule of an earlier step")
     main([*arguments, f"--hlo={hlo}"])
+    assert fit.is_hlo(hlo)
     assert "is_scheduled=true" in hlo.read_text() and "ENTRY" in hlo.read_text()
     hlo.write_text("notes")
-    assert "not HLO text" in refused(*arguments, f"--hlo={hlo}") and hlo.read_text() == "notes"
+    assert "another --hlo" in refused(*arguments, f"--hlo={hlo}") and hlo.read_text() == "notes"

@@ -44,7 +44,7 @@ def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[
     y = _attend(qkv, bias, stacked, tuple(a.axis for a in axes), rate if seeds else 0)
     kernels, biases = zip(*(a.output for a in axes), strict=True)
     y = jax.lax.optimization_barrier(linear(y, jnp.concatenate(kernels)))
-    return [y + jnp.stack(biases).sum(0).astype(y.dtype)]
+    return [(y + jnp.stack(biases).sum(0)).astype(y.dtype)]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))

@@ -31,7 +31,7 @@ def mlp(x: Tokens, widen: Layer, narrow: Layer, seeds: Seeds, rate: float) -> To
     if seeds is None:
         seeds, rate = jnp.zeros((len(x), 2), jnp.uint32), 0
     y = _layers(x.reshape(len(x), -1, x.shape[-1]), widen, narrow[0], seeds, rate)
-    return y.reshape(x.shape) + narrow[1].astype(x.dtype)
+    return (y.reshape(x.shape) + narrow[1]).astype(x.dtype)  # so its gradient sums in float32
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
