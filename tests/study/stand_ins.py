@@ -31,6 +31,7 @@ def write_run(path, spec, last, *, persistence=1.0, data="a", description=""):
     write_json(path / "run.json", manifest.to_json())
     stages = [{"name": name, **scores(0.01, 0.4)} for name in PROTOCOLS[spec.protocol]]
     stages[-1] = {"name": stages[-1]["name"], **last}
+    stages = [stage | {"step": manifest.stage_ends[stage["name"]]} for stage in stages]
     about = {"store": spec.data.store, "description": description, "split": "test", "frames": 10}
     about |= {"shared_fields": ["u"], "windows": dict.fromkeys(last, 5), "splits": {}}
     levels = {"persistence": persistence, "mean": 2.0}
