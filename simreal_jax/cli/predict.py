@@ -17,10 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--frames", type=positive, metavar="N", help="frames to forecast; default: data.frames")
     add("--start", type=int, metavar="K", help="first input frame, from 0; default: use the latest")
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
+    add("--method", default="network", help="network, or a baseline: dmd, taylor or linear")
     add("--fill", action="store_true", help="also forecast points that were never measured")
     add("--force", action="store_true", help="accept a spacing or time step unlike the model's")
     add_checkpoint_arguments(parser)
-    add("--store", metavar="DIR", help="the store that --grid sim or --grid exp refers to")
+    add(
+        "--store",
+        metavar="DIR",
+        help="the store for --grid sim or exp, and the run's own for --method if it has moved",
+    )
     add_reading_arguments(parser, "model")
 
 
@@ -33,7 +38,8 @@ def execute(args: argparse.Namespace) -> None:
     inputs = [args.input, weights] if weights.is_file() else [args.input]
     out = output_path(args.out, forecast_file.SUFFIXES, inputs, forecast_file.is_forecast)
     model = load(args.run, args.stage, args.step)
-    options = {name: getattr(args, name) for name in ("start", "infer", "stride", "fill", "force")}
+    keys = "start", "infer", "stride", "fill", "force", "method"
+    options = {name: getattr(args, name) for name in keys}
     forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
     forecast_file.write_forecast(out, forecast)
     t, y, x = (forecast[axis].values for axis in "tyx")

@@ -6,7 +6,7 @@ import logging
 import math
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import xarray
 from numpy.typing import ArrayLike
 
 from simreal_jax.data.conditions import Conditions, Range
+from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.data.units import factor
@@ -24,6 +25,7 @@ from simreal_jax.errors import UserError, check_memory, is_remote, listing, loca
 from simreal_jax.evaluation.run_data import own_dataset
 from simreal_jax.inference import sampling, values
 from simreal_jax.inference.forecast_file import FORMAT
+from simreal_jax.inference.methods import baseline_step
 from simreal_jax.models.autoregression import blocks_ahead
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
@@ -70,12 +72,14 @@ class Predictor:
     inferable: tuple[str, ...] = ()  # the fields that it can forecast without being given them
     conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
     run: str = ""  # its name, protocol and step
+    manifest: Manifest | None = None
 
     @classmethod
     def of(cls, weights: Weights) -> "Predictor":
         """A predictor with these weights."""
         model = weights.forecaster, weights.params, weights.manifest.config.data.frames
-        return cls(*model, weights.fields, weights.inferable, _conditions(weights.manifest))
+        known = weights.fields, weights.inferable, _conditions(weights.manifest)
+        return cls(*model, *known, manifest=weights.manifest)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -97,6 +101,7 @@ class Predictor:
         stride: int = 1,
         fill: bool = False,
         force: bool = False,
+        method: str = "network",
         **options: Any,
     ) -> xarray.Dataset:
         """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
@@ -104,6 +109,7 @@ class Predictor:
         `dataset` may have its axes in any order, or be a path. The input is its last frames, or
         those from number `start` on. `stride` and the `options` are those of `simreal_jax.read`.
         A grid or time step unlike those of training is corrected or refused, unless `force` is set.
+        A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
         """
         if stride < 1:
             raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
@@ -117,12 +123,19 @@ class Predictor:
         for name in (name for name in names if factors[name] != 1):
             _log.info("Converting %s to %s for the model, and back.", name, known[name])
         inputs = {name: x[::step] * factors[name] for name, x in window.items()}
-        fields = self._forecast(inputs, recording.parameters, frames, infer, fill, trained)
+        baseline, run = None, self.run
+        if method != "network":
+            data = self._training_data(method, infer, options.get("store"))
+            grid = inputs[names[0]].shape[1:]
+            baseline, domain = baseline_step(method, data, names, grid, trained)
+            run = f"{run.rpartition(':')[0]}: the {method} baseline of {domain}"
+        given = recording.parameters
+        fields = self._forecast(inputs, given, frames, infer, fill, trained, baseline)
         for name in names:
             fields[name] /= factors[name]
         recording = dataclasses.replace(recording, units=known | dict(recording.units))
         forecast = recording.labelled(fields, start + self.frames * step, stride, step)
-        return forecast.assign_attrs(format=FORMAT, run=self.run)
+        return forecast.assign_attrs(format=FORMAT, run=run)
 
     def __call__(
         self,
@@ -166,6 +179,7 @@ class Predictor:
         infer: Sequence[str],
         fill: bool,
         trained: Conditions | None,
+        baseline: Callable[[Fields], Fields] | None = None,
     ) -> Frames:
         frames = self.frames if frames is None else frames
         if not isinstance(frames, numbers.Integral) or frames < 1:
@@ -174,7 +188,7 @@ class Predictor:
             raise UserError(
                 f"The model needs {listing(missing)}. Add `parameters='{missing[0]}=VALUE'`."
             )
-        empty = [name for name, x in inputs.items() if not np.isfinite(x).any()]
+        empty = [name for name, x in inputs.items() if not (baseline or np.isfinite(x).any())]
         infer = self._inferring(infer, [name for name in empty if name in self.inferable])
         inputs = self._checked({n: x for n, x in inputs.items() if n not in infer}, infer, trained)
         shape = frames, *inputs[min(inputs)].shape[1:]
@@ -189,7 +203,8 @@ class Predictor:
                 forecast |= self.forecaster.infer(self.params, block, given, infer)
             return forecast
 
-        ahead = blocks_ahead(step, {name: jnp.asarray(x[None]) for name, x in inputs.items()})
+        first = {name: jnp.asarray(x[None]) for name, x in inputs.items()}
+        ahead = blocks_ahead(baseline or step, first)
         for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
             for name, output in outputs.items():
                 output[start : start + self.frames] = np.asarray(block[name])[0, : frames - start]
@@ -197,6 +212,13 @@ class Predictor:
         for name, output in outputs.items() if not fill else ():
             output[:, unseen.get(name, np.all([*unseen.values()], 0))] = np.nan
         return outputs
+
+    def _training_data(self, method: str, infer: Sequence[str], store: Any) -> Dataset:
+        if infer:
+            raise UserError(f"Only the network can infer a field. Leave out `method='{method}'`.")
+        if not (self.manifest and self.manifest.contents):
+            raise UserError("A baseline needs the run's data, so give the run and not an export.")
+        return own_dataset("the run", self.manifest, store and os.fspath(store))
 
     def _checked(self, inputs: Frames, infer: Sequence[str], trained: Conditions | None) -> Frames:
         if not inputs:

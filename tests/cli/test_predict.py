@@ -35,6 +35,18 @@ def test_a_forecast_of_the_test_window_is_what_evaluation_scored(trained, pair, 
     assert list(out["t"]) == list(range(52, 60)) and list(out["x"]) == list(range(10))
 
 
+@pytest.mark.parametrize("method", ["dmd", "taylor", "linear"])
+def test_a_baselines_forecast_is_what_evaluation_scored(trained, pair, tmp_path, method):
+    run, measured = trained("joint"), open_store(pair).read("exp", "piv")
+    np.savez(tmp_path / "piv.npz", **measured)
+    flags = "--start=48", "--frames=8", f"--method={method}"
+    out = np.load(predict(run, tmp_path / "piv.npz", tmp_path / "a.npz", *flags))
+    squares = [(out[f] - measured[f][52:]) ** 2 for f in "uv"]
+    scored = evaluate(run, blocks=2)["baselines"][method]["exp"]["by_lead"]
+    assert scored == pytest.approx(np.sqrt(np.nanmean(squares, (0, 2, 3))), rel=1e-4)
+    assert out["run"] == f"joint: the {method} baseline of exp"
+
+
 def test_any_number_of_frames_continues_block_by_block(trained):
     model, past = load(trained("joint")), waves("uvp", frames=4)
     first = model(past)
@@ -88,6 +100,9 @@ def test_bad_requests_are_explained_and_write_nothing(trained, source, tmp_path,
         ([out, "--fields=w=u"], "--fields u=NAME"),
         ([out, "--invalid=u>-99"], "no valid value"),
         ([out, "--grid=exp"], "--store DIR"),
+        ([out, "--method=lineal"], "Did you mean 'linear'"),
+        ([out, "--method=dmd", "--stride=2"], "needs the view and grid"),
+        ([out, "--method=dmd", "--infer=p"], "Only the network"),
     ]:
         assert message in refused("predict", trained("joint"), source, *flags)
     assert files(tmp_path) == before

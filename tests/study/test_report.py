@@ -183,7 +183,7 @@ def test_a_report_replaces_only_its_own_files(report, run, tmp_path, refused):
     report("a")
     assert not (out / "tables/gap.csv").exists() and (out / "tables/mine.csv").exists()
     (tmp_path / "index.html").write_text("mine")
-    assert "not a report" in refused("report", "a", "--out=.")
+    assert "not an earlier result" in refused("report", "a", "--out=.")
     assert (tmp_path / "index.html").read_text() == "mine"
 
 
