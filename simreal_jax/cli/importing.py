@@ -1,10 +1,11 @@
-"""Add PIV or CFD files to a store. Each PATH, a file or a folder of frames, is one trajectory."""
+"""Add PIV or CFD files to a store. Each PATH, a file or a folder of frames, is a trajectory."""
 
 import argparse
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
+from simreal_jax.cli.flags import with_flags
 from simreal_jax.cli.reading import add_reading_arguments, reading_options
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.errors import listing, local_path
@@ -23,19 +24,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.recording import Recording
     from simreal_jax.data.writer import add_trajectories
-    from simreal_jax.sources.recordings import opened
+    from simreal_jax.sources.recordings import all_opened
+
+    summaries = []
 
     def recordings() -> Iterator[Recording]:
         for path in args.paths:
-            with opened(path, **reading_options(args)) as recording:
-                yield dataclasses.replace(recording, name=args.name or recording.name)
+            with all_opened(path, **reading_options(args)) as found:
+                for number, recording in enumerate(each() for each in found):
+                    name = f"{args.name}_{number}" if len(found) > 1 else args.name
+                    yield dataclasses.replace(recording, name=name) if args.name else recording
+                    summaries.append(recording.summary())
 
     store, options = local_path(args.store), {"stride": args.stride, "replace": args.replace}
     added = add_trajectories(store, args.domain, recordings(), **options)
-    for t in added:
+    previous: list[str] = []
+    for t, lines in zip(added, summaries, strict=True):
         step = f", time step {t.dt:g}" if t.dt else ""
         frames = f"{t.frames} frames" if t.frames > 1 else "1 frame"
         grid = "×".join(map(str, t.grid))
         print(f"{args.domain}/{t.name}: {listing(t.fields)}; {frames} of {grid}{step}")
+        for line in lines:
+            if line not in previous:  # later trajectories show only what differs
+                print(f"  {with_flags(line)}")
+        previous = lines
     if len(added) > 1 and all(t.frames == 1 for t in added):
         print("Each file became its own trajectory. To join frames into one, give their folder.")

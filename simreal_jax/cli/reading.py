@@ -5,9 +5,9 @@ from typing import Any
 
 from simreal_jax.cli.arguments import number, positive
 
-# The arguments of `sources.recordings.opened`, which checks them.
+# The arguments of `sources.recordings.all_opened`, which checks them.
 _OPTIONS = """pattern fields columns axes invalid dt parameters scale units time_stride grid view
-    store"""
+    store plane trajectory"""
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> None:
@@ -19,6 +19,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
     add("--columns", default="", metavar="x,y,u,v", help="name every column")
     add("--axes", default="", metavar="yxt", help="the arrays' axes; default: tyx")
     add("--invalid", metavar="flag=0", help="a test that marks a point invalid", **many)
+    add("--trajectory", type=int, metavar="K", help="take only this one of a file's, from 0")
     add("--dt", type=number, help="the time between the files' frames")
     add("--parameter", dest="parameters", metavar="Re=100", help="a flow parameter", **many)
 
@@ -27,6 +28,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
     add("--units", metavar="u=m/s,x=mm,t=s", help="the units after any --scale", **many)
     add("--stride", type=positive, default=1, metavar="K", help="keep every K-th point in space")
     add("--time-stride", type=positive, default=1, metavar="K", help="keep every K-th frame")
+    add("--plane", metavar="z=0.1", help="where to cut a volume, in the file's own unit")
     add("--grid", metavar="HxW|sim|exp", help="resample onto this grid")
     add("--view", default="", metavar="X0,X1,Y0,Y1", help="the extent of --grid HxW")
 

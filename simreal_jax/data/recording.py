@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,17 @@ _BLOCK_VALUES = 2**23
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Frames of which any stretch can be read without reading the earlier ones."""
+
+    count: int
+    between: Callable[[int, int], Iterator[Mapping[str, Plane]]]  # from a start up to a stop
+
+    def __iter__(self) -> Iterator[Mapping[str, Plane]]:
+        return self.between(0, self.count)
+
+
+@dataclass(frozen=True)
 class Recording:
     """A trajectory whose `frames` can be iterated over only once."""
 
@@ -39,6 +50,7 @@ class Recording:
     t0: float = 0  # the first frame's time
     units: Units = dataclasses.field(default_factory=dict)
     time_stride: int = 1  # every this many frames of the source were kept
+    summary: Callable[[], list[str]] = list  # how the source was understood, once it has been read
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":
@@ -54,7 +66,10 @@ class Recording:
             raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
         size = 8 * len(names) * (stop - start) * math.prod(strided(self.shape[1:], stride))
         check_memory(f"Reading {self.name!r}", size, "Read less with `stride` or `time_stride`.")
-        frames = itertools.islice(self.frames, start, stop)
+        if isinstance(self.frames, Stream):
+            frames = self.frames.between(start, stop)
+        else:
+            frames = itertools.islice(self.frames, start, stop)
         kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in frames]
         return dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
 
@@ -86,12 +101,13 @@ def strided(grid: Sequence[int], stride: int) -> tuple[int, int]:
     return -(-grid[0] // stride), -(-grid[1] // stride)
 
 
-def slices(array: Any, axis: int = 0, step: int = 1) -> Iterator[np.ndarray]:
-    """Every `step`-th slice along an axis of a lazy array, read several at a time."""
+def slices(array: Any, axis: int = 0, numbers: range | None = None) -> Iterator[np.ndarray]:
+    """All slices along an axis of a lazy array, or those with these numbers, several at a time."""
     length = array.shape[axis]
-    block = step * max(1, _BLOCK_VALUES * length // max(1, step * math.prod(array.shape)))
-    for start in range(0, length, block):
-        index = (slice(None),) * axis + (slice(start, start + block, step),)
+    numbers = range(length) if numbers is None else numbers
+    count = max(1, _BLOCK_VALUES * length // max(1, numbers.step * math.prod(array.shape)))
+    for block in (numbers[i : i + count] for i in range(0, len(numbers), count)):
+        index = (slice(None),) * axis + (slice(block[0], block[-1] + 1, block.step),)
         yield from np.moveaxis(np.asarray(array[index]), axis, 0)
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,13 @@ import numpy as np
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.recording import Recording, check_grid
 from simreal_jax.data.store import open_store
+from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files.arrays import array_series
-from simreal_jax.sources.files.containers import dataset_arrays
+from simreal_jax.sources.files.containers import dataset_arrays, reading
 from simreal_jax.sources.files.frames import Options
 from simreal_jax.sources.files.gridding import to_recording
-from simreal_jax.sources.files.reading import open_recording
+from simreal_jax.sources.files.reading import open_trajectories
 
 if TYPE_CHECKING:
     import xarray
@@ -40,6 +42,20 @@ def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> "xarr
 
 @contextlib.contextmanager
 def opened(
+    source: "str | os.PathLike[str] | xarray.Dataset", **options: Any
+) -> Iterator[Recording]:
+    """Opens one trajectory as a stream of frames. The options are those of `all_opened`."""
+    with all_opened(source, **options) as recordings:
+        if (count := len(recordings)) > 1:
+            raise UserError(
+                f"{source} holds {count} trajectories. Choose one with `trajectory`, from 0 to "
+                f"{count - 1}."
+            )
+        yield recordings[0]()
+
+
+@contextlib.contextmanager
+def all_opened(
     source: "str | os.PathLike[str] | xarray.Dataset",
     *,
     fields: Listed = (),
@@ -55,8 +71,10 @@ def opened(
     grid: str | tuple[int, int] | None = None,
     view: Listed = (),
     store: str | os.PathLike[str] | None = None,
-) -> Iterator[Recording]:
-    """Opens the source as a stream of frames. `docs/importing.md` describes each option."""
+    plane: Listed | None = None,
+    trajectory: int | None = None,
+) -> Iterator[list[Callable[[], Recording]]]:
+    """A function to open each of the source's trajectories. `docs/importing.md` has the options."""
     if dt is not None and not 0 < dt < math.inf:
         raise UserError(f"`dt` is {dt:g}. Give the time between frames, above zero.")
     if time_stride < 1:
@@ -66,6 +84,7 @@ def opened(
         raise UserError(f"`view` takes X0,X1,Y0,Y1 with X0 < X1 and Y0 < Y1, not {view!r}.")
     factors = _numbers("scale", [e if "=" in e else f"velocity={e}" for e in _entries(scale)])
     given = _numbers("parameters", _entries(parameters))
+    target, target_units = _grid(grid, extent, store)
     options = Options(
         fields=_entries(fields),
         columns=_entries(columns),
@@ -75,17 +94,32 @@ def opened(
         scale=factors,
         dt=dt,
         time_stride=time_stride,
-        grid=_grid(grid, extent, store),
+        grid=target,
+        grid_units=target_units,
         view=extent,
         units=_units(_entries(units)),
+        plane=_plane(_entries(plane)),
     )
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
-            recording = stack.enter_context(open_recording(Path(source).expanduser(), options))
+            with reading(source):
+                name, found = open_trajectories(Path(source).expanduser(), options, stack)
         else:
-            series = array_series("the Dataset", dataset_arrays(source), options)
-            recording = to_recording("the Dataset", series, options)
-        yield dataclasses.replace(recording, parameters={**recording.parameters, **given})
+            name, arrays = "the Dataset", dataset_arrays(source)
+            found = [lambda: array_series("the Dataset", arrays, options)]
+        if trajectory is not None and not 0 <= trajectory < len(found):
+            raise UserError(
+                f"`trajectory` is {trajectory}. For {name}, give 0 to {len(found) - 1}."
+            )
+
+        def recording(number: int) -> Recording:
+            with reading(source if isinstance(source, str | os.PathLike) else name):
+                series = found[number]()
+            series = dataclasses.replace(series, parameters={**series.parameters, **given})
+            return to_recording(f"{name}_{number}" if len(found) > 1 else name, series, options)
+
+        numbers = range(len(found)) if trajectory is None else [trajectory]
+        yield [functools.partial(recording, number) for number in numbers]
 
 
 def _entries(value: Listed | None) -> list[str]:
@@ -117,23 +151,37 @@ def _units(entries: Sequence[str]) -> dict[str, str]:
     return {name.strip(): unit for name, _, unit in pairs}
 
 
+def _plane(entries: Sequence[str]) -> tuple[str, float] | None:
+    if not entries:
+        return None
+    if len(entries) > 1 or not (found := re.fullmatch(r"([xyz])\s*=(.+)", entries[0].lower())):
+        raise UserError(
+            f"`plane` takes an axis and a value, like z=0.1, not {','.join(entries)!r}."
+        )
+    return found[1], _number("plane", found[2])
+
+
 def _axes(text: str) -> str:
     axes = re.sub(r"[\s,]", "", text.lower().replace("time", "t"))
-    if text and sorted(axes.replace("t", "", 1).replace("c", "", 1)) not in (["x", "y"], ["n"]):
-        raise UserError(f"`axes` takes t, y, x and perhaps c, in the arrays' order, not {text!r}.")
+    if text and not re.fullmatch("c?(nr?t?|r?t?xyz?)", "".join(sorted(axes))):
+        raise UserError(
+            f"`axes` takes t, y, x and perhaps z, c or r, in the arrays' order, not {text!r}."
+        )
     return axes
 
 
-def _grid(grid: object, view: Sequence[float], store: str | os.PathLike[str] | None) -> Any:
-    """The numbers of rows and columns, or the y and x of a domain of the store, or None."""
+def _grid(
+    grid: object, view: Sequence[float], store: str | os.PathLike[str] | None
+) -> tuple[Any, Units]:
+    """The numbers of rows and columns, or the y and x of a store's domain with their units."""
     text = "x".join(map(str, grid)) if isinstance(grid, tuple | list) else str(grid or "").lower()
     if size := re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text):
         check_grid("`grid`", *(shape := (int(size[1]), int(size[2]))))
-        return shape
+        return shape, {}
     if view or text not in ("", *DOMAINS):
         raise UserError("Give `grid` as sim, exp, or HxW such as 64x128. `view` goes with HxW.")
     if not text:
-        return None
+        return None, {}
     if not store:
         raise UserError(f"`grid='{text}'` is the grid of a store. Say which with `store='DIR'`.")
     data = open_store(store)
@@ -143,4 +191,4 @@ def _grid(grid: object, view: Sequence[float], store: str | os.PathLike[str] | N
             f"{data.path} has no {text} trajectory with coordinates. Import one first, or give "
             "`grid='HxW'` and `view`."
         )
-    return np.array(info.y), np.array(info.x)
+    return (np.array(info.y), np.array(info.x)), getattr(info, "units", {})

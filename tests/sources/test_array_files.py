@@ -98,14 +98,13 @@ def test_a_lone_array_and_its_axes(tmp_path, imported, not_imported):
     assert "--columns" in not_imported(tmp_path / "b.npy", "--axes=tcyx")
 
 
-def test_components_beside_a_scalar_and_y_without_x(tmp_path, imported, capsys):
+def test_components_beside_a_scalar_and_y_without_x(tmp_path, imported):
     velocity = np.stack([FIELDS["u"], FIELDS["v"]], -1)
     np.savez(tmp_path / "a.npz", velocity=velocity, p=FIELDS["p"], y=-Y, t=T, dt=1e-5)
     fields, info = imported(tmp_path / "a.npz", "--axes=tyxc")
     assert_fields(fields, {name: values[:, ::-1] for name, values in FIELDS.items()})
     assert info.dt == pytest.approx(0.01)
-    imported(tmp_path / "a.npz")
-    assert "leaving out velocity" in capsys.readouterr().err
+    assert_fields(imported(tmp_path / "a.npz")[0], fields)
 
 
 def test_flags_name_scale_and_mask(tmp_path, imported):

@@ -4,86 +4,83 @@ import dataclasses
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from simreal_jax.data.recording import check_grid, common_shape, slices
+from simreal_jax.data.units import INDEX
 from simreal_jax.errors import UserError, listing
 from simreal_jax.sources.files import frames
-from simreal_jax.sources.files.axes import at_points, in_order, infer_axes, misfit
-from simreal_jax.sources.files.containers import Arrays, reading
+from simreal_jax.sources.files.axes import SPACE, at_points, in_order, infer_axes, misfit
+from simreal_jax.sources.files.containers import reading
 from simreal_jax.sources.files.frames import Frame, Options, Series, bare, find, is_flag, usual
+from simreal_jax.sources.files.lazy import Arrays, lazy, picked
+from simreal_jax.sources.files.times import time_step
+from simreal_jax.sources.files.velocity import is_velocity, velocity_vector
 
 _log = logging.getLogger(__name__)
 
 
 def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool = False) -> Series:
     """The frames of the arrays that have the fields' shape. Scalars become parameters."""
-    arrays, options = _split_components(origin, arrays, options)
+    arrays, options = _split_components(origin, arrays, options, one_frame)
+    units = {key: _unit(key, array) for key, array in arrays.items()}
+    units["t"] = next((unit for key, unit in units.items() if usual(key) == "t"), "")
     sizes = {key: math.prod(array.shape) for key, array in arrays.items()}
     scalars = {bare(k): float(np.ravel(a[...])[0]) for k, a in arrays.items() if sizes[k] == 1}
     scalars = {name: value for name, value in scalars.items() if np.isfinite(value)}
     arrays = {key: array for key, array in arrays.items() if sizes[key] > 1}
     vectors = [k for k, array in arrays.items() if max(array.shape) == sizes[k]]
-    keys = {axis: frames.coordinate(axis, arrays, options, origin) for axis in "xy"}
+    keys = {axis: frames.coordinate(axis, arrays, options, origin) for axis in "xyz"}
     keys["t"] = frames.coordinate("t", vectors, options, origin)
-    depth = frames.coordinate("z", vectors, options, origin)
+    if keys["x"] and not keys["y"] and "z" not in options.axes:  # a plane in x and z
+        keys["y"], keys["z"] = keys["z"], None
     known = {axis: arrays[key] for axis, key in keys.items() if key}
     fields = _fields(origin, {k: a for k, a in arrays.items() if k not in keys.values()}, options)
     first = next(iter(fields.values()))
     axes = infer_axes(origin, first, known, keys, options, one_frame)
+    if "z" in axes and "t" not in axes and not options.plane:
+        raise UserError(
+            f"{origin} is a volume. Cut it with `plane='z=VALUE'`, or add "
+            f"`axes='{axes.replace('z', 't')}'` if z is time."
+        )
 
     length = dict(zip(axes, first.shape, strict=True))
-    if depth and sizes[depth] == length.get("t") and "t" not in known and not options.axes:
-        raise UserError(
-            f"{origin} is a volume. Export a slice, or add `axes='{axes}'` if z is time."
-        )
-    mesh = tuple(length[axis] for axis in axes if axis in "yxn")
+    mesh = tuple(length[axis] for axis in axes if axis in SPACE)
     check_grid(origin, *mesh)
-    count = length.get("t", 1)
-    grid = tuple(length[axis] for axis in "yxn" if axis in length)
-    position = {
-        str(keys[axis]): at_points(origin, axis, known[axis], axes, first.shape)
-        for axis in "xy"
-        if axis in known
-    }
-    if len(position) == 1 and "n" not in axes:  # the other axis keeps its order
-        position["y" if "x" in known else "x"] = np.indices(grid)[int("y" in known)]
+    count, grid = length.get("t", 1), tuple(length[axis] for axis in SPACE if axis in length)
+    position = _position(origin, known, keys, axes, tuple(first.shape))
     # A mask that holds for every frame has the shape of the mesh.
     masks = [key for key in arrays if is_flag(key) and tuple(arrays[key].shape) == mesh]
     position |= {key: at_points(origin, key, arrays[key], axes, first.shape) for key in masks}
-
-    if left := [k for k in arrays if k not in {*fields, *position, *vectors}]:
-        shapes = listing(f"{key} {tuple(arrays[key].shape)}" for key in left)
-        advice = "If there is an axis of components, say so, as in `axes='tyxc'`."
-        _log.warning("%s: leaving out %s, shaped unlike the fields. %s", origin, shapes, advice)
+    left = [k for k in arrays if k not in {*fields, *position, *vectors, *keys.values()}]
+    _leave_out(origin, {key: arrays[key] for key in left}, fields, options)
     named = {usual(name): value for name, value in scalars.items()}
+    units["t"] = units.get(str(keys["t"]), units["t"])
 
-    def each(array: Any) -> Iterator[np.ndarray]:
+    def each(array: Any, numbers: range) -> Iterator[np.ndarray]:
         if "t" in axes:
-            return slices(array, axes.index("t"), options.time_stride)
-        return iter([np.asarray(array[...])])
+            return slices(array, axes.index("t"), numbers)
+        return (np.asarray(array[...]) for _ in numbers)
 
-    def each_frame() -> Iterator[Frame]:
+    def read(numbers: range) -> Iterator[Frame]:
         with reading(origin):
-            for values in zip(*map(each, fields.values()), strict=True):
+            for values in zip(*(each(array, numbers) for array in fields.values()), strict=True):
                 planes = (in_order(frame, axes).reshape(grid) for frame in values)
                 variables = position | dict(zip(fields, planes, strict=True))
-                yield Frame(origin, variables, time=named.get("t"))
+                yield Frame(origin, variables, named.get("t"), units)
 
-    dt, t0 = options.dt or named.get("dt"), 0.0
+    dt, t0 = named.get("dt"), named.get("t", 0.0)
     if not options.dt and "t" in known:  # a scalar dt beside t may be the solver's own step
         times = np.ravel(known["t"][...])
         if len(times) != count:
             raise misfit(origin, "t", times.shape, first.shape)
-        dt, t0 = frames.time_step(origin, times), float(times[0])
+        dt, t0 = time_step(origin, times), float(times[0])
+    if units["t"] == INDEX:  # the frames are only numbered
+        dt, units["t"] = None, ""
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
-    kept = len(range(0, count, options.time_stride))
-    units = {key: _unit(key, array) for key, array in arrays.items()}
-    units["t"] = units.get(str(keys["t"]), "")
-    return Series(kept, each_frame(), dt, parameters, not one_frame, t0, units)
+    return Series(count, read, dt, t0, parameters, not one_frame, axes.replace("-", ""))
 
 
 def _unit(key: str, array: Any) -> str:
@@ -91,55 +88,90 @@ def _unit(key: str, array: Any) -> str:
     return (unit.decode() if isinstance(unit, bytes) else str(unit)) or frames.unit_in_name(key)
 
 
-@dataclass(frozen=True)
-class _Component:
-    """One entry along an axis of a lazy array."""
-
-    array: Any
-    axis: int
-    index: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(n for axis, n in enumerate(self.array.shape) if axis != self.axis)
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        parts = list(index) if isinstance(index, tuple) else []
-        parts += [slice(None)] * (len(self.shape) - len(parts))
-        return self.array[(*parts[: self.axis], self.index, *parts[self.axis :])]
+def _position(
+    origin: str, known: Arrays, keys: dict[str, str | None], axes: str, shape: tuple[int, ...]
+) -> dict[str, np.ndarray]:
+    """The coordinates of a frame's points. If only some axes have any, the others are numbered."""
+    length = dict(zip(axes, shape, strict=True))
+    wanted = [axis for axis in "xyz" if axis in axes or ("n" in axes and axis in known)]
+    if "n" in axes and "z" in known and length["n"] not in known["z"].shape:
+        wanted.remove("z")
+    if "z" not in wanted and not known.keys() & {*"xy"}:
+        return {}
+    vectors = {axis: known[axis] if axis in known else np.arange(length[axis]) for axis in wanted}
+    return {
+        keys[a] or a: at_points(origin, a, values, axes, shape) for a, values in vectors.items()
+    }
 
 
-def _split_components(origin: str, arrays: Arrays, options: Options) -> tuple[Arrays, Options]:
-    """With a c in `axes`, replaces the array that has that axis by one for each component."""
-    if "c" not in options.axes:
-        return arrays, options
-    packed = [key for key, array in arrays.items() if len(array.shape) == len(options.axes)]
-    if not packed:
-        raise UserError(f"{origin} has no array with {len(options.axes)} axes. Check `axes`.")
-    key = max(packed, key=lambda key: usual(key) == "u" or "vel" in key.lower())
-    axis, names = options.axes.index("c"), list(options.columns) or ["u", "v"]
+def _leave_out(origin: str, left: Arrays, fields: Arrays, options: Options) -> None:
+    def shapes(keys: list[str]) -> str:
+        return listing(f"{key} {tuple(left[key].shape)}" for key in keys)
+
+    has_velocity = {*"uv"} & set(map(usual, fields)) or velocity_vector(fields) or _asked(options)
+    if not has_velocity and (lost := [key for key in left if is_velocity(key)]):
+        raise UserError(
+            f"In {origin}, {shapes(lost)} is shaped unlike {listing(fields)}. Give `axes` a letter "
+            "for each of its axes, with c for its components, or leave it out with `fields`."
+        )
+    if left:
+        _log.warning("%s: leaving out %s, shaped unlike the fields.", origin, shapes(list(left)))
+
+
+def _split_components(
+    origin: str, arrays: Arrays, options: Options, one_frame: bool
+) -> tuple[Arrays, Options]:
+    """Replaces the array that has an axis of components by one array for each component."""
+    flows = [key for key in arrays if is_velocity(key) and len(arrays[key].shape) > 2]
+    if "c" in options.axes:
+        packed = [key for key in flows or arrays if len(arrays[key].shape) == len(options.axes)]
+        if len(packed) > 1 and flows:
+            packed = [key for key in packed if usual(key) == "u" or "vel" in key.lower()] or packed
+        if len(packed) != 1:
+            shapes = listing(f"{key} {tuple(arrays[key].shape)}" for key in flows or arrays)
+            raise UserError(
+                f"{origin} has {shapes}, and one array must have the {len(options.axes)} axes in "
+                "`axes`. Give a letter for each axis of the velocity, with r for separate runs."
+            )
+        (key,), axis, names = packed, options.axes.index("c"), list(options.columns) or ["u", "v"]
+    else:
+        # Only a name that is not a component's says that an axis of 2 or 3 holds components.
+        flows = [key for key in flows if "vel" in bare(key).lower() and not usual(key)]
+        flows = [key for key in flows if len(arrays[key].shape) == 4 - one_frame]
+        places = [(k, i) for k in flows for i, n in enumerate(arrays[k].shape) if n in (2, 3)]
+        if len(places) != 1 or options.axes or {*"uv"} & set(map(usual, arrays)):
+            return arrays, options
+        ((key, axis),) = places
+        names = list(options.columns) or [*"uvw"][: arrays[key].shape[axis]]
     if len(names) != (count := arrays[key].shape[axis]):
         raise UserError(
-            f"{origin} has {count} components in {key}. Name each, as in `columns='u,v,p'`."
+            f"{origin} has {count} components in {key}. Name each, in its order, with `columns`."
         )
-    components = {name: _Component(arrays[key], axis, i) for i, name in enumerate(names)}
+    components = {name: picked(arrays[key], axis, i) for i, name in enumerate(names)}
     others = {name: array for name, array in arrays.items() if name != key}
     return components | others, dataclasses.replace(options, axes=options.axes.replace("c", ""))
 
 
+def _asked(options: Options) -> list[str]:
+    return [e.split("=", 1)[-1] for e in options.fields if e[:2] not in ("x=", "y=", "z=", "t=")]
+
+
 def _fields(origin: str, arrays: Arrays, options: Options) -> dict[str, Any]:
     """All arrays with the shape of the requested fields, else of the flow, else of the largest."""
-    asked = [e.split("=", 1)[-1] for e in options.fields if e[:2] not in ("x=", "y=", "t=")]
-    keys = [find(name, arrays, origin) for name in asked]
+    keys = [find(name, arrays, origin) for name in _asked(options)]
     keys = keys or [key for key in arrays if usual(key) in ("u", "v", "w", "p")]
+    keys = keys or list(velocity_vector(arrays).values())
     keys = keys or sorted(arrays, key=lambda key: math.prod(arrays[key].shape))[-1:]
     if not keys:
         raise UserError(f"{origin} has no array of real numbers. Save each field as (time, y, x).")
     if len({len(arrays[key].shape) for key in keys}) > 1:
         raise UserError(
-            f"In {origin}, {listing(keys)} differ in their axes. Name the axes, as in "
-            "`axes='tyxc'`."
+            f"In {origin}, {listing(keys)} differ in their axes. Give `axes` a letter for each "
+            "axis of the velocity, with c for its components, or choose some with `fields`."
         )
     shape = common_shape(origin, {key: arrays[key].shape for key in keys})
+    cells = lazy(arrays[keys[0]]).attrs.get("cells", ())
+    if empty := [number for number, cell in enumerate(cells, start=1) if cell is None]:
+        _log.warning(f"{origin}: {keys[0]} is empty in cell {listing(empty)}, which is invalid.")
     alike = {key: array for key, array in arrays.items() if tuple(array.shape) == shape}
     return {key: alike[key] for key in keys} | alike

@@ -2,24 +2,24 @@
 
 import contextlib
 import functools
-import logging
-import math
+import json
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
-from simreal_jax.errors import UserError, listing, require
+from simreal_jax.errors import UserError, require
 from simreal_jax.sources.files.frames import usual
+from simreal_jax.sources.files.lazy import Arrays, Index, Lazy, lazy, npy_array, transposed
+from simreal_jax.sources.files.matlab import matlab_arrays
 
-# By name: anything with a shape and a dtype that can be sliced. Some also have `dims` and `attrs`.
-Arrays = Mapping[str, Any]
-
-_log = logging.getLogger(__name__)
+_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_SMALL = 2**24  # bytes of an array in an .npz file that is simply loaded
 
 
 def is_container(path: Path) -> bool:
@@ -29,26 +29,24 @@ def is_container(path: Path) -> bool:
     return path.suffix.lower() in _READERS
 
 
-@contextlib.contextmanager
-def open_arrays(path: Path) -> Iterator[dict[str, Any]]:
+def open_arrays(path: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
     """The file's arrays of real numbers. If the format allows, they are read only on demand."""
-    with contextlib.ExitStack() as stack:
-        with reading(path):
-            arrays = (_zarr if path.is_dir() else _READERS[path.suffix.lower()])(path, stack)
-        yield {k: a for k, a in arrays.items() if a.dtype.kind in "fiub" and a.shape is not None}
+    arrays = (_zarr if path.is_dir() else _READERS[path.suffix.lower()])(path, stack)
+    return {k: a for k, a in arrays.items() if a.dtype.kind in "fiub" and a.shape is not None}
 
 
 def dataset_arrays(dataset: Any) -> Arrays:
     """The arrays of real numbers in an xarray Dataset. Dates become seconds from the first."""
     if not hasattr(dataset, "data_vars"):
         raise UserError(f"Expected a path or an xarray Dataset, not a {type(dataset).__name__}.")
-    arrays = _numbers(dataset.attrs) | _variables(dataset)
+    arrays = {str(key): array for key, array in dataset.variables.items()}
     for key, array in arrays.items():
         if array.dtype.kind in "mM" and array.size:
             times = array.values - array.values.flat[0] if array.dtype.kind == "M" else array.values
             arrays[key] = array.to_base_variable().copy(data=times / np.timedelta64(1, "s"))
             arrays[key].attrs = {"units": "s"}
-    return {key: array for key, array in arrays.items() if array.dtype.kind in "fiub"}
+    numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "fiub"}
+    return _numbers(dataset.attrs) | _aligned(numeric)
 
 
 @contextlib.contextmanager
@@ -63,35 +61,37 @@ def reading(path: object) -> Iterator[None]:
         raise UserError(f"Cannot read {path} ({cause}). Export or copy it again.") from None
 
 
-@dataclass
-class _Member:
-    """An array in an .npz file, loaded on first use."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    load: Callable[[], np.ndarray]
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return self.load()[index]
-
-
 def _npz(path: Path, stack: contextlib.ExitStack) -> Arrays:
     archive, arrays = stack.enter_context(zipfile.ZipFile(path)), {}
+
+    @functools.cache
+    def extracted(name: str) -> IO[bytes]:
+        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(archive.open(name), file, 2**22)
+        file.flush()
+        return file
+
+    @functools.cache
+    def loaded(name: str) -> np.ndarray:
+        return np.lib.format.read_array(archive.open(name))
+
     for info in archive.infolist():
-        with archive.open(info) as file:
-            if np.lib.format.read_magic(file) == (1, 0):
-                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-            else:
-                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-        if dtype.kind in "fiub" and math.prod(shape) * dtype.itemsize > info.file_size:
-            raise ValueError(f"{info.filename} is too small for its declared shape {shape}")
-        load = functools.cache(lambda info=info: np.lib.format.read_array(archive.open(info)))
-        arrays[info.filename.removesuffix(".npy")] = _Member(shape, dtype, load)
+        name = info.filename
+        with archive.open(info) as header:
+            array = npy_array(header, info.file_size, functools.partial(extracted, name))
+        if info.file_size <= _SMALL:
+            array = lazy(array, read=lambda index, name=name: loaded(name)[index])
+        arrays[name.removesuffix(".npy")] = array
+    if (text := arrays.get("units")) and text.dtype.kind == "U" and not text.shape:
+        with contextlib.suppress(ValueError, AttributeError):  # any other text is just a note
+            for key, unit in json.loads(str(text[...])).items():
+                arrays |= {key: lazy(arrays[key], attrs={"units": unit})} if key in arrays else {}
     return arrays
 
 
 def _npy(path: Path, stack: contextlib.ExitStack) -> Arrays:
-    return {_lone_name(path): np.load(path, mmap_mode="r")}
+    file = stack.enter_context(path.open("rb"))
+    return {_lone_name(path): npy_array(file, path.stat().st_size, lambda: file)}
 
 
 def _lone_name(path: Path) -> str:
@@ -102,29 +102,70 @@ def _lone_name(path: Path) -> str:
 def _hdf5(path: Path, stack: contextlib.ExitStack) -> Arrays:
     file = stack.enter_context(h5py.File(path))
     arrays = _numbers(file.attrs)
-    file.visititems(lambda key, node: arrays.update({key: node} if hasattr(node, "dtype") else {}))
+
+    def add(key: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and node.shape is not None and node.dtype.kind in "fiub":
+            # A zero is HDF5's default fill value, and is also a good velocity.
+            is_filled = node.fillvalue != 0 and (node.dtype.kind == "f" or usual(key))
+            arrays[key] = _unpacked(node, {"_FillValue": node.fillvalue} if is_filled else {})
+            if "spatial_dims" in (group := node.parent.attrs):  # The Well's order of the axes
+                arrays[key] = lazy(arrays[key], attrs={**group, **node.attrs})
+
+    file.visititems(add)
     return arrays
 
 
-def _open_xarray(path: Path, **options: Any) -> Any:
-    import xarray  # it is slow to import
+def _unpacked(array: Any, defaults: Mapping[str, Any]) -> Any:
+    """Applies the attributes by which the CF conventions pack numbers and mark missing ones."""
+    packing = {**defaults, **{key: array.attrs[key] for key in _PACKING if key in array.attrs}}
+    if not packing:
+        return array
 
-    return xarray.open_dataset(path, decode_times=False, decode_timedelta=False, **options)
+    def read(index: Index) -> np.ndarray:
+        import xarray  # it is slow to import
+
+        raw = np.asarray(array[index])
+        packed = xarray.Dataset({"values": (list("abcdefgh"[: raw.ndim]), raw, packing)})
+        return xarray.decode_cf(packed)["values"].to_numpy()
+
+    return lazy(array, read=read)
 
 
 def _netcdf(path: Path, stack: contextlib.ExitStack) -> Arrays:
-    require("netCDF4", "readers")
-    dataset = stack.enter_context(_open_xarray(path, engine="netcdf4"))
-    if "piv_flags" in dataset:  # PIVview's attributes are its settings, not flow parameters
-        return _variables(dataset)
-    return _numbers(dataset.attrs) | _variables(dataset)
+    root = stack.enter_context(require("netCDF4", "readers").Dataset(path))
+
+    def variables(group: Any) -> Iterator[tuple[str, Lazy]]:
+        for name, variable in group.variables.items():
+            if isinstance(variable.datatype, np.dtype):
+                read = functools.partial(_unmasked, variable)
+                array = Lazy(
+                    variable.shape, variable.dtype, read, variable.dimensions, vars(variable)
+                )
+                yield f"{group.path}/{name}".lstrip("/"), array
+        for child in group.groups.values():
+            yield from variables(child)
+
+    arrays = _aligned(dict(variables(root)))
+    # PIVview's attributes are its settings, not flow parameters.
+    return arrays if "piv_flags" in arrays else _numbers(vars(root)) | arrays
 
 
-def _variables(dataset: Any) -> dict[str, Any]:
-    """The variables of an xarray Dataset, all with their axes in the order of the largest."""
-    largest = max(dataset.variables.values(), key=lambda variable: variable.size, default=None)
-    order = () if largest is None else largest.dims
-    return {str(key): array for key, array in dataset.transpose(*order, ...).variables.items()}
+def _unmasked(variable: Any, index: Index) -> np.ndarray:
+    """netCDF4 unpacks, and masks stated and default fill values and those out of range."""
+    values = variable[index or ...]
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
+
+
+def _aligned(arrays: Arrays) -> dict[str, Any]:
+    """Arrays with named axes, all with their axes in the order of the largest."""
+    largest = max(arrays.values(), key=lambda array: np.prod(array.shape), default=None)
+    rank = {name: i for i, name in enumerate(() if largest is None else largest.dims)}
+    return {
+        key: transposed(
+            a, np.argsort([rank.get(d, len(rank)) for d in a.dims], stable=True).tolist()
+        )
+        for key, a in arrays.items()
+    }
 
 
 def _zarr(path: Path, stack: contextlib.ExitStack) -> Arrays:
@@ -133,37 +174,18 @@ def _zarr(path: Path, stack: contextlib.ExitStack) -> Arrays:
     if isinstance(root, zarr.Array):
         return {_lone_name(path): root}
     arrays = {k: a for k, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
-    if all(_has_named_axes(array) or not array.shape for array in arrays.values()):
-        arrays |= _variables(_open_xarray(path, engine="zarr", consolidated=False))
-    return {**_numbers(root.attrs), **arrays}
+    if not all(_has_named_axes(array) or not array.shape for array in arrays.values()):
+        return _numbers(root.attrs) | {key: _unpacked(a, {}) for key, a in arrays.items()}
+    import xarray  # it is slow to import
+
+    settings: dict[str, Any] = dict.fromkeys(("consolidated", "decode_times"), False)
+    dataset = xarray.open_dataset(path, engine="zarr", decode_timedelta=False, **settings)
+    return {**_numbers(root.attrs), **arrays, **dataset_arrays(dataset)}
 
 
 def _has_named_axes(array: Any) -> bool:
     names = getattr(array.metadata, "dimension_names", None)  # in Zarr 3
     return bool(names) or "_ARRAY_DIMENSIONS" in array.attrs
-
-
-def _matlab(path: Path, stack: contextlib.ExitStack) -> Arrays:
-    def leaves(content: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
-        for key, value in content.items():
-            if isinstance(value, dict):
-                yield from leaves(value, f"{prefix}{key}/")
-            elif not isinstance(value, list):
-                yield prefix + key, np.asarray(value)
-            elif (frames := _stacked(value, f"{path}: {key}")) is not None:
-                yield prefix + key, frames
-
-    return dict(leaves(require("pymatreader", "readers").read_mat(str(path)), ""))
-
-
-def _stacked(cells: list[Any], origin: str) -> np.ndarray | None:
-    """Stacks a cell array of frames, with NaN for empty cells. Other cell arrays give None."""
-    filled = [cell for cell in cells if not isinstance(cell, np.ndarray) or cell.size]
-    if not all(isinstance(c, np.ndarray) for c in filled) or len({c.shape for c in filled}) != 1:
-        return None
-    if empty := [i + 1 for i, cell in enumerate(cells) if not cell.size]:
-        _log.warning("%s is empty in cell %s, which is taken as invalid.", origin, listing(empty))
-    return np.stack([cell if cell.size else np.full(filled[0].shape, np.nan) for cell in cells])
 
 
 def _numbers(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -177,6 +199,6 @@ _READERS = {
     ".npy": _npy,
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), _hdf5),
     **dict.fromkeys((".nc", ".nc4", ".cdf"), _netcdf),
-    ".mat": _matlab,
+    ".mat": matlab_arrays,
 }
 SUFFIXES = tuple(_READERS)

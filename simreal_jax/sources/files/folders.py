@@ -1,90 +1,144 @@
 """Finding the frames of one recording among the files of a folder, and putting them in order."""
 
 import collections
+import glob
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
+from simreal_jax.sources.files.times import uneven_step
 
 _NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]\d+)?"
 
 _log = logging.getLogger(__name__)
 
 
-def frame_files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> list[Path | None]:
-    """The files in order of their numbers, with None for each number that is skipped."""
+def suffix(path: Path) -> str:
+    """The suffix in lower case. The end of "field-0.005" or of "FFF.1-0005" is not one."""
+    return path.suffix.lower() if re.fullmatch(r"\.[a-zA-Z]\w*", path.suffix) else ""
+
+
+def _stem(path: Path) -> str:
+    return path.stem if suffix(path) else path.name
+
+
+def data_files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files that match the pattern and have one of the suffixes, or none."""
+    paths = (path for path in folder.iterdir() if path.name[0] not in ".~")
+    paths = (path for path in paths if suffix(path) in ("", *suffixes) and path.match(pattern))
+    return sorted((path for path in paths if path.is_file()), key=lambda path: path.name)
+
+
+def time_folders(folder: Path) -> dict[float, Path]:
+    """The folders that are named after a time, as OpenFOAM's are, in order."""
+    named = (path for path in folder.iterdir() if re.fullmatch(f"-?{_NUMBER}", path.name))
+    return dict(sorted((float(path.name), path) for path in named if path.is_dir()))
+
+
+def one_recording(folder: Path, files: list[Path], is_data: Callable[[Path], bool]) -> list[Path]:
+    """The files whose names differ only in their numbers."""
     series = collections.defaultdict(list)
-    for path in sorted(folder.iterdir()):
-        is_frame = path.is_file() and path.suffix.lower() in suffixes and path.name[0] not in ".~"
-        if is_frame and path.match(pattern):
-            series[re.sub(_NUMBER, "*", path.stem).lower(), path.suffix.lower()].append(path)
-    if not series:
-        raise UserError(
-            f"{folder} has no frames that match {pattern!r}. They end in: {listing(suffixes, 30)}."
-        )
-    recordings = [files for files in series.values() if len(files) > 1] or list(series.values())
+    for path in files:
+        series[re.sub(f"-?{_NUMBER}", "*", _stem(path)).lower(), suffix(path)].append(path)
+    found = list(series.values())
+    if len(found) > 1:
+        found = [paths for paths in found if is_data(paths[0]) or is_data(paths[-1])] or found[:1]
+    recordings = [paths for paths in found if len(paths) > 1] or found
     if len(recordings) > 1:
-        raise _several(folder, [files[0] for files in recordings])
-    (files,) = recordings
-    strays = [path.name for others in series.values() if others is not files for path in others]
+        raise _several(folder, files, max(recordings, key=len), [paths[0] for paths in recordings])
+    strays = [
+        path.name for paths in series.values() if paths is not recordings[0] for path in paths
+    ]
     if strays:
         _log.warning("%s: leaving out %s, named unlike the frames.", folder, listing(strays, 5))
-    if len(files) == 1:
-        return list(files)
+    return recordings[0]
 
+
+def in_order(folder: Path, files: list[Path]) -> tuple[list[Path], np.ndarray]:
+    """The files sorted by their numbers, and the number of each that counts the frames."""
+    # A dash is a minus in "t=-1", and wherever only some of the names have it.
+    is_mixed = len({len(re.findall(r"(?<!\d[eE])-\d", _stem(path))) for path in files}) > 1
+    signed = f"-?{_NUMBER}" if is_mixed else rf"(?:(?<![^=_\s])-)?{_NUMBER}"
     # The dot is a decimal point in "t=1.25" but not in "run1.12". Prefer the more even steps.
-    readings = [found for number in (_NUMBER, r"\d+") if (found := _in_order(files, number))]
-    if not readings:
-        raise _several(folder, [files[0], files[-1]])
-    files, jumps = min(readings, key=lambda reading: np.abs(reading[1] - 1).sum())
-    return _with_gaps(folder, files, np.maximum(jumps.round(), 1))
+    has_minus = any("-" in number for number in re.findall(signed, _stem(files[0])))
+    numbers = [signed] if is_mixed or has_minus else [signed, r"\d+"]
+    if not (readings := [found for number in numbers if (found := _sorted(files, number))]):
+        raise _several(folder, files, files, [files[0], files[-1]])
+    return min(readings, key=lambda reading: np.abs(_jumps(reading[1]) - 1).sum().round(6))
 
 
-def _in_order(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | None:
-    """The sorted files and their steps in units of the usual step; None unless the numbers rise."""
-    found = [[float(n) for n in re.findall(number, path.stem)] for path in files]
+def _sorted(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | None:
+    """None unless all the numbers in the names rise together."""
+    found = [[float(n) for n in re.findall(number, _stem(path))] for path in files]
     if len(set(map(len, found))) > 1:
         return None
     order = sorted(range(len(files)), key=found.__getitem__)
-    steps = np.diff(np.array(found)[order], axis=0)
+    steps = np.diff(numbers := np.array(found)[order], axis=0)
     if (steps < 0).any() or not steps.any(axis=1).all():
         return None
-    counter = steps[:, (steps > 0).sum(axis=0).argmax()]
-    rises = np.sort(counter[counter > 0])
-    # The lower median, so that of two steps the shorter is the usual one.
-    return [files[i] for i in order], counter / rises[(len(rises) - 1) // 2]
+    return [files[i] for i in order], numbers[:, (steps > 0).sum(axis=0).argmax()]
 
 
-def _with_gaps(folder: Path, files: list[Path], jumps: np.ndarray) -> list[Path | None]:
-    gaps = [f"{files[i].name} and {files[i + 1].name}" for i in np.flatnonzero(jumps > 1)]
-    missing = int((jumps - 1).sum())
+def _jumps(counter: np.ndarray) -> np.ndarray:
+    """The steps in units of the lower median, so that of two steps the shorter is the usual one."""
+    steps = np.diff(counter)
+    rises = np.sort(steps[steps > 0])
+    return steps / rises[(len(rises) - 1) // 2]
+
+
+def with_gaps(
+    folder: Path, files: list[Path], counter: np.ndarray, is_timed: bool
+) -> list[Path | None]:
+    """The files, with None for each number that is skipped.
+
+    Uneven numbers are refused, unless the frames have their own times or the user gave the step.
+    """
+    jumps = np.maximum(_jumps(counter).round(), 1).astype(int)
+    gaps, missing = np.flatnonzero(jumps > 1), int((jumps - 1).sum())
     if missing > len(files):
-        _log.warning(
-            f"{folder}: the numbering has gaps between {listing(gaps, 5)}, too large to be missing "
-            "frames. The files are taken as evenly spaced in time; if they are not, split the "
-            "folder."
-        )
+        uneven: int | None = int(jumps.argmax())
+    else:
+        uneven = uneven_step(counter, np.cumsum([0, *jumps]))
+    if uneven is not None:
+        between = f"between {files[uneven].name} and {files[uneven + 1].name}"
+        if not is_timed:
+            raise UserError(
+                f"In {folder}, the numbering is uneven {between}. If the frames are uneven in time "
+                "too, import each even stretch by itself. If they are even, give the step as `dt`."
+            )
+        _log.warning(f"{folder}: the numbering is uneven {between}, and only orders the frames.")
         return list(files)
     if missing:
+        where = listing((f"{files[i].name} and {files[i + 1].name}" for i in gaps), 5)
         _log.warning(
-            f"{folder}: the numbering has a gap between {listing(gaps, 5)}. The {missing} missing "
-            "frame(s) are stored as invalid, so the others keep their times."
+            f"{folder}: the numbering has a gap between {where}. The {missing} missing frame(s) "
+            "are stored as invalid, so the others keep their times."
         )
     spaced: list[Path | None] = [files[0]]
     for path, jump in zip(files[1:], jumps, strict=True):
-        spaced += [None] * (int(jump) - 1) + [path]
+        spaced += [None] * (jump - 1) + [path]
     return spaced
 
 
-def _several(folder: Path, examples: list[Path]) -> UserError:
-    start = re.match(r"\D*\d?", examples[0].stem)
-    pattern = f"{start[0].rstrip('0') if start else ''}*{examples[0].suffix}"
+def _several(folder: Path, files: list[Path], alike: list[Path], examples: list[Path]) -> UserError:
+    # The recording of the first file is what its last varying number counts.
+    stem, end, chosen = _stem(alike[0]), alike[0].name[len(_stem(alike[0])) :], alike[:1]
+    patterns = [glob.escape(alike[0].name)]
+    for number in reversed([*re.finditer(r"\d+", stem), *re.finditer(_NUMBER, stem)]):
+        before, after = glob.escape(stem[: number.start()]), glob.escape(stem[number.end() :])
+        wide, exact = f"{before.rstrip('_-. ')}*{end}", f"{before}*{after}{end}"
+        matches = [path for path in alike if path.match(exact)]
+        if len(matches) > 1 and (_sorted(matches, _NUMBER) or _sorted(matches, r"\d+")):
+            chosen, patterns = matches, [wide, exact, f"{before}[0-9]*{after}{end}"]
+            break
+    fitting = (p for p in patterns if [path for path in files if path.match(p)] == chosen)
     return UserError(
         f"{folder} holds more than one recording, with files such as "
-        f"{listing((path.name for path in examples), 4)}. Pick one, as in `pattern='{pattern}'`; "
-        "in a store, each needs its own `name`. If each file is a whole trajectory, give the "
-        "files themselves."
+        f"{listing((path.name for path in examples), 4)}. Pick one, as in "
+        f"`pattern='{next(fitting, patterns[-1])}'`; in a store, each needs its own `name`. If "
+        "each file is a whole trajectory, give the files themselves."
     )

@@ -6,124 +6,150 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from simreal_jax.data.recording import Recording
-from simreal_jax.data.units import Units, after_scaling, spelled
+from simreal_jax.data.recording import Plane, Recording, Stream
+from simreal_jax.data.units import Units, after_scaling, factor, spelled
 from simreal_jax.errors import UserError, listing, unknown
-from simreal_jax.sources.files import placement
-from simreal_jax.sources.files.frames import Frame, Options, Series, coordinate, unit_in_name
-from simreal_jax.sources.files.placement import Placement
+from simreal_jax.sources.files import placement, planes
+from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name
+from simreal_jax.sources.files.placement import Placement, Points
 from simreal_jax.sources.files.selection import Selection
+from simreal_jax.sources.files.summary import Summary
+from simreal_jax.sources.files.validity import variable
+
+_OPENING = 4  # frames that decide the fields
+_SAME_FACES = 0.05  # how far the two faces of a thin mesh may differ, as a share of a field's range
 
 _log = logging.getLogger(__name__)
 
 
 def to_recording(name: str, series: Series, options: Options) -> Recording:
-    """The first frame decides the fields and the grid, and the other frames must match it."""
-    frames = iter(series.frames)
-    first = next(frames)
+    """The first frames decide the fields and the grid, and the other frames must match them."""
+    numbers = range(0, series.count, options.time_stride)
+    opening = list(series.read(numbers[:_OPENING]))
+    first = opening[0]
     assert first is not None, "a series starts with a frame that exists"
-    selection = Selection.of(first, options, series.take_all)
-    placer = _Placer(selection, options)
+    selection = Selection.of(list(filter(None, opening)), options, series.take_all)
+    scale, units = _scale_and_units(first, selection, options)
+    placer = _Placer(selection, scale, options)
     placed = placer(first)
     grid = next(iter(placed.values())).shape
     gap = dict.fromkeys(placed, np.full(grid, np.nan))
+    summary = Summary(selection, series, options, units, placer.first)
 
-    def rest() -> Iterator[dict[str, np.ndarray]]:
-        for frame in frames:
-            values = placer(frame) if frame else gap
+    def frames(start: int, stop: int) -> Iterator[dict[str, Plane]]:
+        later = series.read(numbers[max(start, _OPENING) : stop])
+        for frame in itertools.chain(opening[start:stop], later):
+            values = gap if frame is None else placed if frame is first else placer(frame)
             if frame and (shape := next(iter(values.values())).shape) != grid:
-                raise _another_grid(frame.origin, shape, grid)
+                raise placement.another_grid(frame.origin, shape, grid)
+            summary.count(values, is_missing=frame is None)
             yield values
 
     dt = options.dt or series.dt
     return Recording(
         name,
         tuple(placed),
-        (series.count, *grid),
-        itertools.chain([placed], rest()),
+        (len(numbers), *grid),
+        Stream(len(numbers), frames),
         parameters=series.parameters,
         dt=dt and dt * options.time_stride,
         x=placer.first.x if placer.first else None,
         y=placer.first.y if placer.first else None,
         t0=0 if options.dt else series.t0,
-        units=_units(first, series, selection, placer.scale, options),
+        units=units,
         time_stride=options.time_stride,
+        summary=summary.lines,
     )
 
 
-def _units(
-    first: Frame, series: Series, selection: Selection, scale: Mapping[str, float], options: Options
-) -> Units:
-    """The units that the user gave, or else those in the file, as they are after scaling."""
-    keys = {**selection.fields, **{a: key for a, key in selection.position.items() if a != "z"}}
-    found = {name: series.units.get(key) or unit_in_name(key) for name, key in keys.items()}
-    if not options.dt:
-        column = coordinate("t", first.variables, options, first.origin)
-        found["t"] = series.units.get("t") or unit_in_name(column or "")
+def _scale_and_units(
+    first: Frame, selection: Selection, options: Options
+) -> tuple[dict[str, float], Units]:
+    """The factor for each field and coordinate, and the units as they are after scaling."""
+    keys, scale = {**selection.fields, **selection.position}, dict(options.scale)
+    if "velocity" in scale and (velocity := {"u", "v", "w"} & keys.keys()):
+        scale = dict.fromkeys(velocity, scale.pop("velocity")) | scale
+    if absent := scale.keys() - keys.keys():
+        raise unknown("name in `scale`:", min(absent), keys)
+    keys.pop("z", None)
     if absent := options.units.keys() - {*keys, "t"}:
         raise unknown("name in `units`:", min(absent), [*keys, "t"])
+    found = {name: first.units.get(key) or unit_in_name(key) for name, key in keys.items()}
+    if not options.dt:
+        found["t"] = first.units.get("t", "")
     scaled = {name: after_scaling(spelled(u), scale.get(name, 1)) for name, u in found.items()}
     given = {name: spelled(unit) for name, unit in options.units.items()}
-    return {name: unit for name, unit in (scaled | given).items() if unit}
+    units = {name: unit for name, unit in (scaled | given).items() if unit}
+    for axis, other in ("xy", "yx"):
+        # A user who gives the unit of x alone means it for y too.
+        ours, theirs = (u.get(axis) or u.get(other, "") for u in (units, options.grid_units))
+        if (change := factor(ours, theirs)) != 1:
+            _log.info(f"{first.origin}: converting {axis} from {ours} to the grid's {theirs}.")
+            scale[axis], units[axis] = scale.get(axis, 1) * change, theirs
+    return scale, units
 
 
 class _Placer:
     """Puts the fields of each frame on the grid of the first. The points may differ by frame."""
 
-    def __init__(self, selection: Selection, options: Options) -> None:
-        self._selection, self._options = selection, options
-        names, self.scale = [*selection.fields, *selection.position], dict(options.scale)
-        if "velocity" in self.scale and (velocity := {"u", "v", "w"} & set(names)):
-            self.scale = dict.fromkeys(velocity, self.scale.pop("velocity")) | self.scale
-        if absent := self.scale.keys() - set(names):
-            raise unknown("name in `scale`:", min(absent), names)
+    def __init__(self, selection: Selection, scale: Mapping[str, float], options: Options) -> None:
+        self._selection, self._scale, self._options = selection, scale, options
         self.first: Placement | None = None
-        self._last: tuple[np.ndarray, np.ndarray, Placement] | None = None
+        # The last frame's points, and what was worked out from them.
+        self._points: list[np.ndarray] = []
+        self._cut: planes.Cut | None = None
+        self._placement: Placement | None = None
 
-    def __call__(self, frame: Frame) -> dict[str, np.ndarray]:
-        values = self._selection.values(frame)
-        for name, factor in self.scale.items():
-            values[name] = values[name] * factor
-        fields = {name: values[name] for name in self._selection.fields}
-        shape = next(iter(fields.values())).shape
-        if not {"x", "y"} <= self._selection.position.keys():
-            if len(shape) == 2 and not self._options.grid:
+    def __call__(self, frame: Frame) -> dict[str, Plane]:
+        fields, position = self._selection.values(frame), self._selection.position
+        for name in self._scale.keys() & fields.keys():
+            fields[name] = fields[name] * self._scale[name]
+        if self._options.plane and len(position) < 3:
+            raise UserError(f"{frame.origin} lacks x, y or z, so `plane` has no volume to cut.")
+        if not {"x", "y"} <= position.keys():
+            if next(iter(fields.values())).ndim == 2 and not self._options.grid:
                 return fields
             raise UserError(
                 f"{frame.origin} has no x and y among {listing(frame.variables)}. Name them, as in "
                 "`fields='x=NAME,y=NAME'`, or name every column with `columns`."
             )
-        x, y = (np.ravel(values[axis]).astype(float) for axis in "xy")
-        last = self._last
-        if not (last and np.array_equal(x, last[0]) and np.array_equal(y, last[1])):
-            self._last = last = x, y, self._placement(frame.origin, x, y, values.get("z"))
-        return {name: last[2].place(np.ravel(field)) for name, field in fields.items()}
+        points = [variable(frame, key) for key in position.values()]
+        pairs = itertools.zip_longest(points, self._points)
+        if not all(new is old or np.array_equal(new, old) for new, old in pairs):
+            self._locate(frame.origin, *(np.ravel(axis).astype(float) for axis in points))
+            self._points = points
+        assert self._placement is not None
+        fields = {name: np.ravel(values) for name, values in fields.items()}
+        if cut := self._cut:
+            if not (self._options.plane or frame.has_cells or _faces_agree(cut, fields)):
+                raise planes.not_a_plane(frame.origin, self._selection.normal, points[2])
+            fields = {name: cut(values) for name, values in fields.items()}
+        return {name: self._placement.place(values) for name, values in fields.items()}
 
-    def _placement(
-        self, origin: str, x: np.ndarray, y: np.ndarray, z: np.ndarray | None
-    ) -> Placement:
+    def _locate(self, origin: str, x: Points, y: Points, z: Points | None = None) -> None:
         if not np.isfinite([x, y]).all():
             raise UserError(f"{origin} has a point with no x or y. Correct it, or export it again.")
+        if z is not None and self._options.plane:
+            self._cut = planes.cut_at(origin, self._options.plane, x, y, z)
+        elif z is not None and np.isfinite(z).all():
+            self._cut = planes.between_faces(origin, self._selection.normal, x, y, z)
+        if self._cut:
+            x, y = self._cut(x), self._cut(y)
+        x, y = x * self._scale.get("x", 1), y * self._scale.get("y", 1)
         if self._options.grid:
-            # Two planes are a 2-D mesh that is one cell thick.
-            if z is not None and len(np.unique(np.round(z / (1e-4 * np.ptp(x) or 1)))) > 2:
-                raise UserError(f"{origin} is not a plane: its z varies. Export a slice of it.")
-            found = placement.resampled(origin, x, y, *self._target(x, y))
+            self._placement = placement.resampled(origin, x, y, *self._target(x, y))
+        elif self.first:
+            may_end_early = "absent" in self._options.invalid
+            self._placement = placement.on_same_grid(origin, x, y, self.first, may_end_early)
         else:
-            found = placement.on_own_grid(origin, x, y)
-        if self.first is None:
-            self.first = found
-            if not found.is_full:
+            self._placement = found = placement.on_own_grid(origin, x, y)
+            if len(x) < len(found.x) * len(found.y):
                 _log.warning(
                     f"{origin} has only {len(x)} points of a {found} grid; the rest are invalid."
                 )
-        elif not self.first.same_grid(found):
-            raise _another_grid(origin, found, self.first)
-        elif self.first.is_full and not found.is_full:
-            raise UserError(f"{origin} lacks points that the first frame has. Export it again.")
-        return found
+        self.first = self.first or self._placement
 
-    def _target(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _target(self, x: Points, y: Points) -> tuple[np.ndarray, np.ndarray]:
         if self.first:
             return self.first.y, self.first.x
         assert self._options.grid is not None
@@ -134,8 +160,11 @@ class _Placer:
         return np.linspace(y0, y1, rows), np.linspace(x0, x1, int(columns))
 
 
-def _another_grid(origin: str, found: object, first: object) -> UserError:
-    return UserError(
-        f"{origin} is on another grid, {found}, than the first frame, {first}. Move it out of the "
-        "folder, or resample every frame with `grid='HxW'`."
-    )
+def _faces_agree(cut: planes.Cut, fields: Mapping[str, Points]) -> bool:
+    """Two planes of a table may also be two measurements, which must not be averaged."""
+    for values in [fields[name] for name in "uv" if name in fields] or fields.values():
+        finite = values[np.isfinite(values)]
+        allowed = _SAME_FACES * np.ptp(finite) + 1e-9 if finite.size else 0
+        if (np.abs(values[cut.above] - values[cut.below]) > allowed).any():
+            return False
+    return True

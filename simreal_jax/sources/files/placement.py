@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.spatial import Delaunay, QhullError
 
 from simreal_jax.data.recording import Plane
@@ -26,14 +26,7 @@ class Placement:
     y: Float[np.ndarray, " y"]
     x: Float[np.ndarray, " x"]
     place: Callable[[Points], Plane]
-    is_full: bool = True  # whether every node had a point
-
-    def same_grid(self, other: "Placement") -> bool:
-        """Whether the two grids are equal, apart from rounding."""
-        return all(
-            a.shape == b.shape and np.abs(a - b).max() <= _OFF_GRID * np.ptp(a) / len(a)
-            for a, b in ((self.y, other.y), (self.x, other.x))
-        )
+    nodes: Int[np.ndarray, " points"] | None = None  # of each point, unless it is resampled
 
     def __str__(self) -> str:
         extent = f"x {self.x[0]:g} to {self.x[-1]:g}, y {self.y[0]:g} to {self.y[-1]:g}"
@@ -49,12 +42,67 @@ def on_own_grid(origin: str, x: Points, y: Points) -> Placement:
             f"The points of {origin} are not on a regular grid. Resample them with `grid='HxW'`, "
             "or onto a domain's grid with `grid='sim'` or `grid='exp'`."
         )
-    node = row * len(columns) + column
+    return _at_nodes(origin, x, y, rows, columns, row * len(columns) + column)
+
+
+def on_same_grid(
+    origin: str, x: Points, y: Points, first: Placement, may_end_early: bool
+) -> Placement:
+    """Places a later frame on the grid of the first. Its absent points become invalid."""
+    row, column = _nearest(first.y, y), _nearest(first.x, x)
+    if row is None or column is None:
+        raise another_grid(origin, on_own_grid(origin, x, y), first)
+    found = _at_nodes(origin, x, y, first.y, first.x, row * len(first.x) + column)
+    if may_end_early or len(x) == len(first.y) * len(first.x):
+        return found
+    if len(np.unique(row)) * len(np.unique(column)) == len(x):  # a smaller rectangle
+        raise another_grid(origin, on_own_grid(origin, x, y), first)
+    if _is_cut_short(found, first):
+        raise UserError(
+            f"{origin} lacks points at its end that the first frame has. If the file is cut short, "
+            "export it again. If your program leaves out invalid vectors, add `invalid='absent'`."
+        )
+    return found
+
+
+def another_grid(origin: str, found: object, first: object) -> UserError:
+    """The error for a frame whose grid differs from that of the first frame."""
+    return UserError(
+        f"{origin} is on another grid, {found}, than the first frame, {first}. If it is cut short, "
+        "export it again. Otherwise move it away, or resample every frame with `grid='HxW'`."
+    )
+
+
+def _nearest(lines: np.ndarray, coordinates: Points) -> Int[np.ndarray, " points"] | None:
+    """The grid line of each point, or None if some point is on no line."""
+    index = np.searchsorted((lines[1:] + lines[:-1]) / 2, coordinates)
+    is_near = np.abs(lines[index] - coordinates).max() <= _OFF_GRID * np.ptp(lines) / len(lines)
+    return index if is_near else None
+
+
+def _is_cut_short(frame: Placement, first: Placement) -> bool:
+    """Whether more points are absent from the end of the file than its other holes explain."""
+    assert frame.nodes is not None and first.nodes is not None
+    grid = np.arange(len(first.y) * len(first.x)).reshape(len(first.y), -1)
+    scans = [g[::i, ::j].ravel() for g in (grid, grid.T) for i in (1, -1) for j in (1, -1)]
+    for order in (first.nodes, *scans):
+        order = order[np.isin(order, first.nodes)]
+        is_present = np.isin(order, frame.nodes)
+        if np.array_equal(order[is_present], frame.nodes[np.isin(frame.nodes, order)]):
+            at_end = int(is_present[::-1].argmax())
+            return at_end > min(int((~is_present).sum()) - at_end, max(grid.shape))
+    return False
+
+
+def _at_nodes(
+    origin: str, x: Points, y: Points, rows: np.ndarray, columns: np.ndarray, node: np.ndarray
+) -> Placement:
+    size = len(rows) * len(columns)
     if (counts := np.bincount(node, minlength=size)).max() > 1:
         twice = np.flatnonzero(counts[node] > 1)[0]
         raise UserError(
             f"{origin} has the point x={x[twice]:g}, y={y[twice]:g} more than once. Export one "
-            "plane at one time, or name its coordinates, as in `fields='y=Z'`."
+            "plane at one time, or name its time or its third coordinate, as in `fields='t=NAME'`."
         )
 
     def place(values: np.ndarray) -> np.ndarray:
@@ -62,7 +110,7 @@ def on_own_grid(origin: str, x: Points, y: Points) -> Placement:
         grid[node] = values
         return grid.reshape(len(rows), len(columns))
 
-    return Placement(rows, columns, place, is_full=len(x) == size)
+    return Placement(rows, columns, place, node)
 
 
 def _lines(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

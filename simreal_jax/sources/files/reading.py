@@ -1,129 +1,141 @@
-"""Reading one trajectory from a file or a folder, with the reader that suits its format."""
+"""Finding the trajectories in a file or a folder, with the reader that suits its format."""
 
 import contextlib
 import dataclasses
-import itertools
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from simreal_jax.data.recording import Recording
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files import containers, text, vendors
-from simreal_jax.sources.files.arrays import array_series
-from simreal_jax.sources.files.folders import frame_files
-from simreal_jax.sources.files.frames import Frame, Options, Series, coordinate, time_step
-from simreal_jax.sources.files.gridding import to_recording
+from simreal_jax.sources.files import containers, folders, layouts, meshes, text
+from simreal_jax.sources.files.davis import read_vc7
+from simreal_jax.sources.files.frames import Frame, Options, Series, usual
+from simreal_jax.sources.files.parts import gathered, joined
+from simreal_jax.sources.files.times import checked_series, timed_series
 
-_TEXT = (".txt", ".dat", ".csv", ".tsv", ".vec", ".tec", ".plt", ".asc")
-SUFFIXES = (*_TEXT, ".vc7", *vendors.VTK, *containers.SUFFIXES)
+SUFFIXES = (*text.SUFFIXES, ".vc7", *meshes.VTK, *containers.SUFFIXES)
 
 
-@contextlib.contextmanager
-def open_recording(path: Path, options: Options) -> Iterator[Recording]:
-    """The trajectory in a file, or in a folder of frames. It is named after the path."""
+def open_trajectories(
+    path: Path, options: Options, stack: contextlib.ExitStack
+) -> tuple[str, list[Callable[[], Series]]]:
+    """The path's name, and a function to open each of its trajectories. Most paths have one."""
     if not path.exists():
         raise UserError(f"There is no file or folder {path}. Check the path.")
     named = Path(os.path.normpath(path.absolute()))
-    name = named.stem
+    name = named.stem if folders.suffix(named) else named.name
+    if meshes.is_case(path) or folders.suffix(path) in meshes.SERIES:
+        is_named = path.suffix.lower() == ".pvd" or path.is_dir()
+        series = functools.partial(meshes.mesh_series, path, options, stack)
+        return (named if is_named else named.parent).name.removesuffix(".pvd"), [series]
     if path.is_dir() and not containers.is_container(path):
-        first, *others = frame_files(path, options.pattern, SUFFIXES)
-        if others or not first:
-            yield to_recording(named.name, _folder_series([first, *others], options), options)
-            return
-        name, path = named.name, first  # a folder with one file is that file
+        name, files = named.name, folders.data_files(path, options.pattern, SUFFIXES)
+        if not any(map(_is_data, files)) and (times := folders.time_folders(path)):
+            return name, [lambda: _time_series(path, times, options)]
+        if len(collections := list(path.glob("*.pvd"))) == 1 and options.pattern == "*":
+            return name, [lambda: meshes.mesh_series(collections[0], options, stack)]
+        if not files:
+            raise _no_frames(path, options)
+        if len(files := folders.one_recording(path, files, _is_data)) > 1:
+            return name, [lambda: _folder_series(path, files, options)]
+        (path,) = files  # a folder with one file is that file
     if containers.is_container(path):
-        with containers.open_arrays(path) as arrays:
-            with containers.reading(path):
-                series = array_series(str(path), vendors.plain_arrays(arrays), options)
-            yield to_recording(name, series, options)
-    else:
-        yield to_recording(name, _file_series(path, options), options)
+        with containers.reading(path):
+            arrays = containers.open_arrays(path, stack)
+            return name, layouts.trajectories(str(path), arrays, options)
+    return name, [lambda: gathered(str(path), _parts(path, options), options, stack)]
 
 
-def _read_frames(path: Path, options: Options) -> list[Frame]:
-    suffix = path.suffix.lower()
+def _no_frames(folder: Path, options: Options) -> UserError:
+    inner = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    advice = f" Perhaps they are in one of its folders: {listing(inner, 5)}." if inner else ""
+    return UserError(
+        f"{folder} has no frames that match {options.pattern!r}. They end in: "
+        f"{listing(SUFFIXES, 40)}.{advice}"
+    )
+
+
+def _is_data(path: Path) -> bool:
+    return folders.suffix(path) not in ("", *text.SUFFIXES) or text.has_table(path)
+
+
+def _parts(path: Path, options: Options) -> Iterable[text.Part]:
+    suffix = folders.suffix(path)
+    if suffix in ("", *text.SUFFIXES):
+        return text.read_text(path, options)
+    if suffix == ".vc7":
+        return enumerate(read_vc7(path))
+    if suffix in meshes.VTK:
+        return enumerate(meshes.read_vtk(path))
     if suffix not in SUFFIXES:
-        raise UserError(f"Cannot import {path}. Give a folder, or one of: {listing(SUFFIXES, 30)}.")
+        raise UserError(f"Cannot import {path}. Give a folder, or one of: {listing(SUFFIXES, 40)}.")
+    with contextlib.ExitStack() as stack:
+        arrays = containers.open_arrays(path, stack)
+        opened = [series() for series in layouts.trajectories(str(path), arrays, options, True)[:2]]
+        frames = [frame for each in opened for frame in each.read(range(min(each.count, 2)))]
+    return enumerate(filter(None, frames))
+
+
+def _one_frame(path: Path, options: Options) -> Frame:
     with containers.reading(path):
-        if suffix in _TEXT:
-            return text.read_text(path, options)
-        if suffix == ".vc7":
-            return vendors.read_vc7(path)
-        if suffix in vendors.VTK:
-            return vendors.read_vtk(path)
-        with containers.open_arrays(path) as arrays:
-            whole = dataclasses.replace(options, time_stride=1)
-            series = array_series(str(path), vendors.plain_arrays(arrays), whole, one_frame=True)
-            return list(itertools.islice(filter(None, series.frames), 2))
-
-
-def _folder_series(files: list[Path | None], options: Options) -> Series:
-    files = files[:: options.time_stride]
-
-    def frame(path: Path) -> Frame:
-        first, *more = _read_frames(path, options)
-        if more:
-            raise UserError(
-                f"{path} holds several frames, so it is a trajectory of its own. Give the files "
-                "themselves, not their folder."
-            )
-        return first
-
-    progress = tqdm(files, "Reading", unit="frame", leave=False, delay=2, disable=None)
-    frames = (frame(path) if path else None for path in progress)
-    opening = list(itertools.islice(frames, 2))
-    times = [_time(frame, options) for frame in opening]
-    step = times[-1] - times[0]
-    if options.dt or not step > 0:
-        return Series(len(files), itertools.chain(opening, frames))
-
-    def on_time() -> Iterator[Frame | None]:
-        due = times[1]
-        for frame in frames:
-            due += step
-            if frame and abs((now := _time(frame, options)) - due) > step / 2:
+        parts: list[text.Part] = []
+        for key, part in _parts(path, options):
+            if parts and key != parts[0][0]:
                 raise UserError(
-                    f"{frame.origin} is at t = {now:g}, where {due:g} was expected. Frames must be "
-                    "evenly spaced: split the folder, or give `dt` to ignore t."
+                    f"{path} holds several frames, so it is a trajectory of its own. Give the "
+                    "files themselves, not their folder."
                 )
-            due = now if frame and np.isfinite(now) else due
-            yield frame
-
-    checked = itertools.chain(opening, on_time())
-    return Series(len(files), checked, step / options.time_stride, t0=times[0])
+            parts.append((key, part))
+        return joined([part for _, part in parts])
 
 
-def _time(frame: Frame | None, options: Options) -> float:
-    """The time that the frame records, or NaN if it has none."""
-    if frame is None:
-        return np.nan
-    if key := coordinate("t", frame.variables, options, frame.origin):
-        column = frame.variables[key]  # if it varies within the frame, it is a temperature
-        return float(column.flat[0]) if np.ptp(column) == 0 else np.nan
-    return np.nan if frame.time is None else frame.time
+def _folder_series(folder: Path, files: list[Path], options: Options) -> Series:
+    files, counter = folders.in_order(folder, files)
+    ends = {path: _one_frame(path, options) for path in files[:1]}
+    if ends[files[0]].time is not None:
+        ends[files[-1]] = _one_frame(files[-1], options)
+    is_timed = len({frame.time for frame in ends.values()} - {None}) > 1 or bool(options.dt)
+    spaced = folders.with_gaps(folder, files, counter, is_timed)
+
+    def frame(number: int) -> Frame | None:
+        return (ends.get(path) or _one_frame(path, options)) if (path := spaced[number]) else None
+
+    return checked_series(len(spaced), frame, options)
 
 
-def _file_series(path: Path, options: Options) -> Series:
-    """The frames of one file: its zones, or its rows grouped by time if the points repeat."""
-    frames, dt = _read_frames(path, options), None
-    variables = frames[0].variables
-    keys = [coordinate(axis, variables, options, str(path)) for axis in "txy"]
-    if len(frames) == 1 and all(keys):
-        t, x, y = (np.ravel(variables[str(key)]) for key in keys)
-        if len(np.unique(x + 1j * y)) < len(t):
-            times = np.unique(t)
-            others = {name: np.ravel(v) for name, v in variables.items() if name != keys[0]}
-            frames = [
-                Frame(str(path), {k: v[t == now] for k, v in others.items()}, time=float(now))
-                for now in times
-            ]
-            dt = options.dt or time_step(str(path), times)
-    elif len({frame.time for frame in frames} - {None}) == len(frames):
-        frames.sort(key=lambda frame: frame.time or 0)
-        dt = options.dt or time_step(str(path), np.array([frame.time for frame in frames]))
-    kept = frames[:: options.time_stride]
-    return Series(len(kept), kept, dt, t0=frames[0].time or 0)
+def _time_series(folder: Path, times: dict[float, Path], options: Options) -> Series:
+    """OpenFOAM's sampled surfaces: a folder for each time, and often a file for each field."""
+    places = list(times.values())
+
+    def frame(number: int) -> Frame:
+        files = folders.data_files(places[number], options.pattern, SUFFIXES)
+        if not (frames := [_one_frame(path, options) for path in files if _is_data(path)]):
+            raise _no_frames(places[number], options)
+        variables: dict[str, np.ndarray] = {}
+        units = {"t": "s"}
+        for each in frames:
+            for key, values in each.variables.items():
+                if not np.array_equal(variables.setdefault(key, values), values, equal_nan=True):
+                    raise _several_surfaces(places[number], files)
+            units |= {key: unit for key, unit in each.units.items() if unit}
+        if any(path.suffix == ".raw" for path in files):  # OpenFOAM works in SI units
+            units = {key: "m" for key in variables if usual(key) in ("x", "y")} | units
+            units = {key: "m/s" for key in variables if usual(key) in ("u", "v", "w")} | units
+        origin = str(places[number]) if len(frames) > 1 else frames[0].origin
+        return dataclasses.replace(frames[0], origin=origin, variables=variables, units=units)
+
+    return timed_series(str(folder), list(times), frame, options)
+
+
+def _several_surfaces(folder: Path, files: list[Path]) -> UserError:
+    # A file is named after its surface, perhaps with the field and an underscore before that.
+    names = [path.name for path in files]
+    end = next((name[2:] for name in names if name.startswith("U_")), None)
+    return UserError(
+        f"{folder} holds more than one surface, in {listing(names, 6)}. Pick one, as in "
+        f"`pattern='{f'*_{end}' if end else names[0]}'`. If the folders are not times but separate "
+        "recordings, give the folders themselves."
+    )

@@ -1,0 +1,166 @@
+"""Array files with a layout of their own: PIVlab, PIVview, The Well, PDEBench and PINN papers."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from simreal_jax.data.recording import check_grid
+from simreal_jax.errors import listing
+from simreal_jax.sources.files.arrays import array_series
+from simreal_jax.sources.files.frames import Options, Series, bare, usual
+from simreal_jax.sources.files.lazy import Arrays, lazy, picked, stacked
+
+_PIVVIEW_ACTIVE = 1
+
+_log = logging.getLogger(__name__)
+
+
+def trajectories(
+    origin: str, arrays: Arrays, options: Options, one_frame: bool = False
+) -> list[Callable[[], Series]]:
+    """For each trajectory in the file, the function that opens it."""
+    shapes = {key: tuple(array.shape) for key, array in arrays.items()}
+    groups = [key[:-7] for key in arrays if key.endswith("/grid/t") and key[:-6] + "data" in arrays]
+    pick: Callable[[int], Arrays]
+    axes = ""  # a data set's own layout names them, whatever the option says
+    if "r" in options.axes:
+        count, pick = _runs(arrays, options.axes)
+        axes = options.axes.replace("r", "")
+    elif groups:
+        count, pick = len(groups), lambda number: _pdebench_group(arrays, groups[number])
+        axes = "txyc"
+    elif "dimensions/time" in arrays and "n_trajectories" in arrays:
+        count, pick = int(arrays["n_trajectories"][...]), functools.partial(_the_well, arrays)
+    elif len(shapes.get("velocity", ())) == 5 and ("force" in arrays or "particles" in arrays):
+        count, pick = shapes["velocity"][0], functools.partial(_pdebench, arrays)
+    elif len(shapes.get("Vx", ())) > 3 and "t-coordinate" in arrays:
+        count, pick = shapes["Vx"][0], functools.partial(_pdebench, arrays)
+    else:
+        plain = _pivview(arrays) or _pivlab(origin, arrays) or _points_by_time(arrays) or arrays
+        return [lambda: array_series(origin, plain, options, one_frame)]
+
+    def series(number: int) -> Series:
+        found = array_series(origin, pick(number), dataclasses.replace(options, axes=axes))
+        return dataclasses.replace(found, take_all=bool(axes))
+
+    return [functools.partial(series, number) for number in range(count)]
+
+
+def _runs(arrays: Arrays, axes: str) -> tuple[int, Callable[[int], Arrays]]:
+    """The number of runs along the axis r, and the function that gives the arrays of one."""
+    shapes = [tuple(array.shape) for array in arrays.values()]
+    axis = axes.index("r")
+    count = max((shape for shape in shapes if len(shape) > axis), key=len)[axis]
+
+    def pick(number: int) -> Arrays:
+        chosen = dict(arrays)
+        for key, array in arrays.items():
+            if len(array.shape) == len(axes):
+                chosen[key] = picked(array, axis, number)
+            elif len(array.shape) == len(plain := axes.replace("c", "")):
+                chosen[key] = picked(array, plain.index("r"), number)
+            elif array.shape[:1] == (count,) and len(array.shape) == 1 + bool(usual(key)):
+                chosen[key] = picked(array, 0, number)  # a parameter or a coordinate of each run
+        return chosen
+
+    return count, pick
+
+
+def _the_well(arrays: Arrays, number: int) -> Arrays:
+    """Fields are (trajectory, time, x, y), and vectors have their components last."""
+    names = np.array(arrays["dimensions/time"].attrs["spatial_dims"]).astype(str).tolist()
+    axes = names if sorted(names) == [*"xyz"][: len(names)] else [*"xyz"][: len(names)]
+    chosen = {key: a for key, a in arrays.items() if "/" not in key and not key.startswith("n_")}
+    for axis, name in zip(["t", *axes], ["time", *names], strict=True):
+        array = arrays[f"dimensions/{name}"]
+        chosen[axis] = picked(array, 0, number) if len(array.shape) == 2 else array
+    for key, array in arrays.items():
+        group, _, name = key.partition("/")
+        if group == "scalars":
+            varies = lazy(array).attrs.get("sample_varying", False)
+            chosen[name] = picked(array, 0, number) if varies else array
+        elif group == "t0_fields" and len(array.shape) == len(axes) + 2:
+            chosen[name] = lazy(picked(array, 0, number), dims=("t", *axes))
+        elif group == "t1_fields" and len(array.shape) == len(axes) + 3:
+            for i, axis in enumerate(axes):
+                component = picked(picked(array, len(axes) + 2, i), 0, number)
+                chosen[f"{name}_{axis}"] = lazy(component, dims=("t", *axes))
+    return chosen
+
+
+def _pdebench(arrays: Arrays, number: int) -> Arrays:
+    """Fields are (trajectory, time, x, y). The incompressible ones have their components last."""
+    is_packed = "velocity" in arrays
+    shape = tuple(arrays["velocity"].shape[:-1] if is_packed else arrays["Vx"].shape)
+    dims, chosen = tuple("txyz"[: len(shape) - 1]), {}
+    for key, array in arrays.items():
+        if usual(key) == "t":  # the compressible files have one more time than frames
+            times = picked(array, 0, number) if len(array.shape) == 2 else array
+            chosen[key] = times[...][: shape[1]]
+        elif tuple(array.shape) == shape:
+            chosen[key] = lazy(picked(array, 0, number), dims=dims)
+        elif tuple(array.shape[:-1]) == shape:
+            for i, axis in enumerate("xyz"[: array.shape[-1]]):
+                component = lazy(picked(picked(array, len(shape), i), 0, number), dims=dims)
+                chosen[f"{key}_{axis}" if array.shape[-1] > 1 else key] = component
+        elif len(array.shape) < 2:
+            chosen[key] = array
+    return chosen
+
+
+def _pdebench_group(arrays: Arrays, group: str) -> Arrays:
+    return {bare(key): array for key, array in arrays.items() if key.startswith(f"{group}/")}
+
+
+def _points_by_time(arrays: Arrays) -> Arrays | None:
+    """X_star is (point, axis), U_star is (point, component, time), and p_star is (point, time)."""
+    if "X_star" not in arrays or arrays["X_star"].shape[1:] not in ((2,), (3,)):
+        return None
+    chosen = {key: array for key, array in arrays.items() if key not in ("X_star", "U_star")}
+    for key, names in (("X_star", "xyz"), ("U_star", "uvw")):
+        for i, name in enumerate(names[: arrays[key].shape[1]] if key in arrays else ""):
+            chosen[name] = picked(arrays[key], 1, i)
+    return chosen
+
+
+def _pivlab(origin: str, arrays: Arrays) -> Arrays | None:
+    """The validated vectors, or the original ones in a frame that was not validated."""
+    versions = []
+    for suffix in ("_filtered", "_filt", "_original", ""):
+        keys = [f"{name}{suffix}" for name in ("u", "v", "typevector")]
+        if all(key in arrays and 0 not in arrays[key].shape for key in keys):
+            versions.append([arrays[key] for key in keys])
+    if not versions:
+        return None
+    chosen = versions[0]
+    cells = [[lazy(array).attrs.get("cells", ()) for array in version] for version in versions]
+    if all(cells[0]) and all(cells[-1]):
+        raw = [i for i, cell in enumerate(cells[0][0]) if cell is None]
+        if raw and len(versions) > 1:
+            _log.warning(
+                f"{origin}: frame {listing(i + 1 for i in raw)} was not validated in PIVlab, so "
+                "its original vectors are taken."
+            )
+        for k, (validated, original) in enumerate(zip(cells[0], cells[-1], strict=True)):
+            mixed = stacked([original[i] if i in raw else c for i, c in enumerate(validated)])
+            chosen[k] = lazy(mixed, attrs={**chosen[k].attrs, **mixed.attrs})
+    position = {axis: arrays[axis] for axis in "xy" if axis in arrays}
+    return position | dict(zip(("u", "v", "Vector type"), chosen, strict=True))
+
+
+def _pivview(arrays: Arrays) -> Arrays | None:
+    if "piv_flags" not in arrays or "velocity" not in arrays:
+        return None
+    variable = arrays["velocity"]
+    check_grid("PIVview's velocity", *variable.shape[:3])
+    (velocity,), (flags,) = np.array(variable[...], float), arrays["piv_flags"][...].astype(int)
+    velocity[flags & _PIVVIEW_ACTIVE == 0] = np.nan
+    low, high = variable.attrs["coord_min"], variable.attrs["coord_max"]
+    x, y = (np.linspace(low[i], high[i], flags.shape[1 - i]) for i in (0, 1))
+    length, speed = ({"units": variable.attrs.get(key, "")} for key in ("coord_units", "units"))
+    position = {k: lazy(a, attrs=length) for k, a in zip("xy", np.meshgrid(x, y), strict=True)}
+    components = zip("uvw", np.moveaxis(velocity, -1, 0), strict=False)
+    return position | {k: lazy(a, attrs=speed) for k, a in components} | {"piv_flags": flags}

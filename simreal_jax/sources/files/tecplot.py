@@ -1,0 +1,131 @@
+"""Tecplot ASCII, with point or block packing, repeat counts, and variables shared among zones."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from simreal_jax.data.recording import check_grid
+from simreal_jax.errors import UserError
+from simreal_jax.sources.files import headers, tables
+from simreal_jax.sources.files.frames import Frame, Options, usual
+from simreal_jax.sources.files.tables import Column, Section
+
+
+def variable_names(header: str) -> list[str]:
+    """The names in the VARIABLES record, if there is one."""
+    quoted = re.search(r'VARIABLES\s*=((?:[\s,;]*"[^"]+")+)', header, re.IGNORECASE)
+    if quoted:
+        return re.findall(r'"([^"]*)"', quoted[1])
+    plain = re.search(r"VARIABLES\s*=(.*?)(?:\bZONE\b|$)", header, re.IGNORECASE | re.MULTILINE)
+    return headers.HEADING.findall(re.sub('[,;"]', " ", plain[1])) if plain else []
+
+
+def zone_record(header: str) -> str:
+    """What follows the word ZONE, in upper case and without titles. It is empty if none does."""
+    text = re.sub(r'=\s*"[^"]*"', "=_", header).upper()
+    # The word starts a line, except in TSI's files; elsewhere it belongs to a title.
+    found = re.search(r"(?:^|VARIABLES\s*=.*)\W*ZONE[\s,;]+(\w+\s*=[\s\S]*)", text, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[int, Frame]]:
+    """Each zone, with the number of its frame. Blocks of a mesh at one time share a number."""
+    first: Frame | None = None
+    previous: Frame | None = None
+    number = 0
+    for count, section in enumerate(_whole(sections)):
+        record, path = zone_record(header := "\n".join(section.header)), section.path
+        if "CELLCENTERED" in record:
+            raise UserError(f"{path} has cell-centred variables. Export them at the nodes.")
+        names = list(first.variables) if first else list(options.columns) or variable_names(header)
+        if not names:
+            found = tables.read_columns(section)
+            delimiter = tables.delimiter_of(section.sample())
+            names = list(headers.column_names(path, section.header, delimiter, found, options))
+        shared: dict[str, Column] = {}
+        for indices, source in _shared(record):
+            zone = {0: previous, count: previous, 1: first}.get(source)
+            if zone is None:
+                raise UserError(f"{path} shares variables with zone {source}. Share with zone 1.")
+            shared |= {names[i - 1]: zone.variables[names[i - 1]] for i in indices}
+        passive = re.search(r"PASSIVEVARLIST\s*=\W*?\[([^\]]*)", record)
+        absent = [names[i - 1] for i in _indices(passive[1] if passive else "")]
+        own = [name for name in names if name not in shared and name not in absent]
+        columns = dict(zip(own, _columns(section, record, len(own)), strict=True)) | shared
+        zeros = np.zeros_like(columns[own[0]])
+        time = re.search(r"SOLUTIONTIME\s*=\s*([-+]?\d*[.,]?\d+\.?(?:E[-+]?\d+)?)", record)
+        frame = Frame(
+            str(path),
+            {name: columns.get(name, zeros) for name in names},
+            float(time[1].replace(",", ".")) if time else None,
+            first.units if first else headers.declared_units(section.header, names),
+            header,
+        )
+        number += bool(previous and not _is_next_block(previous, frame))
+        yield number, frame
+        first, previous = first or frame, frame
+
+
+def _whole(sections: Iterable[Section]) -> Iterator[Section]:
+    """Joins the parts in which a large zone was read."""
+    zone = None
+    for section in sections:
+        if zone and not section.header:
+            section = dataclasses.replace(zone, text=zone.text + section.text)
+        elif zone:
+            yield zone
+        zone = section
+    yield from filter(None, [zone])
+
+
+def _is_next_block(previous: Frame, frame: Frame) -> bool:
+    keys = [key for key in frame.variables if usual(key) in ("x", "y", "z")]
+    is_moved = not all(np.array_equal(previous.variables[k], frame.variables[k]) for k in keys)
+    return frame.time is not None and frame.time == previous.time and is_moved
+
+
+def _indices(text: str) -> list[int]:
+    """The numbers in a list such as "1-3,5"."""
+    spans = re.findall(r"(\d+)(?:\s*-\s*(\d+))?", text)
+    return [i for low, high in spans for i in range(int(low), int(high or low) + 1)]
+
+
+def _shared(record: str) -> list[tuple[list[int], int]]:
+    """Lists of shared variables, each with the zone that has them, or 0 for the previous zone."""
+    if older := re.search(r"\bD\s*=\s*\(([^)]*)", record):
+        return [(_indices(older[1]), 1)]
+    found = re.search(r"VARSHARELIST\s*=\s*\(([^)]*)", record)
+    lists = re.findall(r"\[([^\]]*)\](?:\s*=\s*(\d+))?", found[1] if found else "")
+    return [(_indices(text), int(zone or 0)) for text, zone in lists]
+
+
+def _columns(section: Section, record: str, width: int) -> list[Column]:
+    settings = dict(re.findall(r"(\w+)\s*=\s*([-+.\w]+)", record))
+    sizes = [int(settings[k]) for k in ("I", "J", "K", "N", "NODES") if k in settings]
+    check_grid(section.path, *sizes)
+    points = math.prod(sizes) if sizes else None
+    packing = settings.get("F", "") + settings.get("DATAPACKING", "")
+    has_elements = "E" in settings or "ELEMENTS" in settings  # their corners follow the points
+    sample = section.sample()
+    cells = tables.split(sample[-1:], tables.delimiter_of(sample))[0]
+    is_table = sum(map(bool, cells)) == width and "*" not in section.text
+    is_table |= not points or (not packing and not has_elements)
+    if is_table and "BLOCK" not in packing and not has_elements:
+        columns = tables.read_columns(section)
+        while len(columns) > width and np.isnan(columns[-1]).all():
+            columns.pop()
+        if len(columns) != width:
+            raise UserError(
+                f"{section.path} has {width} variables and {len(columns)} values in a line. Add "
+                "DATAPACKING=POINT or BLOCK to its ZONE line, or name each column with `columns`."
+            )
+        headers.check_points(section.path, points, len(columns[0]))
+        return columns
+    values = tables.read_values(section)
+    if has_elements and points:
+        values = values[: points * width]
+    headers.check_points(section.path, points, len(values) / width)
+    return list(values.reshape(width, -1) if "BLOCK" in packing else values.reshape(-1, width).T)
