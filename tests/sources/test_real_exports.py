@@ -60,5 +60,6 @@ def test_davis_binary_shows_a_rising_jet_that_slows(imported):
     fields, info = imported(shared("data/formats/davis_vc7"))
     assert fields["v"].shape == (2, 128, 128) and 0.03 < np.isnan(fields["v"]).mean() < 0.1
     assert np.diff(info.y) == pytest.approx(16 * 0.115125)
+    assert info.dt == pytest.approx(1.778899 - 1.529976)  # the two AcqTimeSeries
     peak = np.nanmax(fields["v"][0], axis=1)
     assert peak[10:30].mean() > peak[-30:].mean() > 5

@@ -133,7 +133,8 @@ def _several(folder: Path, files: list[Path], alike: list[Path], examples: list[
         wide, exact = f"{before.rstrip('_-. ')}*{end}", f"{before}*{after}{end}"
         matches = [path for path in alike if path.match(exact)]
         if len(matches) > 1 and (_sorted(matches, _NUMBER) or _sorted(matches, r"\d+")):
-            chosen, patterns = matches, [wide, exact, f"{before}[0-9]*{after}{end}"]
+            chosen, patterns = matches, [wide, exact, f"{before}*[0-9]{after}{end}"]
+            patterns += [f"{before}[0-9]*{after}{end}"]
             break
     fitting = (p for p in patterns if [path for path in files if path.match(p)] == chosen)
     return UserError(

@@ -74,7 +74,8 @@ def _foam_reader(pyvista: Any, path: Path, stack: contextlib.ExitStack) -> Any:
         if entry.is_dir():
             (links / entry.name).symlink_to(entry)
     (links / "case.foam").touch()
-    reader = pyvista.POpenFOAMReader(links / "case.foam")
+    with pyvista.VtkErrorCatcher(send_to_logging=False):  # it first looks for a whole mesh
+        reader = pyvista.POpenFOAMReader(links / "case.foam")
 
     def count(folder: Path) -> int:
         return len(list(folder.glob("[0-9]*/")))
