@@ -78,7 +78,7 @@ def folder(scratch: Path, _: float) -> Iterator[Row]:
     simreal_jax.add_trajectory(scratch / "store", "exp", "a", fields)
     settings = f"data.store={scratch}/store data.frames=4 steps=1 model.dim=16 model.depth=1"
     flags = (f"--config.{setting}" for setting in settings.split())
-    simreal("train", "exp", *flags, f"--workdir={scratch}/run")
+    simreal("train", "exp_only", *flags, f"--workdir={scratch}/run")
     (frame := scratch / "frame.csv").write_text("x,y,u,v\n" + frame_text(","))
     for count in (4, 20, 20_000):
         (frames := scratch / str(count)).mkdir()

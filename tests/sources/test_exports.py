@@ -84,6 +84,8 @@ def test_stated_units_are_kept(exports, case, length):
         ("davis10_txt", (".", ",", ";0;0\n", ";0;-0\n")),
         ("pivlab_txt", (",", " ")),
         ("pivlab_txt", ("x [m],y [m],u [m/s],v [m/s],Vector type [-]\n", "")),
+        ("openpiv_mask", ("mask\n", "mask\tnote\n", "\t0\n", "\t0\tok\n", "\t1\n", "\t1\tok\n")),
+        ("dantec_csv", ("[m/s]", "[M/S]", "(mm)", "\uff08mm\uff09")),
         ("fluent_no_suffix", (",", " ")),
         ("comsol_txt", (" " * 25, ",", "  ", " ")),
         ("tecplot_shared_grid", ("VARSHARELIST=([1,2]=1)", "VARSHARELIST=([1-2])")),

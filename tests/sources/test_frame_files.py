@@ -187,6 +187,7 @@ def test_a_folder_of_array_files(tmp_path, imported):
         ("x,y,u,v\n" + table().replace(".", ","), "decimal commas"),
         ("x;y;u;v\n" + table(separator=";").replace("-1.000", "-1,000"), "decimal mark"),
         ("x,y,u,v\n" + table().replace("0.333", "0.3.3", 1), "line 7: '0.3.3'"),
+        ("x,y,u,v\n" + table().replace("-1.000", "(1.000)"), "line 2: '(1.000)'"),
         ("a,b,u,v\n" + table(), "Choose from: a, b, u, v"),
         ("VARIABLES=x,y,u,v\nZONE I=5, J=5\n" + table(), "declares 25 points and holds 20"),
         ("VARIABLES=x,y,u,v\nZONE I=2000000, J=2000000\n" + table(), "limit is 16,777,216"),

@@ -90,6 +90,11 @@ def test_a_wall_is_not_invalid_because_its_speed_and_energy_are_zero(tmp_path):
     assert_fields(read(tmp_path, invalid="speed=0"), some("uv", slice(3), Y == 0))
 
 
+def test_a_flow_that_starts_from_rest_is_valid(tmp_path):
+    start = zeros_where((np.arange(12) == 0)[:, None, None])
+    assert_fields(read(frames(tmp_path, start | {"vorticity": start["u"] / 7})), start)
+
+
 @pytest.mark.parametrize("frame", [1, 9])
 def test_a_code_that_also_goes_with_a_good_vector_is_not_applied(tmp_path, frame):
     marked = BAD.copy()

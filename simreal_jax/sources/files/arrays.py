@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from simreal_jax.data.recording import check_grid, common_shape, slices
-from simreal_jax.data.units import INDEX
 from simreal_jax.errors import UserError, listing
 from simreal_jax.sources.files import frames
 from simreal_jax.sources.files.axes import SPACE, at_points, in_order, infer_axes, misfit
@@ -32,7 +31,10 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
     scalars = {name: value for name, value in scalars.items() if np.isfinite(value)}
     arrays = {key: array for key, array in arrays.items() if sizes[key] > 1}
     vectors = [k for k, array in arrays.items() if max(array.shape) == sizes[k]]
-    keys = {axis: frames.coordinate(axis, arrays, options, origin) for axis in "xyz"}
+    keys = {axis: frames.coordinate(axis, arrays, options, origin) for axis in "xy"}
+    # An array z that is shaped unlike x is a field, such as the height of a surface.
+    like_x = [k for k, a in arrays.items() if keys["x"] and a.shape == arrays[keys["x"]].shape]
+    keys["z"] = frames.coordinate("z", dict.fromkeys(vectors + like_x), options, origin)
     keys["t"] = frames.coordinate("t", vectors, options, origin)
     if keys["x"] and not keys["y"] and "z" not in options.axes:  # a plane in x and z
         keys["y"], keys["z"] = keys["z"], None
@@ -77,8 +79,6 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
         if len(times) != count:
             raise misfit(origin, "t", times.shape, first.shape)
         dt, t0 = time_step(origin, times), float(times[0])
-    if units["t"] == INDEX:  # the frames are only numbered
-        dt, units["t"] = None, ""
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
     return Series(count, read, dt, t0, parameters, not one_frame, axes.replace("-", ""))
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -91,6 +92,7 @@ def _key(name: str) -> str:
 
 @functools.lru_cache(4096)
 def _name_and_unit(variable: str) -> tuple[str, str]:
+    variable = unicodedata.normalize("NFKC", variable)  # full-width brackets become plain
     for pattern in _UNITS:
         if found := re.fullmatch(pattern, variable.strip(), re.IGNORECASE):
             return found[1].rsplit("/", 1)[-1].strip(), found[2].strip()
@@ -106,9 +108,12 @@ def bare(variable: str) -> str:
     return _name_and_unit(variable)[0]
 
 
+@functools.lru_cache(4096)
 def unit_in_name(variable: str) -> str:
     """The unit that a variable's name ends with, or an empty string: "U [m/s]" gives "m/s"."""
     unit = _name_and_unit(variable)[1]
+    if not in_si(spelled(unit)) and in_si(spelled(unit.lower())):  # a header in capitals
+        return unit.lower()
     return "" if unit.isdecimal() or unit in ("i", "j", "k", "X", "Y", "Z", "-") else unit
 
 

@@ -50,7 +50,7 @@ def check_points(path: Path, declared: int | None, found: float) -> None:
     """Refuses a file that has fewer or more points than its header says."""
     if declared and found != declared:
         raise UserError(
-            f"{path} declares {declared} points and holds {found:.10g}. It may be cut short: "
+            f"{path} declares {declared} points and holds {int(found)}. It may be cut short: "
             "export or copy it again."
         )
 

@@ -14,6 +14,7 @@ class Program:
     invalid: tuple[str, ...]  # tests, as in the option; each applies if the file has its variable
     columns: tuple[str, ...] = ()  # each entry is a set of names in lower case, joined by commas
     header: str = ""  # a regular expression
+    quality: tuple[str, ...] = ()  # arrays that describe the vectors, and are not fields
 
 
 PROGRAMS = (
@@ -29,9 +30,14 @@ PROGRAMS = (
         "OpenPIV",
         ("mask!=0", "flags!=0"),
         ("x,y,u,v,mask,flags", "x,y,u,v,mask,sig2noise", "x,y,u,v,mask,s2n"),
-        r"^\W*#\W*x\W+y\W+u\W+v\W+mask\W*$",
+        r"^(?=.*#\W*x\b).*\bmask\b",
     ),
-    Program("PaIRS", ("info<1",), ("u,v,info,sn", "u,v,info,cc", "u,v,info,fcl")),
+    Program(
+        "PaIRS",
+        ("info<1",),
+        ("u,v,info,sn", "u,v,info,cc", "u,v,info,fcl"),
+        quality=("info", "sn", "cc", "fcl"),
+    ),
     Program("ParaView", ("vtkvalidpointmask=0",), ("vtkvalidpointmask",)),
     Program("PIVlab", ("vector type=0", "vector type=2"), ("vector type",)),
     Program("PIVlab", ("isnan!=0",), ("isnan", "isnan?")),

@@ -54,8 +54,10 @@ class Selection:
         fields = _requested(variables, options, origin)
         is_requested = bool(fields)
         if not is_requested:
-            candidates = [v for v in rest if not is_flag(v) and (take_all or usual(v) != "t")]
-            fields = _detected(candidates, take_all and not program, origin)
+            quality = program.quality if program else ()
+            candidates = [v for v in rest if not is_flag(v) and bare(v).lower() not in quality]
+            candidates = [v for v in candidates if take_all or usual(v) != "t"]
+            fields = _detected(candidates, take_all, origin)
         if not any(entry.startswith(("u=", "v=")) for entry in options.fields):
             fields = _turned(fields, order)
         zero_w = None

@@ -23,7 +23,8 @@ Column = Float[np.ndarray, " points"]
 Row = tuple[int, list[str]]  # the number of its line, and its cells
 
 SEPARATORS = ' \t;,|"'
-_NUMBER = re.compile(r"(?:\d+\*)?[-+−]?(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|[-+]?inf\w*", re.I)
+# It includes a spreadsheet's (1.5) and 1.5-, so that their rows are refused and not skipped.
+_NUMBER = re.compile(r"(?:\d+\*)?[-+−(]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf)[-)]?", re.I)
 # Below the header, a line is a row if it has only digits and marks, or starts with two numbers.
 _PLAIN = re.compile(r'[-+\d.,;eE\s]+|(?:[-+]?\d[-+\d.eE]*[\s;,|"]+){2}.*[;,|\t].*')
 _MISSING = re.compile(
@@ -164,8 +165,9 @@ def _regular(section: Section) -> list[Column]:
 
 def _has_two_commas(lines: Sequence[str]) -> bool:
     """Whether commas are both the separator and the decimal mark, as in "1,5, 2,5"."""
-    sample = lines[:_SAMPLE]
-    return all(", " in line for line in sample) and bool(re.search(r"\d,\d", " ".join(sample)))
+    text = " ".join(sample := lines[:_SAMPLE])
+    is_spaced = all(", " in line for line in sample)
+    return is_spaced and "." not in text and bool(re.search(r"\d,\d", text))
 
 
 def _data_lines(section: Section) -> Iterator[tuple[int, str]]:
@@ -199,7 +201,7 @@ def _rows(section: Section) -> list[Row]:
 
 
 def _has_no_number(cells: Sequence[str]) -> bool:
-    return not any(_NUMBER.match(cell.strip()) for cell in cells)
+    return not any(re.match(r"[-+−(]?(\.?\d|inf$)", cell.strip(), re.I) for cell in cells)
 
 
 def _words(cells: Sequence[str]) -> Column:

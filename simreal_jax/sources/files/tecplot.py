@@ -104,7 +104,9 @@ def _shared(record: str) -> list[tuple[list[int], int]]:
 
 def _columns(section: Section, record: str, width: int) -> list[Column]:
     settings = dict(re.findall(r"(\w+)\s*=\s*([-+.\w]+)", record))
-    sizes = [int(settings[k]) for k in ("I", "J", "K", "N", "NODES") if k in settings]
+    sizes = [
+        int(settings[k]) for k in ("I", "J", "K", "N", "NODES") if settings.get(k, "").isdecimal()
+    ]
     check_grid(section.path, *sizes)
     points = math.prod(sizes) if sizes else None
     packing = settings.get("F", "") + settings.get("DATAPACKING", "")

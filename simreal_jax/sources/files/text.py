@@ -1,5 +1,6 @@
 """Frames from a text file, which is read in parts so that it need not fit in memory."""
 
+import csv
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator
@@ -9,11 +10,11 @@ import numpy as np
 
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files import headers, tables, tecplot
-from simreal_jax.sources.files.frames import Frame, Options, coordinate, unit_in_name
+from simreal_jax.sources.files.frames import Frame, Options, bare, coordinate, unit_in_name
 from simreal_jax.sources.files.tables import Column, Section
 
 SUFFIXES: tuple[str, ...] = (
-    *(".txt", ".dat", ".csv", ".tsv", ".tab", ".asc", ".vec", ".v3d", ".tec", ".plt"),
+    *(".txt", ".dat", ".csv", ".tsv", ".tab", ".asc", ".ascii", ".vec", ".v3d", ".tec", ".plt"),
     *(".raw", ".xy"),  # OpenFOAM's sampled surfaces
 )
 Part = tuple[Hashable, Frame]  # some points of a frame, after a key that all its parts share
@@ -80,8 +81,16 @@ def _header(text: str, start: int) -> tuple[list[str], int]:
         elif data and _NEXT_HEADER.match("\n" + content):
             break
         else:  # any numbers above it were a title
-            lines, data = [*lines, found[0]], []
+            lines, data = [*lines, _unquoted(found[0])], []
     return lines, data[0] if data else len(text)
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet doubles the quotation marks in a Tecplot header, and puts more round them."""
+    if not (re.search(r'=\s*""[^\s",]', line) and line.startswith('"')):
+        return line
+    mark = found[1] if (found := re.search(r'"([;\t])', line)) else ","
+    return ",".join(next(csv.reader([line], delimiter=mark)))
 
 
 def _table_parts(first: Section, sections: Iterable[Section], options: Options) -> Iterator[Part]:
@@ -156,4 +165,6 @@ def _is_time(frame: Frame, column: str, options: Options) -> bool:
     rows = rows[np.lexsort(rows.T[::-1])]
     changes = np.diff(rows, axis=0) != 0
     is_repeated = (~changes[:, :-1].any(axis=1) & changes[:, -1]).any()
-    return bool(is_repeated) or (column[0] == "t" and 4 * len(np.unique(rows[:, -1])) < len(rows))
+    return bool(is_repeated) or (
+        bare(column) != "T" and 4 * len(np.unique(rows[:, -1])) < len(rows)
+    )

@@ -81,9 +81,7 @@ class Validity:
         self._velocity, self._rules, self._first = velocity, rules, opening[0]
         # For each column that may still be a flag: its values at zero vectors, and at the others.
         self._codes: dict[str, tuple[set[float], set[float]]] = {
-            key: (set(), set())
-            for key in unknown
-            if len(velocity) > 1 and _may_be_flag(key, opening[0].variables[key])
+            key: (set(), set()) for key in unknown if len(velocity) > 1
         }
         self._applied: Rule | None = None
         self.points = self.zeros = 0
@@ -157,13 +155,13 @@ class Validity:
         )
         zero = self._is_zero(frame)
         for key, (at_zeros, elsewhere) in list(self._codes.items()):
-            if key in frame.variables:
+            if is_candidate := key in frame.variables and _may_be_flag(key, frame.variables[key]):
                 at_zeros.update(np.unique(frame.variables[key][zero & ~known]).tolist())
                 others = np.unique(frame.variables[key][~zero & ~known])
                 # Of a measure of quality, only the whole numbers can be codes.
                 elsewhere.update(others[others == np.round(others)].tolist())
             is_code = all(float(value).is_integer() for value in at_zeros) and len(at_zeros) < 2
-            if key not in frame.variables or not is_code or at_zeros & elsewhere:
+            if not (is_candidate and is_code) or at_zeros & elsewhere:
                 del self._codes[key]
 
 
