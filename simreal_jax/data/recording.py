@@ -101,11 +101,16 @@ def strided(grid: Sequence[int], stride: int) -> tuple[int, int]:
     return -(-grid[0] // stride), -(-grid[1] // stride)
 
 
-def slices(array: Any, axis: int = 0, numbers: range | None = None) -> Iterator[np.ndarray]:
-    """All slices along an axis of a lazy array, or those with these numbers, several at a time."""
+def slices(
+    array: Any, axis: int = 0, numbers: range | None = None, arrays: int = 1
+) -> Iterator[np.ndarray]:
+    """All slices along an axis of a lazy array, or those with these numbers, several at a time.
+
+    The more `arrays` are read side by side, the less of each is held in memory.
+    """
     length = array.shape[axis]
     numbers = range(length) if numbers is None else numbers
-    count = max(1, _BLOCK_VALUES * length // max(1, numbers.step * math.prod(array.shape)))
+    count = max(1, _BLOCK_VALUES * length // max(1, arrays * numbers.step * math.prod(array.shape)))
     for block in (numbers[i : i + count] for i in range(0, len(numbers), count)):
         index = (slice(None),) * axis + (slice(block[0], block[-1] + 1, block.step),)
         yield from np.moveaxis(np.asarray(array[index]), axis, 0)

@@ -63,7 +63,7 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
 
     def each(array: Any, numbers: range) -> Iterator[np.ndarray]:
         if "t" in axes:
-            return slices(array, axes.index("t"), numbers)
+            return slices(array, axes.index("t"), numbers, len(fields))
         return (np.asarray(array[...]) for _ in numbers)
 
     def read(numbers: range) -> Iterator[Frame]:
