@@ -56,7 +56,9 @@ def test_the_velocity_is_found_under_other_names(tmp_path, names):
     assert_fields(read(frames(tmp_path, columns, range(2))), some("uvwp", slice(2)))
 
 
-@pytest.mark.parametrize("names", ["u_filt v_filt", "q_x q_y", "U.air_x U.air_y U.oil_x U.oil_y"])
+@pytest.mark.parametrize(
+    "names", ["u_filt v_filt", "q_x q_y", "x-shift y-shift", "U.air_x U.air_y U.oil_x U.oil_y"]
+)
 def test_an_unclear_velocity_is_never_dropped(tmp_path, names):
     columns = dict(zip(names.split(), [FLOW["u"], FLOW["v"], X, Y], strict=False))
     choices = advice(frames(tmp_path, columns | {"p": FLOW["p"]}, range(2)))

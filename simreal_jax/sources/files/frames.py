@@ -64,7 +64,7 @@ def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]
     velocity = [letter, f"v{axis}", f"u{axis}", f"{letter}vel", f"vel{axis}", f"u{number}"]
     velocity += [f"velocity{k}" for k in (axis, letter, number, unit)] + [f"{letter}star"]
     velocity += [f"{k}{word}" for k in (axis, letter) for word in ("velocity", "component")]
-    position = [axis, f"{axis}coordinate", f"{axis}star", f"points{number}"]
+    position = [axis, f"{axis}coordinate", f"{axis}star", f"points{number}", f"position{number}"]
     position += [f"{word}{axis}" for word in ("coordinate", "pos", "position", "centroid")]
     return dict.fromkeys(velocity, letter) | dict.fromkeys(position, axis)
 

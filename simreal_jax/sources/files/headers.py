@@ -28,8 +28,8 @@ _TIME = r"TimeStamp\W*?:(?:\s*#\d+\W)?[\s;\"]*([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)
 # The columns of files that do not name them, by a mark in the header and then by their number.
 _UNNAMED = {
     _DAVIS: {4: "x,y,u,v", 5: "x,y,u,v,w", 6: "x,y,z,u,v,w"},
-    r"^\W*PIVlab": {5: "x,y,u,v,Vector type", 6: "x,y,u,v,w,Vector type"},
-    r"(?:POINT|FACE)_DATA": {},
+    r"^\W*PIVlab": {4: "x,y,u,v", 5: "x,y,u,v,Vector type", 6: "x,y,u,v,w,Vector type"},
+    r"(?:POINT|FACE)_DATA": {},  # OpenFOAM's columns are never OpenPIV's
     "": {4: "x,y,u,v", 5: "x,y,u,v,flag_5", 6: "x,y,u,v,flag_5,flag_6"},  # OpenPIV's order
 }
 
@@ -120,7 +120,7 @@ def declared_units(header: Sequence[str], names: Sequence[str]) -> dict[str, str
             elif any(in_si(spelled(cell.strip("[]()"))) for cell in way):
                 units |= {name: cell.strip("[]()-") for name, cell in zip(names, way, strict=True)}
             break
-    length = _search(r'(?:Length unit:|DaVis.*?position)[\s",;]*([^\s",;]+)', header)
+    length = _search(r'(?:Length unit:?|DaVis.*?position)[\s",;]*([^\s",;]+)', header)
     speed = _search(r'DaVis.*(?:velocity|displacement)[\s",;]+([^\s",;]+)[\s",;]*$', header)
     for found, letters in ((length, {*"xyz"}), (speed, {*"uvw"})):
         if found:

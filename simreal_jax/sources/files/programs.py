@@ -26,6 +26,7 @@ PROGRAMS = (
     ),
     Program("DaVis", ("speed=0", "isvalid=0"), header=r"^\W*#\W*DaVis\W.*vector"),
     Program("DaVis", ("isvalid=0",), ("isvalid",)),
+    Program("DaVis", ("speed=0",), ("velocity u,velocity v,velocity |v|",)),
     Program(
         "OpenPIV",
         ("mask!=0", "flags!=0"),

@@ -23,7 +23,8 @@ def _vectors(variables: Iterable[str]) -> dict[str, dict[str, str]]:
     """For each vector, its variables under the names u, v and perhaps w."""
     vectors: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for key in variables:
-        if usual(key) not in ("x", "y", "z") and (found := _COMPONENT.fullmatch(bare(key))):
+        name = re.sub(r"^([xyzXYZ])[\s_-]+(.+)", r"\2 \1", bare(key))  # "x-shift" is "shift x"
+        if usual(key) not in ("x", "y", "z") and (found := _COMPONENT.fullmatch(name)):
             vectors[found[1]][_LETTERS.get(found[2].lower(), "more")] = key
     return {stem: keys for stem, keys in vectors.items() if {"u", "v"} <= keys.keys() <= {*"uvw"}}
 
