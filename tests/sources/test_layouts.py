@@ -89,6 +89,17 @@ def test_an_axis_of_runs(tmp_path):
     assert found.attrs == {"Re": 20}
 
 
+def test_the_components_never_come_from_the_wrong_array(tmp_path):
+    packed = np.stack(list(UV.values()), -1)
+    np.savez(tmp_path / "a.npz", force=-packed, flow=packed)
+    with pytest.raises(UserError, match="`fields='force/u,force/v'` or `fields='flow/u,flow/v'`"):
+        read(tmp_path / "a.npz", axes="tyxc")
+    assert_fields(read(tmp_path / "a.npz", axes="tyxc", fields="flow/u,flow/v"), UV)
+    np.savez(tmp_path / "b.npz", load=-packed, velocity=packed[None])
+    with pytest.raises(UserError, match="r for separate runs"):
+        read(tmp_path / "b.npz", axes="tyxc")
+
+
 def test_points_by_time_with_a_column_of_coordinates_for_each_time(tmp_path):
     columns = {f"{name.upper()}_star": values.reshape(6, -1).T for name, values in FLOW.items()}
     points = {f"{name}_star": np.tile(values.reshape(-1, 1), 6) for name, values in MESH.items()}

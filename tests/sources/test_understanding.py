@@ -210,6 +210,19 @@ def test_cfd_post_with_its_faces(tmp_path):
     assert found["u"].attrs["units"] == "m/s"
 
 
+def test_davis_10_as_tecplot(tmp_path):
+    names = ["x [mm]", "y [mm]", "Velocity u [m/s]", "Velocity v [m/s]", "du/dx [1/s]", "isValid"]
+    header = ["VARIABLES = " + ", ".join(f'"{name}"' for name in names), 'ZONE T="0", I=5, J=4']
+    lines = rows({"x": X, "y": Y} | some("uv") | {"shear": 1, "valid": ~BAD}, 0)
+    (tmp_path / "B1.dat").write_text("\n".join(header + lines))
+    assert_fields(read(tmp_path / "B1.dat"), some("uv", slice(1), BAD))
+
+
+def test_points_that_paraview_found_outside_the_mesh(tmp_path):
+    found = read(frames(tmp_path, some("uv") | {"vtkValidPointMask": ~BAD}))
+    assert_fields(found, some("uv", invalid=BAD))
+
+
 def test_tecplot_blocks_of_one_mesh_and_passive_variables(tmp_path):
     zones = ['VARIABLES = "x" "y" "u" "v" "w"']
     for t, half in np.ndindex(3, 2):

@@ -124,16 +124,9 @@ def _split_components(
     """Replaces the array that has an axis of components by one array for each component."""
     flows = [key for key in arrays if is_velocity(key) and len(arrays[key].shape) > 2]
     if "c" in options.axes:
-        packed = [key for key in flows or arrays if len(arrays[key].shape) == len(options.axes)]
-        if len(packed) > 1 and flows:
-            packed = [key for key in packed if usual(key) == "u" or "vel" in key.lower()] or packed
-        if len(packed) != 1:
-            shapes = listing(f"{key} {tuple(arrays[key].shape)}" for key in flows or arrays)
-            raise UserError(
-                f"{origin} has {shapes}, and one array must have the {len(options.axes)} axes in "
-                "`axes`. Give a letter for each axis of the velocity, with r for separate runs."
-            )
-        (key,), axis, names = packed, options.axes.index("c"), list(options.columns) or ["u", "v"]
+        key, axis = _packed(origin, arrays, flows, options), options.axes.index("c")
+        names = list(options.columns) or ["u", "v"]
+        names = [f"{key}/{name}" if f"{key}/{name}" in options.fields else name for name in names]
     else:
         # Only a name that is not a component's says that an axis of 2 or 3 holds components.
         flows = [key for key in flows if "vel" in bare(key).lower() and not usual(key)]
@@ -150,6 +143,24 @@ def _split_components(
     components = {name: picked(arrays[key], axis, i) for i, name in enumerate(names)}
     others = {name: array for name, array in arrays.items() if name != key}
     return components | others, dataclasses.replace(options, axes=options.axes.replace("c", ""))
+
+
+def _packed(origin: str, arrays: Arrays, flows: list[str], options: Options) -> str:
+    """The array that `axes` describes: the one in `fields`, the velocity, or the only one."""
+    fitting = [key for key, array in arrays.items() if len(array.shape) == len(options.axes)]
+    chosen = [key for key in fitting if any(e.startswith(f"{key}/") for e in options.fields)]
+    chosen = chosen or [key for key in fitting if key in flows]
+    larger = [key for key in flows if len(arrays[key].shape) > len(options.axes)]
+    if not chosen and (larger or not fitting):
+        shapes = listing(f"{key} {tuple(arrays[key].shape)}" for key in larger or arrays)
+        raise UserError(
+            f"{origin} has {shapes}, and `axes` has {len(options.axes)} letters. Give a letter for "
+            "each axis of the velocity, with r for separate runs."
+        )
+    if len(chosen := chosen or fitting) > 1:
+        choices = " or ".join(f"`fields='{key}/u,{key}/v'`" for key in chosen)
+        raise UserError(f"In {origin}, several arrays have these axes. Choose {choices}.")
+    return chosen[0]
 
 
 def _asked(options: Options) -> list[str]:
