@@ -18,7 +18,7 @@ from simreal_jax.errors import UserError, is_remote
 _LONGEST_NAME = 255  # of a folder, in bytes
 _CHUNK_FRAMES = 4
 _SHARD_FRAMES = 200
-_SHARD_BYTES = 2**27
+_SHARD_BYTES = 2**25  # a writer holds two shards of each field
 _CHECKED = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 # Waiting for the disk after each shard triples the time to write. If power fails first, the
 # checksums catch it.

@@ -49,7 +49,7 @@ DEFECTS = {
         {"spoil": setting(np.s_[:, 4:10, 5:12], 0)},
         "exactly zero in part of piv (10.9%",
     ),
-    "many zeros": ({"spoil": setting(np.s_[:, :, :9], 0)}, "--invalid u=0"),
+    "many zeros": ({"spoil": setting(np.s_[:, :, :9], 0)}, "--invalid speed=0"),
     "wide spikes": (
         {"spoil": setting(np.s_[7:9, 3:6, 4:8], np.arange(24).reshape(2, 3, 4) / 9 + 12, "u")},
         "u has spikes in piv",
