@@ -160,7 +160,7 @@ def _values(domain: str, infos: list[Trajectory], found: Mapping[str, Found]) ->
     if masked:
         yield (
             f"In {domain}, the velocity is exactly zero in part of {listing(masked, 5)}. If the "
-            f"zeros are a mask, such as a shadow, import with `invalid='speed=0'`."
+            "zeros are a mask, such as a shadow, import with `invalid='speed=0'`."
         )
     for field, total in by_field(found).items():
         each = {name: t.fields[field] for name, t in found.items()}
