@@ -14,7 +14,9 @@ from simreal_jax.data.dataset import Dataset
 _MOST_WINDOWS = {"train": 512, "val": 64}
 _VALUES_IN_MEMORY = 2**25
 _VALUES_IN_A_READ = 2**20
-_WINDOWS_FOR_SCALE = 16
+_WINDOWS_FOR_SCALE = 24
+_WINDOWS_FOR_LIMIT = 128
+_HEADROOM = 1.5  # how far a forecast may exceed the largest fluctuation in those windows
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Sampler:
         self._cleaned: dict[tuple[str, int], Example] = {}
         self._room = max(1, _VALUES_IN_MEMORY // (2 * len(self.fields) * self.frames * self.points))
         self.arrays = {"mean": mean, "scale": self._scale(mean)}
+        self._discount_spikes()
+        examples = self.examples(self.windows("train", _WINDOWS_FOR_LIMIT))
+        peaks = np.max([np.abs(example.targets).max((1, 2, 3)) for example in examples], axis=0)
+        self.arrays["limit"] = _HEADROOM * peaks
 
     def windows(self, split: str, most: int | None = None) -> list[tuple[str, int]]:
         """The trajectory and first frame of the sampled windows, or of `most` of them."""
@@ -70,7 +76,7 @@ class Sampler:
         return Example(*map(np.stack, zip(*examples, strict=True)))
 
     def fitted(self, settings: Mapping[str, float], **arrays: np.ndarray) -> Fitted:
-        """A fitted method with these arrays, beside the mean and the scale."""
+        """A fitted method with these arrays, beside the mean, the scale and the limit."""
         single = {name: np.asarray(values, np.float32) for name, values in arrays.items()}
         return Fitted(self.fields, self.arrays | single, settings)
 
@@ -88,6 +94,27 @@ class Sampler:
             count += np.isfinite(window).sum((1, 2, 3))
         scale = np.sqrt(squares / np.maximum(count, 1))
         return np.where(scale > 0, scale, 1).astype(np.float32)
+
+    def _discount_spikes(self) -> None:
+        """If spikes hold much of the variance, takes the mean and the scale from cleaned windows.
+
+        Each round lowers the scale, so that the next one finds smaller spikes.
+        """
+        windows = self.windows("train", min(_WINDOWS_FOR_SCALE, 1 + self._room // 4))
+        for _ in range(5):
+            mean, scale = self.arrays["mean"], self.arrays["scale"]
+            raw = np.concatenate(list(self._read(windows)), axis=1)
+            x = np.concatenate([half for e in self.examples(windows) for half in e[:2]], axis=1)
+            before = np.nansum(np.square((raw - mean[:, None]).T / scale), (0, 1, 2))
+            is_spoiled = np.square(x).sum((1, 2, 3)) < before / 2
+            if not is_spoiled.any():
+                return
+            shift, spread = x.mean(1), np.sqrt(x.var(1).mean((1, 2)))
+            self.arrays = {
+                "mean": mean + (is_spoiled * scale)[:, None, None] * shift,
+                "scale": scale * np.where(is_spoiled & (spread > 1e-5), spread, 1),
+            }
+            self._cleaned.clear()
 
     def _read(
         self, windows: Sequence[tuple[str, int]]

@@ -17,6 +17,7 @@ from simreal_jax.data.pipeline import Fields
 Either = Any  # an array of NumPy or of JAX
 # The numbers of a fitted method. A field axis is always in the alphabetical order of the names.
 # Every method has "mean" (field, y, x), and "scale" (field), the RMS fluctuation about that mean.
+# Its "limit" (field) bounds the forecast fluctuations, since a regression may diverge in a rollout.
 Arrays = Mapping[str, Either]
 Fluctuations = Float[Either, "batch field time y x"]  # about the mean, in units of the scale
 Mask = Bool[Either, "batch field time y x"]
@@ -25,6 +26,7 @@ Advance = Callable[[Arrays, Fluctuations], Fluctuations]  # from the input to th
 _WIDTHS = (3.0, 1.2, 1.0)  # of the passes that fill a gap, in points and in frames
 _LEAST_WEIGHT = 1e-3  # with less valid data than this in reach, a pass changes little
 _NOISE = 0.15  # the median test allows for this much noise, in units of the scale
+_HUGE = 8.0  # in the same units
 
 
 def filled(arrays: Arrays, inputs: Fields) -> Fields:
@@ -32,7 +34,8 @@ def filled(arrays: Arrays, inputs: Fields) -> Fields:
 
     It needs only the "mean" and "scale" of `arrays`. Far from any valid vector it gives the mean.
     """
-    return in_jax(_unchanged, arrays, inputs)
+    needed = {"mean": arrays["mean"], "scale": arrays["scale"], "limit": np.array([np.inf])}
+    return in_jax(_unchanged, needed, inputs)
 
 
 def _unchanged(arrays: Arrays, x: Fluctuations) -> Fluctuations:
@@ -44,6 +47,8 @@ def applied(advance: Advance, arrays: Arrays, inputs: Mapping[str, Either]) -> d
     names = sorted(inputs)
     frames = inputs[names[0]].__array_namespace__().stack([inputs[n] for n in names], axis=1)
     x = advance(arrays, cleaned(arrays, frames)[0])
+    limit = arrays["limit"][:, None, None, None]
+    x = x.clip(-limit, limit)
     return {n: arrays["mean"][i] + arrays["scale"][i] * x[:, i] for i, n in enumerate(names)}
 
 
@@ -110,8 +115,8 @@ def in_time(
 def _spurious(x: Fluctuations) -> Mask:
     """The values that fail a normalised median test on 3×3 points, and also jump in time.
 
-    A small vortex can fail the median test too, but it is still there one frame later. The
-    four corner points have too few neighbours to be tested.
+    A small vortex can fail the median test too, but it is still there one frame later. A huge value
+    is spurious unless its neighbours in both space and time support it.
     """
     xp, (frames, rows, columns) = x.__array_namespace__(), x.shape[2:]
     wider = xp.pad(x, [(0, 0)] * 3 + [(1, 1)] * 2, "edge")
@@ -125,7 +130,8 @@ def _spurious(x: Fluctuations) -> Mask:
     longer = xp.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0), (0, 0)], constant_values=np.nan)
     jump = xp.fmin(*(abs(x - longer[:, :, t : t + frames]) for t in (0, 2)))
     residual = abs(x - median)
-    return (residual > 2 * (spread + _NOISE)) & ~(jump < residual / 2)
+    stands_out = (residual > 2 * (spread + _NOISE)) & ~(jump < residual / 2)
+    return stands_out | ((abs(x) > _HUGE) & (xp.fmax(jump, residual) > abs(x) / 2))
 
 
 def _median(three: Sequence[Either]) -> Either:

@@ -46,11 +46,10 @@ def fit_to(sampler: Sampler) -> Fitted:
     variances, directions = np.linalg.eigh(gram)
     projected = directions.T @ cross
     trials = np.stack([directions @ (projected / (variances[:, None] + r)) for r in _RIDGES])
-    # The validation error of each ridge and output, less a term that is the same for all ridges.
-    errors = (trials * (val_gram @ trials - 2 * val_cross)).sum(1)
-    best = errors.argmin(0)
+    # Each output takes the ridge with the lowest validation error. Its constant term is left out.
+    best = (trials * (val_gram @ trials - 2 * val_cross)).sum(1).argmin(0)
     weights = trials[best, :, np.arange(len(best))].T
-    kernel = weights.reshape(len(_SPACINGS), 3, 3, -1, len(best))
+    kernel = weights.reshape(_stencils(sampler.grid), 3, 3, -1, len(best))
     return sampler.fitted({"ridge": float(np.median(_RIDGES[best]))}, kernel=kernel)
 
 
@@ -61,7 +60,8 @@ def forecast(arrays: Arrays, inputs: Fields) -> Fields:
 
 def advance(arrays: Arrays, x: Fluctuations) -> Fluctuations:
     """The forecast of cleaned fluctuations, in NumPy or JAX."""
-    change = sum(map(_convolved, _planes(x), arrays["kernel"], _SPACINGS))
+    kernel = arrays["kernel"]
+    change = sum(map(_convolved, _planes(x, len(kernel)), kernel, _SPACINGS))
     return x[:, :, -1:] + einops.rearrange(change, "b y x (f t) -> b f t y x", f=x.shape[1])
 
 
@@ -77,10 +77,15 @@ def _convolved(
     return jax.lax.conv_general_dilated(plane, weights, (1, 1), "VALID", None, (step, step), axes)
 
 
-def _planes(x: Fluctuations) -> list[Float[Either, "batch padded_y padded_x input"]]:
+def _stencils(grid: tuple[int, ...]) -> int:
+    """The number of stencils. Those that would span most of the grid are left out."""
+    return max(1, sum(3 * step <= max(grid) for step in _SPACINGS))
+
+
+def _planes(x: Fluctuations, stencils: int) -> list[Float[Either, "batch padded_y padded_x input"]]:
     """What each stencil reads, continued past the edges by the values there."""
     xp, history, planes = x.__array_namespace__(), in_time(_history(x.shape[2]), x), []
-    for step in _SPACINGS:
+    for step in _SPACINGS[:stencils]:
         plane = smoothed(history, step / 2) if step > 1 else history
         plane = einops.rearrange(plane, "b f a y x -> b y x (f a)")
         planes.append(xp.pad(plane, ((0, 0), (step, step), (step, step), (0, 0)), "edge"))
@@ -97,30 +102,29 @@ def _history(frames: int) -> Float[np.ndarray, "average time"]:
     return weights
 
 
-def _moments(sampler: Sampler, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """The means of XᵀX and XᵀY over random points whose targets were mostly measured."""
+def _moments(sampler: Sampler, split: str) -> list[np.ndarray]:
+    """The means of XᵀX and XᵀY over random points of the split's windows."""
     most, total = _SAMPLES[split]
     windows = sampler.windows(split, most)
     each, rng = -(-total // len(windows)), np.random.default_rng(0)
     parts = (_rows(example, each, rng) for example in sampler.examples(windows))
-    gram: Any = 0
-    cross: Any = 0
+    sums: list[Any] = [0, 0]
     count = 0
     while some := list(itertools.islice(parts, 1 + _POINTS_AT_A_TIME // each)):
         known, change = (np.concatenate(rows, dtype=float) for rows in zip(*some, strict=True))
-        gram, cross, count = gram + known.T @ known, cross + known.T @ change, count + len(known)
-    return gram / max(count, 1), cross / max(count, 1)
+        sums, count = [sums[0] + known.T @ known, sums[1] + known.T @ change], count + len(known)
+    return [total / max(count, 1) for total in sums]
 
 
 def _rows(
     example: Example, most: int, rng: np.random.Generator
 ) -> tuple[Float[np.ndarray, "point input"], Float[np.ndarray, "point output"]]:
-    """The rows of X and Y for at most `most` points of one window."""
+    """The rows of X and Y for at most `most` points whose targets were mostly measured."""
     inputs, targets, measured = example
     usable = np.argwhere(measured.mean((0, 1)) > 0.5)
     y, x = usable[rng.permutation(len(usable))[:most]].T
     i, j = np.indices((3, 3)).reshape(2, -1)
-    planes = zip(_planes(inputs[None]), _SPACINGS, strict=True)
+    planes = zip(_planes(inputs[None], _stencils(inputs.shape[2:])), _SPACINGS, strict=False)
     read = [plane[0, y[:, None] + step * i, x[:, None] + step * j] for plane, step in planes]
     change = targets[..., y, x] - inputs[:, -1:, y, x]
     return (

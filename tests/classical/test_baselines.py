@@ -1,15 +1,17 @@
 """DMD, Taylor and Linear, on flows whose future is known."""
 
 import functools
+import tracemalloc
 
 import jax
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from simreal_jax.classical import dmd, linear, taylor
+from simreal_jax.classical import dmd, fitting, linear, taylor
 from simreal_jax.classical.baselines import METHODS
-from simreal_jax.classical.gaps import filled
+from simreal_jax.classical.gaps import applied, filled
+from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.store import Store
 from simreal_jax.sources.datasets import open_dataset
@@ -90,6 +92,46 @@ def test_gaps_and_spikes_are_filled_and_the_rest_is_kept():
     assert np.mean(np.abs(found - exact)[~bad] > 1e-6) < 1e-3  # the median test's false alarms
     assert np.sqrt(np.mean((found - exact)[bad] ** 2)) < 0.3  # the pattern's RMS value is 1
     assert (filled(arrays, {"c": np.nan * exact})["c"] == 5).all()
+
+
+def test_huge_spikes_in_training_and_input_frames_do_little_harm(tmp_path):
+    flow, rng = waves("u", frames=100), np.random.default_rng(0)
+    spoiled = {"u": np.where(rng.random(flow["u"].shape) < 0.01, np.float32(9999), flow["u"])}
+    dataset, (past, _), (_, future) = (
+        dataset_of(tmp_path, spoiled),
+        *map(last_window, (spoiled, flow)),
+    )
+    assert past["u"].max() == 9999
+    for method in METHODS.values():
+        found = applied(method.advance, method.fit(dataset, "exp").arrays, past)
+        assert (found["u"] - future["u"]).std() < 0.6 * future["u"].std()
+
+
+@pytest.mark.parametrize("method", METHODS.values())
+def test_numpy_and_jax_agree_and_a_rollout_stays_bounded(pair, method):
+    dataset = open_dataset(DataSpec(str(pair), frames=4))
+    arrays, (x, _) = (
+        method.fit(dataset, "exp").arrays,
+        last_window(dataset.store.read("exp", "piv")),
+    )
+    compiled = method.forecast(arrays, x)
+    for field, plain in applied(method.advance, arrays, x).items():
+        np.testing.assert_allclose(compiled[field], plain, atol=1e-4)
+    for _ in range(30):
+        x = applied(method.advance, arrays, x)
+    assert np.abs(x["v"] - 6).max() < 3 * 3  # the wave's amplitude is 3
+
+
+def test_memory_does_not_grow_with_the_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_WINDOWS", {"train": 8, "val": 4})
+    monkeypatch.setattr(fitting, "_VALUES_IN_A_READ", 1000)
+    flow = waves("u", frames=4000, grid=(20, 24))
+    dataset = dataset_of(tmp_path, flow)
+    mean_fields(dataset, "exp")  # which is cached, and tested elsewhere
+    tracemalloc.start()
+    dmd.fit(dataset, "exp")
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < flow["u"].nbytes / 4
 
 
 @pytest.mark.parametrize("method", METHODS.values())

@@ -10,7 +10,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import format_results
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.writer import add_trajectories, write_root
-from tests.support import files, waves, write_store
+from tests.support import files, results, waves, write_store
 
 
 def evaluate(capsys, *arguments):
@@ -132,3 +132,14 @@ def test_a_benchmarks_probes_are_scored_where_they_fit(trained, pair, tmp_path, 
     assert held["sim"]["fields"]["p"]["mvpe"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
     assert "mvpe" not in held["exp"]
     assert "The probe error is" in format_results(json.loads(out))
+
+
+def test_the_table_names_the_best_baseline_that_beats_the_model(trained):
+    saved = results(trained("joint"))
+    for name, sim, exp in [("dmd", 0.02, 0.003), ("linear", 0.03, 0.002)]:
+        saved["baselines"][name]["sim"]["rmse"], saved["baselines"][name]["exp"]["rmse"] = sim, exp
+    saved["stages"][-1]["sim"]["rmse"], saved["stages"][-1]["exp"]["rmse"] = 0.01, 0.004
+    assert [line for line in format_results(saved).splitlines() if "loses" in line] == [
+        "On the experiment, the model at step 6 loses to the linear baseline: its RMSE is 0.00400 "
+        "against 0.00200."
+    ]

@@ -8,6 +8,7 @@ import pytest
 from simreal_jax.cli.app import main
 from tests.evaluation.test_balanced import PUBLISHED
 from tests.study.stand_ins import domain, page_text, read_table, scores, spec_of, write_run
+from tests.support import results
 
 PROTOCOLS = ("sim_only", "exp_only", "sim_to_exp", "joint")
 NAMES = ("Simulation only", "Experiment only", "Sim→Exp", "Joint")
@@ -109,6 +110,17 @@ def test_the_opening_lines_admit_defeats(report, run, capsys):
         assert "0.200, 50.0% below the 0.400 of Joint" in text
         assert "Joint lost to persistence" in text
     assert "Sim→Exp's simulation RMSE went from 0.0100 to 0.200" in opening
+
+
+def test_a_defeat_by_a_fitted_baseline_is_told_beside_an_older_run(report, run, tmp_path):
+    older, newer = run("a", "joint", 0.1, 0.4), run("b", "sim_to_exp", 0.2, 0.25)
+    saved = results(tmp_path / newer)
+    saved["baselines"] |= {"dmd": scores(0.3, 0.5), "linear": scores(0.6, 0.3)}
+    (tmp_path / newer / "results.json").write_text(json.dumps(saved))
+    text = page_text(out := report(older, newer))
+    assert "Every model beats the DMD baseline on the simulation" in text
+    assert "Joint lost to the Linear baseline on the experiment" in text
+    assert float(read_table(out, "balanced")["DMD"]["bRMSE"]) == pytest.approx(math.sqrt(0.17))
 
 
 def test_seeds_give_a_mean_and_a_spread_and_a_copy_does_not_count(report, run):
