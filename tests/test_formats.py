@@ -9,6 +9,7 @@ from simreal_jax import add_trajectory, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.evaluation.scoring import evaluate
+from simreal_jax.inference.forecast_file import is_forecast
 from simreal_jax.runs.manifest import FORMAT
 from simreal_jax.training.run import complete
 from tests.support import ROOT, assert_fields, results, unfinished
@@ -36,3 +37,12 @@ def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     assert np.isfinite(list(forecast.values())).all()
     add_trajectory(store, "exp", "new", fields)
     assert_fields(open_store(store).read("exp", old.names("exp")[0]), fields)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_forecast_imports_and_may_be_replaced(imported, version):
+    path = ROOT / "tests" / "formats" / f"forecast-{version}.npz"
+    fields, info = imported(path)
+    assert_fields(fields, {name: np.load(path)[name] for name in "uv"})
+    assert (info.dt, info.parameters) == (pytest.approx(0.1), {"Re": 100})
+    assert is_forecast(path) and info.units.get("u") == {1: None, 2: "m/s"}[version]
