@@ -1,6 +1,7 @@
 """Save a run's weights as one file, for simreal (.npz) or for PyTorch's MORPH (.pth)."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
+    from simreal_jax.evaluation.run_data import conditions_of
     from simreal_jax.runs.loading import find_weights
     from simreal_jax.runs.torch_export import torch_checkpoint
     from simreal_jax.runs.torch_writer import is_torch_export, write_torch_file
@@ -26,6 +28,8 @@ def execute(args: argparse.Namespace) -> None:
     ours = is_export if is_npz else is_torch_export
     out = output_path(args.out, (".npz", ".pth", ".pt"), inputs, ours)
     weights = find_weights(args.run, args.stage, args.step)
+    manifest = dataclasses.replace(weights.manifest, conditions=conditions_of(weights.manifest))
+    weights = dataclasses.replace(weights, manifest=manifest)
     with replacing(out) as partial:
         if is_npz:
             write_weights(partial, weights)

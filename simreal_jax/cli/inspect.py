@@ -48,7 +48,12 @@ def _inspect_store(args: argparse.Namespace) -> None:
     store = open_store(args.path)
     names = (f"{store.path.name}-inspect{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
     out = args.out or next(p for p in map(Path, names) if is_replaceable(p, picture.is_picture))
-    path = output_path(out, (".png", ".pdf", ".svg"), [], picture.is_picture)
+    try:
+        path = output_path(out, (".png", ".pdf", ".svg"), [], picture.is_picture)
+    except UserError:
+        if args.out:
+            raise
+        path = None  # the current folder is in a store or a run
     if not store.domains:
         raise UserError(f"{store.path} is empty. Add trajectories with `simreal import`.")
     frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
@@ -74,8 +79,9 @@ def _inspect_store(args: argparse.Namespace) -> None:
     warnings += [*empty_splits(store, windows), *problems(store, found, windows, calibration)]
     lines = [f"warning: {with_flags(warning)}" for warning in warnings]
     print("\n" + ("\n".join(lines) or "No problem found."))
-    picture.draw(store, path)
-    print(f"\nPicture: {out}")
+    if path:
+        picture.draw(store, path)
+    print(f"\nPicture: {out if path else 'none; give --out a place outside this folder'}")
 
 
 def _print_calibration(store: str, frames: int) -> "Calibration | None":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from simreal_jax.data import outliers
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.store import Trajectory
 from simreal_jax.errors import UserError
@@ -68,9 +69,12 @@ def calibrate(dataset: Dataset) -> Calibration:
             f"Calibration needs flows that change, over {2 * _FEWEST_LAGS + 2} or more training "
             "frames in a row. Import longer trajectories."
         )
-    misfits = _misfits(sim, exp)
-    scale = np.sqrt(np.nanmean(exp_squares) / np.nanmean(sim_squares))
-    return Calibration(float(scale), float(_CLOCKS[misfits.argmin()]), float(misfits.min()), region)
+    misfits, offsets = _fits(sim, exp)
+    found = Calibration(1, float(_CLOCKS[best := misfits.argmin()]), float(misfits[best]), region)
+    # Noise adds twice its variance to D at every lag.
+    noise = 0 if found.is_doubtful else np.clip(offsets[best], 0, exp[1]) / 2
+    ratio = (np.nanmean(exp_squares) - noise) / np.nanmean(sim_squares)
+    return found._replace(scale=float(np.sqrt(ratio)))
 
 
 def _common_points(sim: Trajectory, exp: Trajectory) -> tuple[Positions | None, str]:
@@ -99,8 +103,11 @@ def _sample(count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)[:_MOST_POINTS]
 
 
-def _misfits(sim: ByLag, exp: ByLag) -> Float[np.ndarray, " clocks"]:
-    """The relative residuals of linear fits of D_exp to D_sim. Short lags have most weight."""
+def _fits(sim: ByLag, exp: ByLag) -> Float[np.ndarray, "2 clocks"]:
+    """The relative residuals and the offsets of linear fits of D_exp to D_sim, one for each clock.
+
+    Short lags have most weight.
+    """
     lags = np.arange(1, min(len(exp), _MOST_LAGS))
     used = _CLOCKS[:, None] * lags <= len(sim) - 1
     weights = used / lags / np.maximum((used / lags).sum(1, keepdims=True), 1)
@@ -108,8 +115,10 @@ def _misfits(sim: ByLag, exp: ByLag) -> Float[np.ndarray, " clocks"]:
     simulated = np.interp(_CLOCKS[:, None] * lags, np.arange(len(sim)), np.sqrt(sim)) ** 2
     a, b = (d - (weights * d).sum(1, keepdims=True) for d in (simulated, exp[lags]))
     ours, both, theirs = ((weights * product).sum(1) for product in (a * a, a * b, b * b))
-    explained = np.divide(both**2, ours * theirs, out=0 * both, where=both > 0)
-    return np.where(used.sum(1) < _FEWEST_LAGS, np.inf, np.sqrt((1 - explained).clip(0)))
+    gains = np.divide(both, ours, out=0 * both, where=both > 0)
+    explained = np.divide(gains * both, theirs, out=0 * both, where=both > 0)
+    misfits = np.where(used.sum(1) < _FEWEST_LAGS, np.inf, np.sqrt((1 - explained).clip(0)))
+    return np.array([misfits, (weights * (exp[lags] - gains[:, None] * simulated)).sum(1)])
 
 
 def _statistics(
@@ -152,5 +161,9 @@ def _series(
         blocks = []
         for start in span[::64]:
             read = dataset.store.read(domain, name, start, min(start + 64, span[-1] + 1))
+            masked = outliers.at_rest(read)
+            for x in (read[field] for field in velocities):
+                x[masked | np.isin(x, outliers.markers(x))] = np.nan
+                x[outliers.spikes(x)] = np.nan
             blocks.append(np.hstack([read[f][:, rows, columns] for f in velocities]))
         yield np.where(np.isin(span, frames)[:, None], np.vstack(blocks, dtype=float), np.nan)

@@ -45,6 +45,12 @@ class Conditions:
     ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
     never_valid: str = ""  # see `mask`; one bit for each point, compressed, in base 64
 
+    def __post_init__(self) -> None:
+        try:
+            self.mask()
+        except zlib.error as error:
+            raise ValueError(f"never_valid cannot be read: {error}") from None
+
     @classmethod
     def of(
         cls, trajectories: Sequence[Trajectory], moments: Mapping[str, Moments] | None = None

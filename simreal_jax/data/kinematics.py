@@ -7,15 +7,15 @@ is still about −0.5. And the flow carries its vorticity along, so that ∂ω/�
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from scipy.ndimage import gaussian_filter
 
 from simreal_jax.data.conditions import spacing, time_step
+from simreal_jax.data.outliers import Block
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import in_si
 
-_SMOOTHING = 1.0  # in cells, against noise
+_SMOOTHINGS = (0, 1, 1), (1, 2.5, 2.5)  # in frames and cells; the second is for noisy data
 _MOST_VALUES = 2**19
 _FEWEST_VALUES = 500
 _CLEAR = 0.3  # a weaker correlation proves nothing
@@ -45,7 +45,15 @@ def kinematics(frames: Frames, about: Trajectory | Recording) -> Kinematics | No
     if not frames.keys() >= {"u", "v"} or min(frames["u"].shape[1:]) < 4:
         return None
     count = max(3, _MOST_VALUES // frames["u"][0].size)
-    u, v = (_smoothed(frames[name][:count]) for name in "uv")
+    for widths in _SMOOTHINGS:
+        u, v = (_smoothed(frames[name][:count], widths) for name in "uv")
+        found = _tested(u, v, about)
+        if found is None or found.carried == 0 or found.carried > _CLEAR:
+            break
+    return found
+
+
+def _tested(u: Block, v: Block, about: Trajectory | Recording) -> Kinematics | None:
     # Units that the data declares are allowed for, if all of them are known.
     speed = in_si(about.units.get("u"))
     wanted = {"x": "m", "y": "m", "t": "s"} if speed and in_si(about.units.get("x")) else {}
@@ -65,9 +73,9 @@ def kinematics(frames: Frames, about: Trajectory | Recording) -> Kinematics | No
     return Kinematics(found.stretching, *changes or ())
 
 
-def _smoothed(x: Float[np.ndarray, "time y x"]) -> Float[np.ndarray, "time y x"]:
+def _smoothed(x: Block, widths: tuple[float, ...]) -> Block:
     """A weighted mean of the valid neighbours, which closes small gaps."""
-    valid, widths = np.isfinite(x), (0, _SMOOTHING, _SMOOTHING)
+    valid = np.isfinite(x)
     weight = gaussian_filter(valid.astype(float), widths)
     total = gaussian_filter(np.where(valid, x, 0).astype(float), widths)
     return total / np.where(weight > 0.7, weight, np.nan)

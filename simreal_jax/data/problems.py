@@ -106,11 +106,12 @@ def _between_domains(store: Store, found: Survey, calibration: Calibration | Non
             f"The domains are on different clocks: the time step is {steps[0]:g} in sim and "
             f"{steps[1]:g} in exp. {advice}"
         )
-    elif calibration and not calibration.is_doubtful and _ratio(calibration.clock, 1) > _CLOCK:
-        yield (
-            "The domains may be on different clocks: the flow changes as much in one frame of exp "
-            f"as in {calibration.clock:.2g} of sim. {advice}"
-        )
+    elif calibration and not calibration.is_doubtful:
+        if _ratio(calibration.clock, 1) > _CLOCK:
+            yield (
+                "The domains may be on different clocks: the flow changes as much in one frame of "
+                f"exp as in {calibration.clock:.2g} of sim. {advice}"
+            )
     elif _ratio(*paces) > _PACE:
         yield (
             f"The domains may be on different clocks: in one frame {shared[0]} changes by "
@@ -150,11 +151,9 @@ def _sampling(domain: str, infos: list[Trajectory], found: Mapping[str, Found]) 
 
 
 def _values(domain: str, infos: list[Trajectory], found: Mapping[str, Found]) -> Iterator[str]:
-    velocity = [field for field in infos[0].fields if field in ("u", "v", "w")]
     masked = [
         f"{name} ({s.zeros / s.size:.1%})"
-        for name, each in found.items()
-        for s in map(each.fields.__getitem__, velocity[:1])
+        for name, s in ((name, each.fields[infos[0].fields[0]]) for name, each in found.items())
         if s.zeros > _ZEROS[domain] * s.size and s.low != s.high
     ]
     if masked:
@@ -173,16 +172,17 @@ def _values(domain: str, infos: list[Trajectory], found: Mapping[str, Found]) ->
             )
         for value, count in total.markers.most_common(2):
             names = listing((name for name, s in each.items() if value in s.markers), 5)
-            test = f"{field}{'<' if value < 0 else '>'}{value / 2:.3g}"
             yield (
                 f"In {domain}, {field} is exactly {value:g} at {count} points of {names}. That "
-                f"is a spike, or a marker for missing data: import with `invalid='{test}'`."
+                f"is a spike, or a marker for missing data: import with "
+                f"`invalid='{field}={value:g}'`, with the value as it is before any `scale`."
             )
         if spiky := [f"{name} ({s.spikes})" for name, s in each.items() if s.spikes]:
+            low, high = np.array([-0.02, 1.02]) * np.ptp(total.usual) + min(total.usual)
             yield (
                 f"In {domain}, {field} has spikes in {listing(spiky, 5)}. They dominate a squared "
-                f"error: import with `invalid='{field}<{min(total.usual):.3g},{field}>"
-                f"{max(total.usual):.3g}'`, with the limits in the files' own units."
+                f"error: import with `invalid='{field}<{low:.4g},{field}>{high:.4g}'`, with the "
+                "limits as they are before any `scale`."
             )
         frames = {t.name: t.frames for t in infos}
         still = [n for n, s in each.items() if s.low == s.high or (frames[n] > 1 and not s.changes)]

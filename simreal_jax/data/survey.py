@@ -6,19 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
 from tqdm import tqdm
 
+from simreal_jax.data import outliers
 from simreal_jax.data.kinematics import Kinematics, kinematics
-from simreal_jax.data.recording import Frames
+from simreal_jax.data.outliers import Block
 from simreal_jax.data.store import Store
 
-Block = Float[np.ndarray, "time y x"]
-
 _BLOCK_VALUES = 2**21
-_SPIKE = 4  # how many widths of the central 90% a spike lies outside it
-_MARKER = 10  # how many widths of the central 99% a marker lies outside it
-_REPEATS = 3  # a value that comes less often is a spike, not a marker
 
 
 @dataclass
@@ -35,7 +30,7 @@ class Summary:
     spikes: int = 0
     zeros: int = 0  # where all components of the velocity are exactly zero, away from the edges
     markers: collections.Counter[float] = dataclasses.field(default_factory=collections.Counter)
-    usual: tuple[float, ...] = ()  # limits that only spikes pass, two for each block of frames
+    usual: tuple[float, ...] = ()  # the range without the spikes, for each block of frames
 
     def __add__(self, other: "Summary") -> "Summary":
         total = Summary(*(value + getattr(other, name) for name, value in vars(self).items()))
@@ -75,11 +70,9 @@ def survey(store: Store, most_values: float = np.inf) -> Survey:
         result[domain][info.name] = found = Found({field: Summary() for field in info.fields})
         for start in range(0, info.frames, length * skip):
             block = store.read(domain, info.name, start, start + length)
-            still = _at_rest(block)
+            zeros = int(outliers.at_rest(block)[:, 1:-1, 1:-1].sum())
             for field, values in block.items():
-                found.fields[field] += _summarise(
-                    values, still if field in ("u", "v", "w") else None
-                )
+                found.fields[field] += _summarise(values, zeros)
             found.motion = found.motion or kinematics(block, info)
     return result
 
@@ -90,45 +83,19 @@ def by_field(trajectories: Mapping[str, Found]) -> dict[str, Summary]:
     return {f: sum((t.fields[f] for t in trajectories.values()), Summary()) for f in fields}
 
 
-def _at_rest(block: Frames) -> Bool[np.ndarray, "..."]:
-    return np.all([values == 0 for name, values in block.items() if name in ("u", "v", "w")], 0)
-
-
-def _summarise(block: Block, at_rest: Bool[np.ndarray, "time y x"] | None) -> Summary:
+def _summarise(block: Block, zeros: int) -> Summary:
     """Also writes NaN over the markers and spikes of `block`, so that no later check sees them."""
     if not (values := block[~np.isnan(block)]).size:
         return Summary(block.size)
     summary = Summary(block.size, values.size, float(values.min()), float(values.max()))
-    summary.zeros = 0 if at_rest is None else int(at_rest[:, 1:-1, 1:-1].sum())
-    for extreme in (summary.low, summary.high):
-        others = _sample(values[(values != summary.low) & (values != summary.high)])
-        if extreme and others.size and (count := int((values == extreme).sum())) >= _REPEATS:
-            low, high = np.percentile(others, [0.5, 99.5])
-            if high > low and max(low - extreme, extreme - high) > _MARKER * (high - low):
-                summary.markers[extreme], block[block == extreme] = count, np.nan
-    wide, valid = block.astype(float), ~np.isnan(block)
-    mean = np.nansum(wide, axis=0) / np.maximum(valid.sum(0), 1)
-    summary.squares = float(np.nansum(wide**2))
-    low, high = np.percentile(_sample(wide[valid]), [5, 95])
-    if high > low:
-        spikes = _spikes(np.abs(wide - (low + high) / 2), (_SPIKE + 0.5) * (high - low))
-        summary.spikes, block[spikes], wide[spikes] = int(spikes.sum()), np.nan, np.nan
-        summary.usual = low - _SPIKE * (high - low), high + _SPIKE * (high - low)
+    for marker in outliers.markers(block):
+        summary.markers[marker], block[block == marker] = int((block == marker).sum()), np.nan
+    summary.squares = float(np.nansum(np.square(block, dtype=float)))
+    block[spikes := outliers.spikes(block)] = np.nan
+    summary.zeros, summary.spikes = zeros, int(spikes.sum())
+    summary.usual = float(np.nanmin(block)), float(np.nanmax(block))
+    wide = block.astype(float)
+    mean = np.nansum(wide, axis=0) / np.maximum((~np.isnan(block)).sum(0), 1)
     summary.changes = float(np.nansum(np.diff(wide, axis=0) ** 2))
     summary.variation = float(np.nansum((wide - mean) ** 2))
     return summary
-
-
-def _sample(values: np.ndarray) -> np.ndarray:
-    return values[:: 1 + 2 * (values.size // 200_000)]
-
-
-def _spikes(distance: Block, limit: float) -> Bool[np.ndarray, "time y x"]:
-    """Far values that rise sharply in space or time. A vortex's core or a flame does neither."""
-    spikes = distance > limit
-    t, y, x = np.array(np.nonzero(spikes)) + 1
-    wide = np.pad(distance, 1, constant_values=np.nan)
-    beside = np.fmin.reduce([wide[t, y + i, x + j] for i, j in ((0, 1), (1, 0), (0, -1), (-1, 0))])
-    before_and_after = np.fmax(wide[t - 1, y, x], wide[t + 1, y, x])
-    spikes[t - 1, y - 1, x - 1] = np.fmin(beside, before_and_after) < wide[t, y, x] / 4
-    return spikes

@@ -100,10 +100,23 @@ def _remove_if_empty(path: Path) -> None:
         path.rmdir()
 
 
+def _foreign(folder: Path) -> list[str]:
+    """What `_write` would not have put in a trajectory's folder."""
+    names = sorted(p.name for p in folder.iterdir() if p.name[0] not in ".@")
+    try:
+        ours = {*map(zarr.folder_name, Trajectory.read(folder).fields), *"tyx", "zarr.json"}
+    except UserError:
+        return names
+    return [name for name in names if name not in ours]
+
+
 def _check_new(folder: Path, name: str, replace: bool) -> None:
     store, domain = folder.parents[1], folder.parent.name
-    if folder.exists() and folder not in trajectory_folders(store, domain):
-        raise UserError(f"{folder} holds other files. Move it away, or give another `name`.")
+    if folder.exists() and (others := _foreign(folder)):
+        raise UserError(
+            f"{folder} holds other files ({listing(others, 4)}). Move them away, or give another "
+            "`name`."
+        )
     if folder.exists() and not replace:
         raise UserError(
             f"{store} already has the {domain} trajectory {name!r}. Add `replace=True` to "

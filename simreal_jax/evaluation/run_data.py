@@ -1,12 +1,15 @@
 """The data that a run is scored on: its own, or another store's."""
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Mapping
 
 from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Dataset, changes
 from simreal_jax.data.store import open_store
-from simreal_jax.errors import UserError, listing, location
+from simreal_jax.errors import UserError, is_remote, listing, location
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources.datasets import open_dataset
 
@@ -38,6 +41,16 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
     dataset = open_dataset(data, only=manifest.contents)
     refuse(changes(manifest.contents, dataset.contents))
     return dataset
+
+
+def conditions_of(manifest: Manifest) -> Mapping[str, Conditions]:
+    """What the run was trained on. Before format 5, only its store can tell."""
+    store = manifest.config.data.store
+    if not manifest.conditions and store and not is_remote(store):
+        with contextlib.suppress(UserError):
+            dataset = own_dataset("", manifest)
+            return {d: Conditions.of(dataset.trajectories(d)) for d in dataset.fields}
+    return manifest.conditions
 
 
 def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:

@@ -4,7 +4,10 @@ import json
 import logging
 import re
 import zipfile
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -31,10 +34,24 @@ def write_forecast(path: Path, forecast: xarray.Dataset) -> None:
         _WRITERS[path.suffix.lower()](partial, forecast)
 
 
+def stamped(forecast: xarray.Dataset, run: str) -> xarray.Dataset:
+    """The forecast with the attributes that identify it."""
+    checksum = _checksum(forecast.variables.values())
+    return forecast.assign_attrs(format=FORMAT, run=run, checksum=checksum)
+
+
 def is_forecast(path: Path) -> bool:
-    """Whether `write_forecast` wrote this file, in any release. NetCDF 4 is a kind of HDF5."""
+    """Whether the file is a forecast, and not a user's changed copy. NetCDF 4 is a kind of HDF5."""
     with np.load(path) if path.suffix.lower() == ".npz" else h5py.File(path) as file:
-        return FORMAT.rpartition(" ")[0] in str(getattr(file, "attrs", file)["format"])
+        about = getattr(file, "attrs", file)
+        if "simreal_jax forecast 1" in str(about["format"]):  # which has no checksum
+            return True
+        return _checksum(file[name] for name in file) in str(about["checksum"])
+
+
+def _checksum(variables: Iterable[Any]) -> str:
+    arrays = (np.ascontiguousarray(variable) for variable in variables if variable.ndim)
+    return f"crc32 {sum(zlib.crc32(array.data) for array in arrays) % 2**32:08x}"
 
 
 def _storable(name: str) -> str:

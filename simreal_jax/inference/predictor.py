@@ -1,6 +1,5 @@
 """A trained model, which forecasts from arrays, from an xarray Dataset or from a file."""
 
-import contextlib
 import dataclasses
 import logging
 import math
@@ -8,7 +7,6 @@ import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,11 +18,10 @@ from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.data.recording import Frames, Recording, with_nan
-from simreal_jax.data.units import factor
-from simreal_jax.errors import UserError, check_memory, is_remote, listing, location, unknown
-from simreal_jax.evaluation.run_data import own_dataset
+from simreal_jax.errors import UserError, check_memory, listing, location, unknown
+from simreal_jax.evaluation.run_data import conditions_of, own_dataset
 from simreal_jax.inference import sampling, values
-from simreal_jax.inference.forecast_file import FORMAT
+from simreal_jax.inference.forecast_file import stamped
 from simreal_jax.inference.methods import baseline_step
 from simreal_jax.models.autoregression import blocks_ahead
 from simreal_jax.models.forecaster import Forecaster
@@ -51,16 +48,6 @@ def load(
     return dataclasses.replace(Predictor.of(weights), run=about)
 
 
-def _conditions(manifest: Manifest) -> Mapping[str, Conditions]:
-    """A run before format 5 did not record them, but its store may still be there."""
-    store = manifest.config.data.store
-    if not manifest.conditions and store and not is_remote(store) and Path(store).exists():
-        with contextlib.suppress(UserError):
-            dataset = own_dataset("", manifest)
-            return {d: Conditions.of(dataset.trajectories(d)) for d in dataset.fields}
-    return manifest.conditions
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
     """A trained model: call it on `frames` frames of any of its `fields` to get the next ones."""
@@ -78,7 +65,7 @@ class Predictor:
     def of(cls, weights: Weights) -> "Predictor":
         """A predictor with these weights."""
         model = weights.forecaster, weights.params, weights.manifest.config.data.frames
-        known = weights.fields, weights.inferable, _conditions(weights.manifest)
+        known = weights.fields, weights.inferable, conditions_of(weights.manifest)
         return cls(*model, *known, manifest=weights.manifest)
 
     @property
@@ -119,10 +106,9 @@ class Predictor:
             window = recording.window(names, start, start + (self.frames - 1) * step + 1, stride)
         domains = filter(None, [*self.conditions.values(), trained])  # the last has priority
         known = {k: unit for c in domains for k, unit in c.units.items() if k in self.fields}
-        factors = {name: factor(recording.units.get(name), known.get(name)) for name in names}
-        for name in (name for name in names if factors[name] != 1):
-            _log.info("Converting %s to %s for the model, and back.", name, known[name])
+        factors = values.in_trained_units(recording, known)
         inputs = {name: x[::step] * factors[name] for name, x in window.items()}
+        values.check_sign(inputs, recording)
         baseline, run = None, self.run
         if method != "network":
             data = self._training_data(method, infer, options.get("store"))
@@ -135,7 +121,7 @@ class Predictor:
             fields[name] /= factors[name]
         recording = dataclasses.replace(recording, units=known | dict(recording.units))
         forecast = recording.labelled(fields, start + self.frames * step, stride, step)
-        return forecast.assign_attrs(format=FORMAT, run=run)
+        return stamped(forecast, run)
 
     def __call__(
         self,
@@ -224,6 +210,7 @@ class Predictor:
         if not inputs:
             raise UserError(f"The input has no valid value but {listing(infer)}. Give more fields.")
         inputs = values.without_filled_mask(inputs, trained) if trained else inputs
+        values.check_zeros(inputs)
         overall = {s.name: Range(s.mean, s.std) for s in self.forecaster.statistics.fields}
         ranges = {d: c.ranges for d, c in self.conditions.items() if c.ranges} or {"sim": overall}
         for name, x in inputs.items():

@@ -8,12 +8,17 @@ import numpy as np
 
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.conditions import Conditions, Range
-from simreal_jax.data.recording import Frames
+from simreal_jax.data.kinematics import kinematics, mirrored_message
+from simreal_jax.data.outliers import at_rest
+from simreal_jax.data.recording import Frames, Recording
+from simreal_jax.data.units import Units, factor, in_si
 from simreal_jax.errors import listing
 
 _FAR = 10  # standard deviations of the training data
-_LARGER, _SMALLER = 5, 20  # the accepted ratios of root mean squares
+_LARGER, _SMALLER = 5, 20  # accepted ratios of RMS; a field with no mean may be much smaller
 _OUTSIDE = 3  # how many widths of the training range an outlier lies beyond it
+_MOST_OUTSIDE = 0.3  # the accepted share of values outside the training range
+_MOST_ZEROS = 0.005
 _SAME_SPEED = 1.25
 
 _log = logging.getLogger(__name__)
@@ -28,7 +33,8 @@ def check_range(name: str, values: np.ndarray, ranges: Sequence[Range]) -> None:
         for r in ranges
         if np.median(np.abs(values - r.mean)) <= _FAR * r.std
         and typical <= _LARGER * r.rms
-        and rms >= r.rms / _SMALLER
+        and rms >= r.rms / (_SMALLER if abs(r.mean) < r.std else _LARGER)
+        and np.mean(np.abs(values - values.clip(r.low, r.high)) > r.std) <= _MOST_OUTSIDE
     ]
     if not alike:
         _log.warning(
@@ -59,6 +65,35 @@ def without_filled_mask(fields: Frames, trained: Conditions) -> Frames:
         "taken as invalid."
     )
     return {name: np.where(filled, np.nan, x) for name, x in fields.items()}
+
+
+def check_zeros(fields: Frames) -> None:
+    """Warns of a region that is exactly at rest in every frame, as a mask would be."""
+    masked = np.asarray(at_rest(fields)[:, 1:-1, 1:-1].all(0))
+    if _MOST_ZEROS * masked.size < masked.sum() < masked.size:
+        _log.warning(
+            f"The velocity is exactly zero at {masked.sum()} points in every input frame. If they "
+            "are a mask, such as a shadow, mark them with `invalid='speed=0'`."
+        )
+
+
+def in_trained_units(recording: Recording, trained: Units) -> dict[str, float]:
+    """For each field, the factor from its unit to that of training. It warns if there is none."""
+    factors = {}
+    for name in recording.fields:
+        given, wanted = recording.units.get(name), trained.get(name)
+        factors[name] = factor(given, wanted)
+        if factors[name] != 1:
+            _log.info("Converting %s to %s for the model, and back.", name, wanted)
+        elif given and wanted and given != wanted and not (in_si(given) and in_si(wanted)):
+            _log.warning(f"{name} is in {given}, and was in {wanted} in training. Use `scale`.")
+    return factors
+
+
+def check_sign(fields: Frames, recording: Recording) -> None:
+    """Warns of a v that disagrees with y, as it does if the import's `scale` was forgotten."""
+    if (motion := kinematics(fields, recording)) and motion.is_mirrored:
+        _log.warning("%s Do as you did for the training data.", mirrored_message("the input"))
 
 
 def check_inference(fields: Frames, names: Sequence[str], ranges: Mapping[str, Range]) -> None:

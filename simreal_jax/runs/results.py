@@ -65,7 +65,8 @@ def read_results(run: Path) -> dict[str, Any]:
         content = read_json(path := run / RESULTS, newest=RESULTS_FORMAT)
         results = parsed(_Results, content, path)
         rows = [*content["stages"], *content["baselines"].values()]
-        is_whole = all(row.keys() >= results.data.windows.keys() for row in rows)
+        groups = {*results.data.windows, *(g for row in rows for g in row if g == "balanced")}
+        is_whole = results.data.split in ("test", "val") and all(r.keys() >= groups for r in rows)
         if not (
             is_whole and results.stages and results.baselines.keys() >= {"persistence", "mean"}
         ):

@@ -62,8 +62,10 @@ def as_dataset(fields: Mapping[str, Any]) -> Any:
         return fields
     import xarray  # it is slow to import
 
+    dims = next(array.dims for array in fields.values() if hasattr(array, "dims"))
+    named = {k: a if hasattr(a, "dims") else (dims, with_nan(a)) for k, a in fields.items()}
     try:
-        return xarray.merge([dict(fields)], join="exact", compat="equals")
+        return xarray.merge([named], join="exact", compat="equals")
     except ValueError as error:
         raise UserError(
             f"The fields do not make one Dataset ({str(error)[:160]}). Give all of them as "

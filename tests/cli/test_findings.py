@@ -55,6 +55,11 @@ DEFECTS = {
         "u has spikes in piv",
     ),
     "a marker": ({"spoil": setting(np.s_[::3, :5], -9999)}, "exactly -9999 at 4080 points"),
+    "small spikes": (
+        {"spoil": setting(np.s_[7, 3:6, 4:7], 4 + np.arange(9).reshape(3, 3) / 50, "u")},
+        "has spikes",
+    ),
+    "a near marker": ({"spoil": setting(np.s_[:, 2:5, :4], -2)}, "is exactly -2 at"),
     "a rare marker": ({"spoil": setting(np.s_[::30, 2, 2], 9.99e9)}, "marker for missing data"),
     "another view": ({"x": X + 4}, "x runs from 0 to 6 in sim and from 4 to 10 in exp"),
     "a hidden clock": ({"clock": 2.7, "dt": None}, "in one frame of exp as in 2.7 of sim"),
@@ -82,6 +87,23 @@ def test_other_units_are_found_unless_they_are_declared(findings, tmp_path):
     flow, units = vortices(0.1 * np.arange(90), Y, X), {"u": "m s-1", "x": "mm", "y": "mm"}
     add_trajectory(tmp_path / "said", "exp", "a", flow, x=1e3 * X, y=1e3 * Y, dt=0.1, units=units)
     assert findings(tmp_path / "said") == []
+
+
+@pytest.mark.parametrize(("radius", "speed"), [(2, 0.3), (4, 1), (7, 3)])
+def test_a_lone_vortex_in_a_stream_is_no_spike(findings, tmp_path, radius, speed):
+    t, y, x = np.meshgrid(np.arange(70), *2 * [np.arange(64) - 31.5], indexing="ij")
+    x = (x - speed * t + 32) % 64 - 32
+    swirl = 4 * speed * np.exp(-(x**2 + y**2) / radius**2) / radius
+    add_trajectory(tmp_path / "store", "sim", "a", {"u": speed - y * swirl, "v": x * swirl})
+    assert findings() == []
+
+
+def test_strong_noise_is_no_other_clock_and_hides_no_unit(findings, tmp_path):
+    def noisy(u, v):
+        u += np.random.default_rng(1).normal(0, 0.15, u.shape)
+
+    assert findings(planted(tmp_path / "a", noisy)) == []
+    assert "not in the units" in "".join(findings(planted(tmp_path / "b", noisy, dt=100)))
 
 
 def test_the_real_wake_is_clean_and_the_real_jet_is_not(findings, tmp_path):

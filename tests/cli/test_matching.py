@@ -115,7 +115,7 @@ def test_numbered_axes_are_not_taken_for_coordinates(model, tmp_path):
 
 def test_a_call_takes_xarray_by_its_names(model):
     expected, turned = model.predict(flow()), flow(frames=4).transpose("y", "x", "t")
-    for given in (turned, {"u": turned.u, "v": turned.v.transpose("t", "x", "y")}):
+    for given in (turned, {"u": turned.u.values, "v": turned.v}):
         xarray.testing.assert_allclose(model(given)["v"], expected.v)
 
 
@@ -138,6 +138,11 @@ def test_values_unlike_those_of_training_are_named(model, caplog):
     for given, said in [
         ({name: 1000 * x for name, x in window.items()}, "If its unit differs"),
         ({name: x / 1000 for name, x in window.items()}, "If its unit differs"),
+        ({name: 3 * x for name, x in window.items()}, "If its unit differs"),
+        (
+            {name: x * (np.arange(10) != 5) for name, x in window.items()},
+            "exactly zero at 5 points",
+        ),
         (marked, "such as -9999"),
     ]:
         caplog.clear()
@@ -148,6 +153,22 @@ def test_values_unlike_those_of_training_are_named(model, caplog):
     caplog.clear()
     model({name: 2 * x for name, x in window.items()}, infer="p")
     assert "p will have the scale of the simulation" in caplog.text
+
+
+def test_a_reversed_v_and_an_unknown_unit_are_named(model, caplog):
+    given = flow(spacing=0.25).reindex(y=np.arange(0, 6, 0.25), method="nearest")
+    given["v"] = (-given.v).assign_attrs(units="px/frame")
+    model.predict(given, force=True)
+    assert (
+        "sign of v disagrees" in caplog.text and "v is in px/frame, and was in m/s" in caplog.text
+    )
+
+
+def test_a_changed_copy_of_a_forecast_is_the_users(model, run, tmp_path, refused):
+    flow().to_netcdf(tmp_path / "in.nc")
+    forecast = model.predict(flow())
+    forecast.assign(speed=np.hypot(forecast.u, forecast.v)).to_netcdf(mine := tmp_path / "mine.nc")
+    assert "not an earlier result" in refused("predict", run, tmp_path / "in.nc", "--out", mine)
 
 
 def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_path, imported):

@@ -40,6 +40,17 @@ def test_a_planted_scale_and_clock_are_recovered_from_training_frames(tmp_path, 
     assert not found.is_doubtful
 
 
+def test_spikes_zeros_and_noise_leave_the_scale_alone(tmp_path):
+    def spoil(fields):
+        rng = np.random.default_rng(1)
+        for x in fields.values():
+            x += rng.normal(0, 0.25, x.shape) + 30 * (rng.random(x.shape) < 0.002)
+            x[::2, :3, :4] = 0
+
+    found = calibrate(open_dataset(DataSpec(str(planted(tmp_path, 1, 1, spoil)), 4)))
+    assert (found.scale, found.clock) == pytest.approx((1, 1), rel=0.02)
+
+
 def test_inspect_shows_it_and_calibrate_makes_the_simulation_match(tmp_path, capsys, refused):
     store, out = planted(tmp_path / "store", 2, 1.5), tmp_path / "matched"
     before = files(store)

@@ -118,6 +118,13 @@ def test_xarray_keeps_its_axes_coordinates_and_units_through_a_store(tmp_path, o
         assert [stored[key].units for key in "uxt"] == ["m/s", "mm", "s"]
 
 
+def test_replacing_a_trajectory_spares_the_users_notes(tmp_path):
+    write_store(tmp_path, exp={"a": waves("u", 4)})
+    (tmp_path / "exp/a/notes.txt").write_text("seeding was poor")
+    with pytest.raises(UserError, match=r"other files \(notes.txt\)"):
+        add_trajectory(tmp_path, "exp", "a", waves("u", 4), replace=True)
+
+
 def test_a_renamed_folder_is_another_trajectory_and_a_foreign_one_is_none(tmp_path):
     write_store(tmp_path, exp={"a": waves("u", 4)})
     (tmp_path / "exp/a").rename(tmp_path / "exp/a.bak")
