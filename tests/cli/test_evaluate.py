@@ -67,7 +67,7 @@ def test_a_sweep_is_one_tidy_table(trained, tmp_path, capsys, monkeypatch):
         return [row[column] for row in rows if where.items() <= row.items()]
 
     where = {"run": "'=1+1", "domain": "sim", "field": "p", "metric": "rmse"}
-    assert cells("step", **where, split="val") == ["6", "10", "12", "", ""]
+    assert cells("step", **where, split="val") == ["6", "10", "12", *[""] * 5]  # five baselines
     saved = json.loads((tmp_path / "=1+1/results.json").read_text())["stages"][1]["sim"]["fields"]
     where |= {"step": "12", "split": "test"}
     assert cells("value", **where) == [str(saved["p"]["rmse"])]
