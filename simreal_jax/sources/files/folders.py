@@ -43,7 +43,7 @@ def one_recording(folder: Path, files: list[Path], is_data: Callable[[Path], boo
     """The files whose names differ only in their numbers."""
     series = collections.defaultdict(list)
     for path in files:
-        series[re.sub(f"-?{_NUMBER}", "*", _stem(path)).lower(), suffix(path)].append(path)
+        series[re.sub(f"[-+]?{_NUMBER}", "*", _stem(path)).lower(), suffix(path)].append(path)
     found = list(series.values())
     if len(found) > 1:
         found = [paths for paths in found if is_data(paths[0]) or is_data(paths[-1])] or found[:1]

@@ -44,7 +44,7 @@ class Frame:
     time: float | None = None
     units: Units = dataclasses.field(default_factory=dict)  # by the file's own names, and "t"
     header: str = ""  # the text above the numbers, which may name the program
-    has_cells: bool = False  # whether the points belong to one mesh
+    has_cells: bool = False  # whether the points are the corners of one mesh
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ _UNCLEAR = re.compile(r"(?:u|velocity)[\s_]?\d|.*[|'\u2032*^<].*", re.IGNORECASE
 _UNITS = [
     r"(.+?)[\s(]+(?:pix|[cm]?m)\)?\s*\[(pix|[cm]?m)\]",  # Dantec's "x (mm)[mm]"
     r"(.+?)[\s/]*[\[(]([^\[(]{0,20})[\])]",
-    r"(.+?)[\s_]+((?:[cmu]?m|px|pixels?|pa|m?s)(?:/\w+)?)",
+    r"(.+?)(?:\s+/)?[\s_]+((?:[cmu]?m|px|pixels?|pa|m?s)(?:/\w+)?)",
 ]
 
 
@@ -121,6 +121,7 @@ def unit_in_name(variable: str) -> str:
 def usual(variable: str) -> str | None:
     """The usual name of a variable (u, v, w, p, x, y, z, t or dt), or None if it is unfamiliar."""
     for name in (re.sub(r"(?<=\])\s*\(.*\)$", "", variable), bare(variable)):
+        name = re.sub(r"^comp\d+\.", "", name)  # COMSOL's comp1.u
         if _key(name) in _USUAL and not _UNCLEAR.fullmatch(name):
             return _USUAL[_key(name)]
     return None
@@ -134,6 +135,7 @@ def is_flag(variable: str) -> bool:
 def calibrated(variables: Sequence[str]) -> list[str]:
     """Of several forms of one quantity, those in physical units, or else those without a unit."""
     physical = [v for v in variables if in_si(spelled(unit_in_name(v)))]
+    physical = physical or [v for v in variables if "(pix)" in v]  # Dantec's bare x is an index
     return physical or [v for v in variables if not unit_in_name(v)] or list(variables)
 
 

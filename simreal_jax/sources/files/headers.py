@@ -63,7 +63,7 @@ def declared_time(header: Sequence[str]) -> float | None:
 def _readings(line: str, delimiter: str | None) -> list[list[str]]:
     """The ways to split a header line into names, the likeliest first."""
     line = re.sub(_SIZES[0], "", line, flags=re.IGNORECASE).strip().lstrip("#%").strip()
-    ways = [split([line], mark)[0] for mark in (delimiter, ",", "\t") if mark and mark in line]
+    ways = [split([line], mark)[0] for mark in (delimiter, ",", "\t", ";") if mark and mark in line]
     ways += [HEADING.findall(line), re.split(r"\s{2,}", line), re.split(r"(?<=\])\s", line)]
     return [[name for cell in way if (name := cell.strip(' "').lstrip("%# "))] for way in ways]
 

@@ -21,12 +21,12 @@ PROGRAMS = (
     Program(
         "Dantec DynamicStudio",
         ("status!=0",),
-        ("status,length,u,v",),
+        ("status,length,u,v", "status,x (mm)[mm]", "status,x (pix)[pix]"),
         r">>\*HEADER\*<<|DSExport|DynamicStudio",
     ),
     Program("DaVis", ("speed=0", "isvalid=0"), header=r"^\W*#\W*DaVis\W.*vector"),
     Program("DaVis", ("isvalid=0",), ("isvalid",)),
-    Program("DaVis", ("speed=0",), ("velocity u,velocity v,velocity |v|",)),
+    Program("DaVis", ("speed=0",), ("velocity u,velocity |v|", "velocity u [m/s],x [mm]")),
     Program(
         "OpenPIV",
         ("mask!=0", "flags!=0"),
@@ -44,13 +44,13 @@ PROGRAMS = (
     Program("PIVlab", ("isnan!=0",), ("isnan", "isnan?")),
     # The bits are: masked, no result, disabled and interpolated.
     Program("PIVview", (f"piv_flags&{2 | 4 | 8 | 32}",), ("piv_flags",)),
-    Program("TSI Insight", ("chc<0", "u>9e9"), ("chc",)),
+    Program("TSI Insight", ("chc<=0", "u>9e9"), ("chc",)),
 )
 
 
 def program_of(frame: Frame) -> Program | None:
     """The program that wrote the frame, if it is one that marks invalid vectors."""
-    names = {bare(variable).lower() for variable in frame.variables}
+    names = {name.lower() for key in frame.variables for name in (key, bare(key))}
     for program in PROGRAMS:
         if any(names >= set(columns.split(",")) for columns in program.columns):
             return program

@@ -53,8 +53,10 @@ def stated_rules(frame: Frame, given: Sequence[str], program: Program | None) ->
     """The user's rules, and those of the program that wrote the frame."""
     names = {bare(key).lower() for key in frame.variables}
     texts = {text: "your rule" for text in given if text not in ("none", "absent")}
+    # The user's mask=0 replaces a program's mask!=0, since both together would leave no vector.
+    opposites = {re.sub(r"\s*=+\s*", "!=", text.lower()) for text in texts}
     for text in program.invalid if program else ():
-        if program and re.split("[<>!=&]", text)[0] in {*names, "speed"}:
+        if program and re.split("[<>!=&]", text)[0] in {*names, "speed"} and text not in opposites:
             texts[text] = program.name
     rules = []
     for text, source in texts.items():
@@ -175,5 +177,5 @@ def _may_be_flag(key: str, values: np.ndarray) -> bool:
         return True
     codes = np.unique(values[np.isfinite(values)]).astype(float)
     is_few = 0 < len(codes) <= min(_MOST_CODES, values.size / 2)
-    is_physical = re.search(r"mag|speed|length|vel|^k$|^nut$|\|", bare(key), re.IGNORECASE)
+    is_physical = re.search(r"mag|speed|length|(?<!le)vel|^k$|^nut$|\|", bare(key), re.IGNORECASE)
     return is_few and not is_physical and bool((codes == np.round(codes)).all())

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Mapping
 from simreal_jax.errors import UserError, listing
 from simreal_jax.sources.files.frames import bare, usual
 
-_COMPONENT = re.compile(r"(.+?)[\s_:.\-\[]*([xyz]|(?<!\d)\d|(?<=\[)[ijk])\]?", re.IGNORECASE)
-_LETTERS = dict(zip("xyz012ijk", "uvw" * 3, strict=True))
+_COMPONENT = re.compile(
+    r"(.+?)[\s_:.,\-\[]*([xyz]|(?<!\d)\d|(?<=\[)[ijk]|(?<=[\s_.])[uvw])(?:\]|[ -]component)?",
+    re.IGNORECASE,
+)
+_LETTERS = dict(zip("xyz012ijkuvw", "uvw" * 4, strict=True))
 _VELOCITY = re.compile(r"veloc|(?<![a-z])vel|^vec|^uvw|^[uv](?:[a-z]?(?![a-z])|mean|avg|rel)")
 _DERIVED = re.compile(r"mag|rms|std|prime|grad|type|valid|_lower|_upper|['|]")
 
@@ -46,11 +49,12 @@ def check_velocity(origin: str, found: Mapping[str, str], others: Iterable[str])
         if (twin := {"u": "v", "U": "V"}[key[0]] + key[1:]) in others:  # u_mean and v_mean
             choices.append({"u": key, "v": twin})
     suspects = [key for key in others if is_velocity(key)]
-    choices = choices or ([] if suspects or present else list(vectors.values()))
+    if not (choices or suspects or present):  # any vector may be it, but c0 and c1 are two scalars
+        choices = [keys for stem, keys in vectors.items() if bare(keys["u"]) != f"{stem}0"]
     if not choices and not suspects:
         return
     pressure = f",p={found['p']}" if "p" in found else ""
-    texts = [",".join(map("=".join, keys.items())) for keys in choices] or ["u=NAME,v=NAME"]
+    texts = [",".join(map("=".join, sorted(keys.items()))) for keys in choices] or ["u=NAME,v=NAME"]
     flags = " or ".join(f"`fields='{text}{pressure}'`" for text in texts[:3])
     names = [key for keys in choices for key in keys.values()] or suspects
     raise UserError(
