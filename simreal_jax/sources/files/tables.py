@@ -10,7 +10,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +24,16 @@ Row = tuple[int, list[str]]  # the number of its line, and its cells
 
 SEPARATORS = ' \t;,|"'
 # It includes a spreadsheet's (1.5) and 1.5-, so that their rows are refused and not skipped.
-_NUMBER = re.compile(r"(?:\d+\*)?[-+−(]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf)[-)]?", re.I)
+_NUMBER = re.compile(
+    r"(?:\d+\*)?[-+−(]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf(?:inity)?)[-)]?", re.I
+)
 # Below the header, a line is a row if it has only digits and marks, or starts with two numbers.
 _PLAIN = re.compile(r'[-+\d.,;eE\s]+|(?:[-+]?\d[-+\d.eE]*[\s;,|"]+){2}.*[;,|\t].*')
 _MISSING = re.compile(
-    r"-?|\*+|#?n/?a|null|none|[-+]?(?:nan(?:\(\w*\))?|(?:1[.,])?#[qs]?[ni]\w+)", re.I
+    r"-?|\*+|#?n/?a|null|none|[-+]?(?:nan(?:\(\w*\))?|#[qs]?[ni]\w+|1[.,]#\w+(?:[-+]\d+)?)", re.I
 )
 _MORE_MISSING = ["-", "nan(ind)", "-nan(ind)", "1.#IND00", "-1.#IND00", "1.#QNAN0", "-1.#QNAN0"]
+_CODES = {"valid": 0, "false": 0, "true": 1}  # "Valid" is Dantec's status 0
 _REPEATED = re.compile(r"(?:(\d+)\*)?(.+)")
 _SIGNS = str.maketrans("−d", "-e")  # a typeset minus, and Fortran's exponent
 _SAMPLE = 50  # lines
@@ -82,7 +85,7 @@ def split(lines: Sequence[str], delimiter: str | None) -> list[list[str]]:
 
 
 def read_columns(section: Section) -> list[Column]:
-    """The section's columns. Words become NaN, except Dantec's status "Valid", which is 0."""
+    """The section's columns. Words become NaN, except those in `_CODES`."""
     with contextlib.suppress(ValueError):
         return _regular(section)
     rows = _rows(section)
@@ -106,6 +109,8 @@ def read_columns(section: Section) -> list[Column]:
 
 def read_values(section: Section) -> Float[np.ndarray, " values"]:
     """All numbers in their order, however many a line has. Tecplot's 3*0.5 is 0.5 three times."""
+    if "." in section.text:  # commas and spaces then both separate
+        section = replace(section, text=section.text.replace(",", " "))
     with contextlib.suppress(ValueError):
         if "," not in section.text:
             return np.array(section.text.split(), float)
@@ -145,7 +150,7 @@ def _regular(section: Section) -> list[Column]:
         low_memory=False,
     )
     for i in words:
-        kinds = table[i].cat.categories.tolist()
+        kinds = list(map(str, table[i].cat.categories))
         if not _has_no_number(kinds):
             raise ValueError("numbers among words")
         table[i] = np.append(_words(kinds), np.nan)[table[i].cat.codes]
@@ -201,11 +206,11 @@ def _rows(section: Section) -> list[Row]:
 
 
 def _has_no_number(cells: Sequence[str]) -> bool:
-    return not any(re.match(r"[-+−(]?(\.?\d|inf$)", cell.strip(), re.I) for cell in cells)
+    return not any(re.match(r"[-+−(]?(\.?\d|inf(inity)?$)", cell.strip(), re.I) for cell in cells)
 
 
 def _words(cells: Sequence[str]) -> Column:
-    return np.array([0 if cell.strip().lower() == "valid" else np.nan for cell in cells], float)
+    return np.array([_CODES.get(cell.strip().lower(), np.nan) for cell in cells], float)
 
 
 def _numbers(path: Path, lines: Sequence[int], cells: Sequence[str]) -> Column:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from simreal_jax.data.recording import check_grid
 from simreal_jax.errors import UserError
@@ -38,8 +39,6 @@ def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[int, 
     number = 0
     for count, section in enumerate(_whole(sections)):
         record, path = zone_record(header := "\n".join(section.header)), section.path
-        if "CELLCENTERED" in record:
-            raise UserError(f"{path} has cell-centred variables. Export them at the nodes.")
         names = list(first.variables) if first else list(options.columns) or variable_names(header)
         if not names:
             found = tables.read_columns(section)
@@ -54,13 +53,19 @@ def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[int, 
         passive = re.search(r"PASSIVEVARLIST\s*=\W*?\[([^\]]*)", record)
         absent = [names[i - 1] for i in _indices(passive[1] if passive else "")]
         own = [name for name in names if name not in shared and name not in absent]
-        columns = dict(zip(own, _columns(section, record, len(own)), strict=True)) | shared
+        if "CELLCENTERED" in record:
+            lists = re.findall(r"\[([^\]]*)\]\s*=\s*CELLCENTERED", record)
+            centred = [names[i - 1] for i in _indices(",".join(lists))]
+            found = _at_centres(section, record, [name in centred for name in own])
+        else:
+            found = _columns(section, record, len(own))
+        columns = dict(zip(own, found, strict=True)) | shared
         zeros = np.zeros_like(columns[own[0]])
-        time = re.search(r"SOLUTIONTIME\s*=\s*([-+]?\d*[.,]?\d+\.?(?:E[-+]?\d+)?)", record)
+        time = re.search(r"SOLUTIONTIME\s*=\s*([-+]?\d*[.,]?\d+\.?(?:[ED][-+]?\d+)?)", record)
         frame = Frame(
             str(path),
             {name: columns.get(name, zeros) for name in names},
-            float(time[1].replace(",", ".")) if time else None,
+            float(time[1].replace(",", ".").replace("D", "E")) if time else None,
             first.units if first else headers.declared_units(section.header, names),
             header,
         )
@@ -100,6 +105,25 @@ def _shared(record: str) -> list[tuple[list[int], int]]:
     found = re.search(r"VARSHARELIST\s*=\s*\(([^)]*)", record)
     lists = re.findall(r"\[([^\]]*)\](?:\s*=\s*(\d+))?", found[1] if found else "")
     return [(_indices(text), int(zone or 0)) for text, zone in lists]
+
+
+def _at_centres(section: Section, record: str, is_centred: list[bool]) -> list[Column]:
+    """Every variable at the cells' centres, where one at the nodes is the mean of the corners."""
+    shape = [int(n) for k in "KJI" for n in re.findall(rf"\b{k}\s*=\s*(\d+)", record)]
+    if not shape:
+        raise UserError(
+            f"{section.path} has cell-centred variables on finite elements. Export them at the "
+            "nodes."
+        )
+    check_grid(section.path, *(shape := [n for n in shape if n > 1]))
+    sizes = [math.prod(n - centred for n in shape) for centred in is_centred]
+    values = tables.read_values(section)
+    headers.check_points(section.path, sum(sizes), len(values))
+    columns = np.split(values, np.cumsum(sizes)[:-1])
+    for i in np.flatnonzero(np.logical_not(is_centred)):
+        corners = sliding_window_view(columns[i].reshape(shape), (2,) * len(shape))
+        columns[i] = corners.reshape(-1, 2 ** len(shape)).mean(axis=1)
+    return columns
 
 
 def _columns(section: Section, record: str, width: int) -> list[Column]:
