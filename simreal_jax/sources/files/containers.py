@@ -5,6 +5,7 @@ import functools
 import json
 import shutil
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -118,15 +119,19 @@ def _hdf5(path: Path, stack: contextlib.ExitStack) -> Arrays:
 def _unpacked(array: Any, defaults: Mapping[str, Any]) -> Any:
     """Applies the attributes by which the CF conventions pack numbers and mark missing ones."""
     packing = {**defaults, **{key: array.attrs[key] for key in _PACKING if key in array.attrs}}
-    if not packing:
+    limits = [array.attrs.get("valid_min", -np.inf), array.attrs.get("valid_max", np.inf)]
+    low, high = array.attrs.get("valid_range", limits)
+    if not packing and np.isinf([low, high]).all():
         return array
+    if array.dtype.kind == "f":  # -999.9 is another number in double precision than in single
+        packing |= {k: np.asarray(packing[k], array.dtype) for k in _PACKING[:2] if k in packing}
 
     def read(index: Index) -> np.ndarray:
         import xarray  # it is slow to import
 
         raw = np.asarray(array[index])
         packed = xarray.Dataset({"values": (list("abcdefgh"[: raw.ndim]), raw, packing)})
-        return xarray.decode_cf(packed)["values"].to_numpy()
+        return xarray.decode_cf(packed)["values"].where((low <= raw) & (raw <= high)).to_numpy()
 
     return lazy(array, read=read)
 
@@ -152,7 +157,11 @@ def _netcdf(path: Path, stack: contextlib.ExitStack) -> Arrays:
 
 def _unmasked(variable: Any, index: Index) -> np.ndarray:
     """netCDF4 unpacks, and masks stated and default fill values and those out of range."""
-    values = variable[index or ...]
+    with warnings.catch_warnings(action="ignore"):  # it skips a missing value in another precision
+        values = variable[index or ...]
+    if variable.dtype.kind == "f" and hasattr(variable, "missing_value"):
+        is_missing = np.isin(values, np.asarray(variable.missing_value, variable.dtype))
+        values = np.ma.masked_where(is_missing, values)
     return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
 
 

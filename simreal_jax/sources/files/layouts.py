@@ -32,6 +32,8 @@ def trajectories(
     elif groups:
         count, pick = len(groups), lambda number: _pdebench_group(arrays, groups[number])
         axes = "txyc"
+        if shapes[f"{groups[0]}/data"][-1] == 1:  # the depth of shallow water
+            options = dataclasses.replace(options, columns=options.columns or ["h"])
     elif "dimensions/time" in arrays and "n_trajectories" in arrays:
         count, pick = int(arrays["n_trajectories"][...]), functools.partial(_the_well, arrays)
     elif len(shapes.get("velocity", ())) == 5 and ("force" in arrays or "particles" in arrays):
@@ -119,10 +121,11 @@ def _points_by_time(arrays: Arrays) -> Arrays | None:
     """X_star is (point, axis), U_star is (point, component, time), and p_star is (point, time)."""
     if "X_star" not in arrays or arrays["X_star"].shape[1:] not in ((2,), (3,)):
         return None
-    chosen = {key: array for key, array in arrays.items() if key not in ("X_star", "U_star")}
-    for key, names in (("X_star", "xyz"), ("U_star", "uvw")):
-        for i, name in enumerate(names[: arrays[key].shape[1]] if key in arrays else ""):
-            chosen[name] = picked(arrays[key], 1, i)
+    chosen = dict(arrays)
+    for key, names, rank in (("X_star", "xyz", 2), ("U_star", "uvw", 3)):
+        if key in chosen and len(shape := chosen[key].shape) == rank:
+            whole = chosen.pop(key)
+            chosen |= {name: picked(whole, 1, i) for i, name in enumerate(names[: shape[1]])}
     return chosen
 
 
@@ -138,14 +141,15 @@ def _pivlab(origin: str, arrays: Arrays) -> Arrays | None:
     chosen = versions[0]
     cells = [[lazy(array).attrs.get("cells", ()) for array in version] for version in versions]
     if all(cells[0]) and all(cells[-1]):
-        raw = [i for i, cell in enumerate(cells[0][0]) if cell is None]
+        done = dict(enumerate(cells[0][0]))  # it may end at the last validated frame
+        raw = [i for i in range(len(cells[-1][0])) if done.get(i) is None]
         if raw and len(versions) > 1:
             _log.warning(
                 f"{origin}: frame {listing(i + 1 for i in raw)} was not validated in PIVlab, so "
                 "its original vectors are taken."
             )
         for k, (validated, original) in enumerate(zip(cells[0], cells[-1], strict=True)):
-            mixed = stacked([original[i] if i in raw else c for i, c in enumerate(validated)])
+            mixed = stacked([c if i in raw else validated[i] for i, c in enumerate(original)])
             chosen[k] = lazy(mixed, attrs={**chosen[k].attrs, **mixed.attrs})
     position = {axis: arrays[axis] for axis in "xy" if axis in arrays}
     return position | dict(zip(("u", "v", "Vector type"), chosen, strict=True))

@@ -82,7 +82,8 @@ def _foam_reader(pyvista: Any, path: Path, stack: contextlib.ExitStack) -> Any:
 
     if count(case / "processor0") > count(case):
         reader.case_type = "decomposed"
-    reader.skip_zero_time = True  # it holds the initial guess, not a solution
+    # Time 0 holds the initial guess, not a solution, unless the run began earlier.
+    reader.skip_zero_time = not any([*case.glob("-[0-9]*/"), *case.glob("processor0/-[0-9]*/")])
     reader.cell_to_point_creation = False
     reader.reader.SetAddDimensionsToArrayNames(True)
     reader.reader.UpdateInformation()
@@ -103,7 +104,8 @@ def _frame(origin: str, mesh: Any) -> Frame:
     if not mesh.n_points:
         raise UserError(f"{origin} holds no points. Export it again.")
     check_grid(origin, mesh.n_points)
-    if mesh.cell_data and not any(usual(k) == "u" or is_velocity(k) for k in mesh.point_data):
+    at_nodes = not mesh.cell_data or any(usual(k) == "u" or is_velocity(k) for k in mesh.point_data)
+    if not at_nodes:
         points, arrays = mesh.cell_centers(vertex=False).points, dict(mesh.cell_data)
     else:
         is_complete = set(mesh.cell_data) <= set(mesh.point_data)
@@ -118,4 +120,4 @@ def _frame(origin: str, mesh: Any) -> Frame:
         names = [f"{name}:{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
         variables |= dict(zip(names, np.array(values).reshape(len(points), -1).T, strict=True))
         units |= dict.fromkeys(names, unit_in_name(key))
-    return Frame(origin, variables, time, units, has_cells=True)
+    return Frame(origin, variables, time, units, has_cells=at_nodes)
