@@ -64,7 +64,8 @@ def _progress(run: Path, manifest: Manifest, kept: list[Checkpoint], finished: b
 
 
 def _data(manifest: Manifest) -> str:
-    lines = [manifest.config.data.store or "the built-in wake (synthetic)"]
+    data = manifest.config.data
+    lines = [data.store or f"the built-in {data.builtin} (synthetic)"]
     for domain, contents in manifest.contents.items():
         identity = hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
         lines.append(

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = f"{__doc__} The report is DIR/index.html."
     parser.epilog = (
         "--config.KEY=VALUE sets a key in every run, as for `simreal train`. Without a scenario or "
-        "data.store, the built-in wake is used."
+        "data.store, a built-in data set is used: the wake, or with that word, turbulence."
     )
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the runs and the report")

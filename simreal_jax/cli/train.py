@@ -21,9 +21,9 @@ from simreal_jax.errors import UserError, listing
 _EPILOG = (
     f"WORDS, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
     f"({listing(presets.SCENARIOS)}), a recipe ({listing(presets.RECIPES)}), an architecture "
-    f"({listing(presets.ARCHITECTURES)}). Set any key with "
-    "--config.KEY=VALUE, such as data.store, data.frames, steps, batch_size, learning_rate, seed, "
-    "checkpoint_every or precision. Without data.store, the built-in wake is used."
+    f"({listing(presets.ARCHITECTURES)}), a built-in data set ({listing(presets.BUILTINS)}). Set "
+    "any key with --config.KEY=VALUE, such as data.store, data.frames, steps, batch_size, "
+    "learning_rate, seed or precision. Without data.store, a built-in data set is used."
 )
 
 

@@ -118,6 +118,7 @@ UNEVEN = [
 ]
 EVEN = [
     (np.arange(12) / 3000).round(4),
+    (np.arange(21) / 400).round(3),
     np.arange(12) / 8 - 1,
     np.float32(1000 + np.arange(12) / 1000),
     np.array([float(f"{t:.6g}") for t in 99.99 + np.arange(12) / 300]),
@@ -143,7 +144,7 @@ def test_uneven_times_are_refused_wherever_they_are_recorded(tmp_path, times):
 
 
 @pytest.mark.parametrize(
-    ("times", "dt"), list(zip(EVEN, [1 / 3000, 1 / 8, 1e-3, 1 / 300], strict=True))
+    ("times", "dt"), list(zip(EVEN, [1 / 3000, 1 / 400, 1 / 8, 1e-3, 1 / 300], strict=True))
 )
 def test_rounded_times_are_even(tmp_path, times, dt):
     np.savez(tmp_path / "a.npz", **FLOW, t=times)

@@ -29,10 +29,11 @@ def uneven_step(times: Times, numbers: Int[np.ndarray, " frames"]) -> int | None
     mean = (times[-1] - times[0]) / (numbers[-1] - numbers[0])
     drift = np.abs(times - times[0] - mean * (numbers - numbers[0])).max()
     # Rounding moves a time by less than its last digit, and gives only two sizes of step. A step
-    # that is half as long again is a dropped frame, however coarse the digits are.
+    # that is half as long again is a gap, unless both sizes are common, as 2 and 3 ms at 400 Hz.
     digit, jitter = 1.001 * _last_digit(times), _JITTER * mean
     is_even = drift <= max(digit, jitter) and np.ptp(steps) <= max(digit, 2 * jitter)
-    if is_even and np.ptp(steps) < 0.499 * steps.min():
+    alternates = min((steps > mean).sum(), (steps < mean).sum()) >= max(3, len(steps) / 5)
+    if is_even and np.ptp(steps) < (0.501 if alternates else 0.499) * steps.min():
         return None
     return int((np.abs(steps - usual) * np.diff(numbers)).argmax())
 
