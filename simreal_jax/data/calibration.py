@@ -21,6 +21,7 @@ _MOST_FRAMES = 1024  # of each trajectory
 _MOST_TRAJECTORIES = 16
 _MOST_LAGS = 128
 _FEWEST_LAGS = 6
+_BEYOND = 6  # how many times the largest fitted D the largest measured D may be
 _FEWEST_LINES = 3  # of each grid, along each axis of a common region
 _OTHER_UNITS = 8  # views whose widths and spacings both differ this much are in other units
 _CLOCKS = np.geomspace(1 / 8, 8, 1665)  # a quarter of a percent apart
@@ -117,8 +118,11 @@ def _fits(sim: ByLag, exp: ByLag) -> Float[np.ndarray, "2 clocks"]:
     ours, both, theirs = ((weights * product).sum(1) for product in (a * a, a * b, b * b))
     gains = np.divide(both, ours, out=0 * both, where=both > 0)
     explained = np.divide(gains * both, theirs, out=0 * both, where=both > 0)
+    offsets = (weights * (exp[lags] - gains[:, None] * simulated)).sum(1)
+    # A fit to the first few lags is wrong if the experiment goes on to change far more.
+    explained *= exp[lags].max() <= _BEYOND * (offsets + gains * sim.max())
     misfits = np.where(used.sum(1) < _FEWEST_LAGS, np.inf, np.sqrt((1 - explained).clip(0)))
-    return np.array([misfits, (weights * (exp[lags] - gains[:, None] * simulated)).sum(1)])
+    return np.array([misfits, offsets])
 
 
 def _statistics(

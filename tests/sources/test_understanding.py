@@ -118,7 +118,7 @@ UNEVEN = [
 ]
 EVEN = [
     (np.arange(12) / 3000).round(4),
-    (np.arange(21) / 400).round(3),
+    (np.arange(12) / 400).round(3),
     np.arange(12) / 8 - 1,
     np.float32(1000 + np.arange(12) / 1000),
     np.array([float(f"{t:.6g}") for t in 99.99 + np.arange(12) / 300]),
