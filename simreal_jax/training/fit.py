@@ -53,7 +53,7 @@ def check_fit(
     """
     kind = DEVICES[device]
     available = (memory_gb or kind.memory_gb) * kind.usable
-    check_size(workload, count, available * 1e9)
+    check_size(workload, count, max(available, kind.memory_gb) * 1e9)  # too large even to compile
     devices = absent_devices(device, count)
     workload = fused_if_possible(workload, devices[0])
     stages = [stage for stage in stages_of(workload.spec) if stage.weights]
