@@ -95,6 +95,18 @@ def write_file(path: Path, content: str | bytes) -> None:
         partial.write_bytes(content)  # an upload to a bucket is one step
 
 
+def made_once(path: Path, make: Callable[[Path], None]) -> Path:
+    """The folder `path`, which `make` first writes if it is absent."""
+    if not path.exists():
+        try:
+            with replacing(path) as partial:
+                make(partial)
+        except OSError:
+            if not path.exists():  # otherwise another process was quicker
+                raise
+    return path
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write to, and moves it to `path` if the writing succeeds."""

@@ -62,8 +62,6 @@ class Recording:
 
     def window(self, names: Sequence[str], start: int, stop: int, stride: int) -> Frames:
         """Reads frames `start` to `stop` of the named fields, keeping every `stride`-th point."""
-        if stride < 1:
-            raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
         size = 8 * len(names) * (stop - start) * math.prod(strided(self.shape[1:], stride))
         check_memory(f"Reading {self.name!r}", size, "Read less with `stride` or `time_stride`.")
         if isinstance(self.frames, Stream):
@@ -98,6 +96,8 @@ def attributes(name: str, units: Units) -> dict[str, str]:
 
 def strided(grid: Sequence[int], stride: int) -> tuple[int, int]:
     """The size of a grid of which every `stride`-th point is kept."""
+    if stride < 1:
+        raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
     return -(-grid[0] // stride), -(-grid[1] // stride)
 
 

@@ -49,8 +49,9 @@ class Moments:
         self.squares += shift**2 * self.count * share
         self.mean += shift * share
         self.count += count
-        self.low = np.fmin.reduce(frames[weights > 0], None, initial=self.low)
-        self.high = np.fmax.reduce(frames[weights > 0], None, initial=self.high)
+        counted = frames[weights > 0]
+        self.low = np.fmin.reduce(counted, None, initial=self.low)
+        self.high = np.fmax.reduce(counted, None, initial=self.high)
 
     def scale(self, name: str) -> Scale:
         """The mean and deviation over all points. A constant field gets a deviation of 1."""

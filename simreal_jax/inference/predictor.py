@@ -98,8 +98,6 @@ class Predictor:
         A grid or time step unlike those of training is corrected or refused, unless `force` is set.
         A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
         """
-        if stride < 1:
-            raise UserError(f"`stride` is {stride}. Give a whole number from 1 up.")
         with opened(dataset, **options) as recording:
             trained, stride, step = sampling.matched(recording, stride, self.conditions, force)
             start, names = self._start(recording, start, step), self._names(recording)

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from scipy import ndimage
 from tqdm import tqdm
 
-from simreal_jax.data.output import replacing
+from simreal_jax.data.output import made_once
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.writer import add_trajectories
@@ -55,18 +55,11 @@ def true_flow(name: str, start: int = 0, stop: int | None = None) -> Frames:
 
 def _folder() -> Path:
     """The folder of both stores. They appear together or not at all."""
-    path = cache_folder() / f"turbulence-and-truth-v{_VERSION}"
-    if not path.exists():
-        try:
-            with replacing(path) as partial:
-                _generate(partial / f"turbulence-v{_VERSION}", partial / "truth")
-        except OSError:
-            if not path.exists():  # otherwise another process was quicker
-                raise
-    return path
+    return made_once(cache_folder() / f"turbulence-and-truth-v{_VERSION}", _generate)
 
 
-def _generate(store: Path, truth: Path) -> None:
+def _generate(folder: Path) -> None:
+    store, truth = folder / f"turbulence-v{_VERSION}", folder / "truth"
     numbers = range(1, TRAJECTORIES + 1)
     title = "Generating the built-in turbulence (once)"
     with ThreadPoolExecutor(2) as pool, tqdm(desc=title, total=2 * TRAJECTORIES) as bar:

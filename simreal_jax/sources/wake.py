@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from simreal_jax.data.output import scratch
+from simreal_jax.data.output import made_once
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import cache_folder
 from simreal_jax.data.writer import add_trajectories
@@ -35,19 +35,13 @@ _DROPPED = 0.002
 
 def wake_store() -> Path:
     """The path of the built-in store, which is generated on first use and then cached."""
-    cache = cache_folder()
-    path = cache / f"wake-v{_VERSION}"
-    if not path.exists():
-        with (
-            scratch(cache) as folder,
-            tqdm(desc="Generating the built-in wake (once)", total=2 * len(REYNOLDS)) as bar,
-        ):
-            store = folder / "store"
-            for domain in ("sim", "exp"):
-                add_trajectories(store, domain, _recordings(domain, bar), description=DESCRIPTION)
-            if not path.exists():  # another process may have been quicker
-                store.rename(path)
-    return path
+    return made_once(cache_folder() / f"wake-v{_VERSION}", _generate)
+
+
+def _generate(store: Path) -> None:
+    with tqdm(desc="Generating the built-in wake (once)", total=2 * len(REYNOLDS)) as bar:
+        for domain in ("sim", "exp"):
+            add_trajectories(store, domain, _recordings(domain, bar), description=DESCRIPTION)
 
 
 def _recordings(domain: str, bar: tqdm) -> Iterator[Recording]:
