@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from simreal_jax.evaluation.metrics import score as score
     from simreal_jax.evaluation.scoring import evaluate as evaluate
     from simreal_jax.inference.predictor import load as load
+    from simreal_jax.inference.reconstruction import reconstruct as reconstruct
     from simreal_jax.models.network import Network as Network
     from simreal_jax.runs.torch_import import from_torch as from_torch
     from simreal_jax.sources.memory import add_trajectory as add_trajectory
@@ -33,6 +34,7 @@ _HOMES = {
     "load": "inference.predictor",
     "open_store": "data.store",
     "read": "sources.recordings",
+    "reconstruct": "inference.reconstruction",
     "score": "evaluation.metrics",
     "train": "training.run",
 }

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from simreal_jax.cli.flags import FlagFormatter, with_flags
 from simreal_jax.errors import UserError
 
-_COMMANDS = "prepare import inspect calibrate fit train blend evaluate study report predict export"
+_COMMANDS = """prepare import inspect reconstruct calibrate fit train blend evaluate study report
+    predict export"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The flags that say how to read PIV and CFD files, which `import` and `predict` share."""
+"""The flags that say how to read PIV and CFD files, which several commands share."""
 
 import argparse
 from typing import Any

@@ -1,0 +1,35 @@
+"""Finite differences that never reach into or across a body."""
+
+import numpy as np
+from jaxtyping import Bool
+from scipy import sparse
+
+# Each point uses the first of these stencils that lies wholly in the fluid.
+_STENCILS = (-2, 2), (-1, 2), (-2, 1), (-1, 1), (0, 2), (-2, 0), (0, 1), (-1, 0)
+_REACH = 2
+
+
+def derivative(inside: Bool[np.ndarray, "*grid"], axis: int, step: float) -> sparse.csr_array:
+    """The matrix of the first derivative along `axis`, for values at the points `inside`.
+
+    It is of fourth order far from a boundary, and of second order at one. It is zero at a point
+    that has no neighbour along the axis.
+    """
+    count = int(inside.sum())
+    around = np.stack([neighbours(inside, axis, k) for k in range(-_REACH, _REACH + 1)], -1)
+    weights, waiting = np.zeros(around.shape), np.ones(count, bool)
+    for first, last in _STENCILS:
+        offsets, used = np.arange(first, last + 1.0), slice(first + _REACH, last + _REACH + 1)
+        fits = waiting & (around[:, used] >= 0).all(1)
+        # The slope at 0 of the polynomial through the stencil's points.
+        weights[fits, used] = np.linalg.inv(np.vander(offsets, increasing=True))[1] / step
+        waiting &= ~fits
+    rows, _ = where = np.nonzero(weights)
+    return sparse.csr_array((weights[where], (rows, around[where])), (count, count))
+
+
+def neighbours(inside: Bool[np.ndarray, "*grid"], axis: int, offset: int) -> np.ndarray:
+    """For each point `inside`, the number of the one `offset` further along `axis`, or else −1."""
+    numbers = np.where(inside, np.cumsum(inside).reshape(inside.shape) - 1, -1)
+    moved = np.roll(np.pad(numbers, _REACH, constant_values=-1), -offset, axis)
+    return moved[np.pad(inside, _REACH)]

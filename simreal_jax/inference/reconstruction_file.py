@@ -1,0 +1,50 @@
+"""A reconstruction's file, which is written without holding all frames in memory."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import xarray
+
+from simreal_jax.data.output import scratch
+from simreal_jax.inference import field_files
+from simreal_jax.inference.reconstruction import Reconstruction
+
+_SLAB_POINTS = 2**21
+
+
+def write_reconstruction(path: Path, job: Reconstruction) -> tuple[xarray.Dataset, int]:
+    """Returns the frame `job.example` as written, and the number of accepted vectors in all frames.
+
+    The variables first go to a temporary file each, because .npz stores one after the other.
+    """
+    outline, (frames, *grid) = job.outline(), job.recording.shape
+    points, accepted = math.prod(grid), 0
+    with scratch(path.parent) as folder:
+        for block in job.blocks():
+            accepted += np.count_nonzero(block.get("measured", 0))
+            for name, values in block.items():
+                with (folder / name).open("ab") as file:
+                    file.write(values.astype(outline[name].dtype).tobytes())
+
+        def read(name: str, start: int, count: int) -> np.ndarray:
+            dtype = outline[name].dtype
+            offset = start * points * dtype.itemsize
+            return np.fromfile(folder / name, dtype, count * points, "", offset).reshape(-1, *grid)
+
+        def slabs(name: str) -> Iterator[np.ndarray]:
+            count = max(1, _SLAB_POINTS // points)
+            return (read(name, start, count) for start in range(0, frames, count))
+
+        names = list(map(str, outline))
+        checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
+        field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
+        example = {name: read(name, job.example, 1)[0] for name in names}
+    return outline.isel(t=job.example).copy(data=example), int(accepted)
+
+
+def is_reconstruction(path: Path) -> bool:
+    """Whether the file is a reconstruction, and not a user's changed copy."""
+    stated = field_files.attribute(path, "format")
+    return "simreal_jax reconstruction" in stated and field_files.is_unchanged(path)
