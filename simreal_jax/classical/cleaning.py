@@ -59,8 +59,9 @@ def fit_cleaner(stretches: Sequence[Velocity], fluid: Fluid | None = None) -> Cl
         valid = np.concatenate([np.isfinite(each).all(0) for each in stretches])
         fluid = fluid_points(valid.sum(0), len(valid))
     stretches = [_in_fluid(each, fluid) for each in stretches]
-    epsilon = tolerance(np.concatenate(stretches, 1))
-    stretches = [np.where(spurious(each, epsilon), np.nan, each) for each in stretches]
+    for _ in range(2):  # many spurious vectors make the first tolerance too large
+        epsilon = tolerance(np.concatenate(stretches, 1))
+        stretches = [np.where(spurious(each, epsilon), np.nan, each) for each in stretches]
     correlation = _correlation(stretches)
     in_time = correlation > _RELATED
     first = Stiffness(along_t=float(in_time))

@@ -1,12 +1,13 @@
 """Finite differences that never reach into or across a body."""
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from scipy import sparse
 
 # Each point uses the first of these stencils that lies wholly in the fluid.
 _STENCILS = (-2, 2), (-1, 2), (-2, 1), (-1, 1), (0, 2), (-2, 0), (0, 1), (-1, 0)
 _REACH = 2
+_DEGREE = 4  # of a fitted polynomial
 
 
 def derivative(inside: Bool[np.ndarray, "*grid"], axis: int, step: float) -> sparse.csr_array:
@@ -26,6 +27,16 @@ def derivative(inside: Bool[np.ndarray, "*grid"], axis: int, step: float) -> spa
         waiting &= ~fits
     rows, _ = where = np.nonzero(weights)
     return sparse.csr_array((weights[where], (rows, around[where])), (count, count))
+
+
+def polynomial_fit(count: int, window: int) -> Float[np.ndarray, "2 count count"]:
+    """The matrices of the value and the slope of a polynomial fitted to the nearest points."""
+    matrices = np.zeros((2, count, count))
+    for point in range(count):
+        nearest = np.clip(point - window // 2, 0, count - window) + np.arange(window)
+        powers = np.vander(nearest - point, _DEGREE + 1, increasing=True)
+        matrices[:, point, nearest] = np.linalg.pinv(powers)[:2]
+    return matrices
 
 
 def neighbours(inside: Bool[np.ndarray, "*grid"], axis: int, offset: int) -> np.ndarray:

@@ -11,10 +11,11 @@ Marks = Bool[np.ndarray, "time y x"]
 Points = tuple[np.ndarray, ...]  # their indexes in time, y and x
 
 _THRESHOLD = 2.0
+_GROSS = 6.0  # beyond this, even a vector that lasts is spurious, such as one from a reflection
 _LEAST_TOLERANCE = 0.05  # as a share of the velocity's spread, for data without noise
-_REACHES = (1, 2, 2)  # of each pass; the later ones look only beside the vectors found so far
+_REACHES = (1, 2, 2)  # of each pass; the later ones look only beside the vectors that failed
 _MARGIN = 2
-_LINES = ((0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1), (1, 0, 0))
+_LINES = (0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1), (1, 0, 0)  # steps in time, y and x
 
 
 def tolerance(velocity: Velocity) -> Float[np.ndarray, " component"]:
@@ -39,11 +40,12 @@ def spurious(velocity: Velocity, epsilon: Float[np.ndarray, " component"]) -> Ma
     found = np.zeros(scaled.shape[1:], bool)
     suspects = (_from_neighbours(scaled) > _THRESHOLD).any(0)
     for reach in _REACHES:
-        points = np.nonzero(suspects)
-        points = _off_every_line(scaled, *_failing(scaled, points, reach))
-        new = np.zeros_like(found)
-        new[points], found[points], scaled[:, *points] = True, True, np.nan
-        suspects = (_box_sum(new.astype(np.uint8)) > 0) & np.isfinite(scaled[0])
+        points, distance, ratio = _failing(scaled, np.nonzero(suspects), reach)
+        wrong = ~_continues_a_line(scaled, points, distance, ratio)
+        failed = np.zeros(found.shape, np.uint8)
+        failed[points], found[points] = 1, wrong
+        scaled[:, *(index[wrong] for index in points)] = np.nan
+        suspects = (_box_sum(failed) > 0) & np.isfinite(scaled[0])
     return found[(slice(_MARGIN, -_MARGIN),) * 3]
 
 
@@ -61,8 +63,8 @@ def _from_neighbours(velocity: Velocity) -> Velocity:
     return np.abs(velocity - total / np.where(count > 0, count, np.nan))
 
 
-def _failing(scaled: Velocity, points: Points, reach: int) -> tuple[Points, np.ndarray]:
-    """The points that fail the test, and their distances from the median."""
+def _failing(scaled: Velocity, points: Points, reach: int) -> tuple[Points, np.ndarray, np.ndarray]:
+    """The points that fail the test, their distances from the median, and the test's ratios."""
     t, y, x = (index[:, None] for index in points)
     steps = itertools.product(range(-reach, reach + 1), repeat=2)
     dy, dx = np.transpose([step for step in steps if any(step)])
@@ -70,8 +72,9 @@ def _failing(scaled: Velocity, points: Points, reach: int) -> tuple[Points, np.n
     median = _median(around)
     residual = scaled[:, *points] - median
     spread = _median(np.abs(around - median[..., None]))
-    fails = np.linalg.norm(residual / (spread + 1), axis=0) > _THRESHOLD
-    return tuple(index[fails] for index in points), np.linalg.norm(residual[:, fails], axis=0)
+    distance, ratio = np.hypot.reduce([residual, residual / (spread + 1)], axis=1, initial=0)
+    fails = ratio > _THRESHOLD
+    return tuple(index[fails] for index in points), distance[fails], ratio[fails]
 
 
 def _median(values: np.ndarray) -> np.ndarray:
@@ -80,17 +83,20 @@ def _median(values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(ordered, np.concatenate([count - 1, count], -1) // 2, -1).mean(-1)
 
 
-def _off_every_line(scaled: Velocity, points: Points, distance: np.ndarray) -> Points:
-    """Leaves out the vectors that continue a straight line in space or in time.
+def _continues_a_line(
+    scaled: Velocity, points: Points, distance: np.ndarray, ratio: np.ndarray
+) -> np.ndarray:
+    """Whether each vector is explained by its neighbours along one line in space or in time.
 
-    The median test alone also rejects thin shear layers, and steep gradients beside a wall.
+    The median test alone also rejects thin shear layers, small vortices and the flow beside a wall.
     """
-    own, nearest = scaled[:, *points], np.full(len(distance), np.inf)
+    own, explained = scaled[:, *points], np.zeros(len(distance), bool)
     for line in _LINES:
         a, b, c, d = (
             scaled[:, *(index + k * step for index, step in zip(points, line, strict=True))]
             for k in (-2, -1, 1, 2)
         )
         guess = np.where(np.isnan(b), 2 * c - d, np.where(np.isnan(c), 2 * b - a, (b + c) / 2))
-        nearest = np.fmin(nearest, np.linalg.norm(own - guess, axis=0))
-    return tuple(index[nearest > np.maximum(distance / 3, _THRESHOLD)] for index in points)
+        is_near = np.hypot.reduce(own - guess, initial=0) < np.maximum(distance / 4, _THRESHOLD)
+        explained |= is_near & (ratio < _GROSS) if line[0] else is_near
+    return explained

@@ -24,7 +24,7 @@ Squares = Int[np.ndarray, "patch point"]  # the flat indexes of each patch's poi
 _DEPTH = 6  # frames
 _SIDES = (8, 6, 5, 4, 3)  # the largest that the data allows is used
 _SAMPLES, _SAMPLES_PER_VALUE = 12_000, 3
-_COVERED = 0.9  # the share of the fluid that patches must reach
+_COVERED = 0.9  # the points that patches must reach, relative to the smallest patches
 _LEAST_NOISE = 1e-12  # its variance, relative to the signal's; float32 resolves no less
 _TRUST = 0.003  # the weight of a gap's first guess, relative to a measured vector
 _MOST_MISSING = 0.6  # an emptier patch keeps the first guess
@@ -51,11 +51,12 @@ def learn_patches(
     """Learns from frames whose gaps are already filled. It gives None if they are too small."""
     components, frames = stretches[0].shape[:2]
     depth = min(_DEPTH, (frames + 1) // 2) if in_time else 1
+    reached = {n: ndimage.binary_opening(fluid, np.ones((n, n))).sum() for n in _SIDES}
     for side in (side for side in _SIDES if side <= min(fluid.shape)):
         fits = sliding_window_view(fluid, (side, side)).all((2, 3))
         available = len(stretches) * (frames - depth + 1) * fits.sum()
-        covered = ndimage.binary_opening(fluid, np.ones((side, side))).sum() / fluid.sum()
-        if available >= _SAMPLES_PER_VALUE * components * depth * side**2 and covered >= _COVERED:
+        is_enough = available >= _SAMPLES_PER_VALUE * components * depth * side**2
+        if is_enough and reached[side] >= _COVERED * max(reached.values()):
             break
     else:
         return None

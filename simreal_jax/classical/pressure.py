@@ -11,10 +11,12 @@ from jaxtyping import Float
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 
-from simreal_jax.classical.differences import derivative, neighbours
+from simreal_jax.classical.differences import derivative, neighbours, polynomial_fit
 from simreal_jax.classical.regions import Fluid, Velocity
 
 AtPoints = Float[np.ndarray, "point time"]
+
+_WINDOWS = (7, 9, 13, 17, 21)  # the numbers of frames from which ∂u/∂t may be fitted
 
 
 class Integrator:
@@ -57,12 +59,40 @@ class Integrator:
 
 
 def pressure(
-    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0
+    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
 ) -> Float[np.ndarray, "time y x"]:
-    """The pressure of consecutive frames without gaps. The first two components are u and v."""
+    """The pressure of consecutive frames without gaps. The first two components are u and v.
+
+    ∂u/∂t is the slope of a polynomial fitted to `window` frames, or else a plain difference.
+    """
     u, v = map(grid.at_points, velocity[:2])
-    d_dt = derivative(np.ones(u.shape[1], bool), 0, dt)
+    frames = u.shape[1]
+    if 0 < window <= frames:
+        d_dt = polynomial_fit(frames, window)[1] / dt
+    else:
+        d_dt = derivative(np.ones(frames, bool), 0, dt).toarray()
     return grid.integrated(*(-(q @ d_dt.T) - grid.carried(u, v, q, viscosity) for q in (u, v)))
+
+
+def time_window(grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]) -> int:
+    """The best `window` for frames that have no gaps, but still have noise of this size.
+
+    Only the potential part of ∂u/∂t enters the pressure, and its noise is at the largest scales,
+    which no smoothing in space removes. So this minimises Mallows's estimate of the error in the
+    velocity's smoothed potential.
+    """
+    frames = noisy.shape[1]
+    white = np.random.default_rng(0).normal(size=noisy[:2].shape) * noise[:2, None, None, None]
+    potential, of_noise = (
+        grid.at_points(grid.integrated(*map(grid.at_points, each[:2]))) for each in (noisy, white)
+    )
+    variance = np.mean(of_noise**2)
+    risks = {0: 2 * variance}
+    for window in (window for window in _WINDOWS if window <= frames):
+        smooth = polynomial_fit(frames, window)[0]
+        residual = np.mean((potential - potential @ smooth.T) ** 2)
+        risks[window] = residual + 2 * variance * np.trace(smooth) / frames
+    return min(risks, key=risks.__getitem__)
 
 
 def moments(velocity: Velocity) -> Float[np.ndarray, "5 y x"]:

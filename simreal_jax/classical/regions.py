@@ -8,7 +8,7 @@ Velocity = Float[np.ndarray, "component time y x"]  # with NaN where a vector is
 Fluid = Bool[np.ndarray, "y x"]
 
 _RARELY = 0.2  # a body is valid at most this often, relative to a well-seen point
-_ENOUGH_FRAMES = 10  # in fewer frames, an ordinary gap may stay in one place
+_ALWAYS, _MOSTLY = 10, 30  # in fewer frames, an ordinary gap may always, or mostly, be in one place
 _GAP_POINTS, _GAP_SHARE, _GAP_LENGTH = 12, 0.003, 12  # the largest such gap
 _ISLAND = 9  # fewer connected points than this are stray vectors inside a body
 
@@ -22,11 +22,12 @@ def fluid_points(counts: Int[np.ndarray, "y x"], frames: int) -> Fluid:
         return counts > 0
     fluid = counts > _RARELY * np.percentile(counts[counts > 0], 90)
     has_no_gaps = frames > 1 and (counts[fluid] == frames).all()
-    if frames < _ENOUGH_FRAMES and not has_no_gaps:
+    if frames < _MOSTLY and not has_no_gaps:
         holes, _ = ndimage.label(~fluid, np.ones((3, 3)))
         boxes = ndimage.find_objects(holes)
         lengths = np.array([0, *(max(holes[box].shape) for box in boxes)])
         small = np.bincount(holes.ravel()) <= max(_GAP_POINTS, _GAP_SHARE * fluid.size)
+        small &= (frames < _ALWAYS) | (np.bincount(holes.ravel(), counts.ravel()) > 0)
         fluid |= (small & (lengths <= _GAP_LENGTH) & (lengths < max(fluid.shape)))[holes]
     regions, _ = ndimage.label(fluid)
     sizes = np.bincount(regions[fluid], minlength=1)

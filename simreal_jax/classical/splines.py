@@ -14,7 +14,7 @@ from scipy.sparse.linalg import cg
 
 from simreal_jax.classical.regions import Fluid, Velocity
 
-_ITERATIONS = 60
+_ITERATIONS = 300  # only large holes need so many
 _TOLERANCE = 1e-3
 
 

@@ -23,7 +23,7 @@ Pressure = Float[np.ndarray, "time y x"]
 _OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
 _WELL_RESOLVED = 0.85  # the correlation of successive frames; a sine wave has it at 11 per period
 _FRAMES_TO_JUDGE = 20  # fewer frames underestimate that correlation
-_FRAMES_TO_CHECK = 24
+_FRAMES_TO_CHECK = 64
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class PressurePlan:
     grid: pressure.Integrator
     factors: Float[np.ndarray, "2 1 1 1"]  # bring u and v to the units of the grid and `dt`
     dt: float | None  # without it, there is only the mean pressure
+    window: int  # the frames from which ∂u/∂t is taken
     density: float
     viscosity: float
     reference: tuple[int, int] | None  # a row and a column
@@ -62,7 +63,8 @@ class PressurePlan:
         """The pressure of each of these consecutive frames. It needs `dt`."""
         assert self.dt
         velocity = self.factors * velocity[:2]
-        return self._relative(pressure.pressure(self.grid, velocity, self.dt, self.viscosity))
+        p = pressure.pressure(self.grid, velocity, self.dt, self.viscosity, self.window)
+        return self._relative(p)
 
     def moments(self, velocity: Velocity) -> Float[np.ndarray, "5 y x"]:
         """These frames' part of the sums that `of_mean` needs."""
@@ -92,7 +94,9 @@ def plan_pressure(
     )
     reference = _nearest(recording, cleaner.fluid, physics.reference)
     factors = np.array([factor(units.get(n), units.get("u")) for n in "uvw"])[:, None, None, None]
-    clean = cleaned(cleaner, sample[:, :_FRAMES_TO_CHECK])[0] * factors[: len(sample)]
+    clean, measured = cleaned(cleaner, sample := sample[:, :_FRAMES_TO_CHECK])
+    noisy = np.where(measured, sample, clean)[:2]
+    clean = clean * factors[: len(sample)]
     about = dataclasses.replace(recording, units=units)
     motion = kinematics({"u": clean[0], "v": clean[1]}, about)
 
@@ -130,12 +134,15 @@ def plan_pressure(
             f"The fluid has {regions} separate regions. The pressure differences between them are "
             "unknown, and a region without the reference point has a mean of zero."
         )
+    window = 0
+    if not obstacle and (noise := cleaner.noise) is not None:
+        window = pressure.time_window(grid, noisy * factors[:2], noise[:2] * factors[:2].ravel())
     for warning in warnings:
         _log.warning("%s", warning)
     for fact in facts:
         _log.info("%s", fact)
     return PressurePlan(
-        *(grid, factors[:2] * (speed or 1), None if obstacle else dt),
+        *(grid, factors[:2] * (speed or 1), None if obstacle else dt, window),
         *(physics.density, physics.viscosity, reference),
         unit="Pa" if speed else None,
         notes=(*facts, *warnings),
@@ -190,7 +197,7 @@ def _out_of_plane(velocity: Velocity) -> list[str]:
 def _described(physics: Physics, obstacle: str, is_si: bool, frames: int) -> list[str]:
     facts = []
     if obstacle:
-        what = "the mean pressure, from the mean flow and the Reynolds stresses"
+        what = f"the mean pressure of {frames} frames, from their mean flow and Reynolds stresses"
         what = what if frames > 1 else "the pressure that this frame would have in a steady flow"
         facts.append(f"p is {what}. Its change in time is left out, because {obstacle}.")
     zero = "its mean in each frame is zero"

@@ -30,6 +30,7 @@ from simreal_jax.sources.recordings import opened
 FORMAT = "simreal_jax reconstruction 1"
 
 _BLOCK_POINTS = 2**21  # in a block of frames, and in the sample
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 36, 512  # in frames
 _STRETCHES, _SHORTEST_STRETCH = 4, 12  # of the sample
 _BYTES_PER_VALUE = 100  # of a block, while it is cleaned
 # The weight of the later block in the frames that two blocks share. It is constant near their ends.
@@ -62,7 +63,19 @@ def reconstruct(
             for name, x in block.items():
                 result[name].values[written[name] : written[name] + len(x)] = x
                 written[name] += len(x)
+    if isinstance(dataset, xarray.Dataset):
+        result = _with_coordinates_of(dataset, result)
     return result.assign_attrs(checksum=checksum([v] for v in result.variables.values()))
+
+
+def _with_coordinates_of(source: xarray.Dataset, result: xarray.Dataset) -> xarray.Dataset:
+    """Restores coordinates that reading has rounded, since xarray pairs only equal ones."""
+    for axis in (a for a in "tyx" if a in source.indexes and source[a].dtype.kind in "fiu"):
+        ours, theirs = result[axis].values, np.sort(source[axis].values)
+        step = np.ptp(ours) / len(ours)
+        if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= step / 10:
+            result = result.assign_coords({axis: (axis, theirs, result[axis].attrs)})
+    return result
 
 
 @dataclass(frozen=True)
@@ -98,7 +111,7 @@ class Reconstruction:
     def blocks(self) -> Iterator[Frames]:
         """Each variable's frames in order. A mean pressure comes after all other variables."""
         plan, (frames, *grid) = self.plan, self.recording.shape
-        length = max(3 * len(_FADE), _BLOCK_POINTS // math.prod(grid) // 4 * 4)
+        length = max(_SHORTEST_BLOCK, min(_BLOCK_POINTS // math.prod(grid), _LONGEST_BLOCK))
         blocks = _overlapping(_vectors(self.recording, "Reconstructing"), length)
         sums, count = np.zeros((5, *grid)), 0
         for block in _joined(map(self.of_block, blocks)):
@@ -113,8 +126,8 @@ class Reconstruction:
     def outline(self) -> xarray.Dataset:
         """The result's coordinates, units and attributes. Its values take no memory."""
         recording, plan = self.recording, self.plan
-        types: dict[str, type] = dict.fromkeys([*recording.fields, *"p" * bool(plan)], np.float32)
-        types["measured"] = bool
+        types: dict[str, type] = dict.fromkeys(recording.fields, np.float32)
+        types |= {"p": np.float32, "measured": bool} if plan else {"measured": bool}
         zeros = {n: np.broadcast_to(np.zeros((), t), recording.shape) for n, t in types.items()}
         units = {name: unit for name, unit in recording.units.items() if name != "p"}
         units |= {"p": plan.unit} if plan and plan.unit else {}
@@ -137,7 +150,7 @@ def _velocity_of(recording: Recording, stride: int) -> Recording:
         _log.info("Only the velocity is reconstructed. Leaving out %s.", listing(others))
     frames, shape = recording.frames, (recording.shape[0], *strided(recording.shape[1:], stride))
     assert isinstance(frames, Stream), "only a stream can be read twice"
-    size = len(names) * min(shape[0], 3 * len(_FADE)) * shape[1] * shape[2]
+    size = len(names) * min(shape[0], _SHORTEST_BLOCK) * shape[1] * shape[2]
     check_memory("Reconstructing", _BYTES_PER_VALUE * size, "Keep fewer points with `stride`.")
 
     def between(start: int, stop: int) -> Iterator[Frames]:

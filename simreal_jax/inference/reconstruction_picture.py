@@ -31,18 +31,21 @@ def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> 
         figure.suptitle(f"{title}, frame {job.example}")
         panels = figure.subplots(len(names), 3, sharex=True, sharey=True, squeeze=False)
         for (left, middle, _), name in zip(panels, names, strict=True):
+            label = _label(after[name])
             low, high = np.nanpercentile(after[name], [0.2, 99.8])
             style = {"cmap": _VELOCITY, "vmin": low, "vmax": high}
-            _show(left, after, before[name][0], f"{name} as measured", **style)
-            image = _show(middle, after, after[name].values, f"{name} reconstructed", **style)
-            figure.colorbar(image, ax=middle, label=_label(after[name]))
+            _show(left, after, before[name][0], f"{label} as measured", **style)
+            image = _show(middle, after, after[name].values, f"{label} reconstructed", **style)
+            figure.colorbar(image, ax=middle)
         spare = list(panels[:, 2])
         if job.plan:
             limit = np.nanpercentile(np.abs(after.p), 99.5)
             style = {"cmap": _PRESSURE, "vmin": -limit, "vmax": limit}
-            what = "pressure" if job.plan.dt else "mean pressure"
-            image = _show(spare[0], after, after.p.values, f"relative {what}", **style)
-            figure.colorbar(image, ax=spare.pop(0), label=_label(after.p))
+            what = "mean pressure" if job.recording.shape[0] > 1 and not job.plan.dt else "pressure"
+            image = _show(
+                spare[0], after, after.p.values, f"relative {what} {_label(after.p)}", **style
+            )
+            figure.colorbar(image, ax=spare.pop(0))
         is_gap = np.isnan([before[name][0] for name in names]).any(0)
         states = np.select([~job.cleaner.fluid, after.measured.values, is_gap], [3, 0, 1], 2)
         style = {"cmap": ListedColormap(list(_STATES.values())), "vmin": -0.5, "vmax": 3.5}

@@ -1,6 +1,7 @@
 """The rule for writing, tried on every command that writes."""
 
 import errno
+import itertools
 import json
 import random
 import shutil
@@ -34,6 +35,7 @@ def commands(trained, pair, tmp_path):
         ".txt": ["fit", "joint", "--device=h100", "--hlo"],
     }
     return [
+        *((["reconstruct", flow, "--out"], f"out{s}", [""]) for s in (".npz", ".nc", ".h5")),
         *((line, f"out{s}", [""]) for suffixes, line in single.items() for s in suffixes.split()),
         (["import", "--domain=exp", flow, "--replace", "--store"], "out", STORE_FILES.split()),
         (["calibrate", pair, "--scale=1", "--clock=1", "--out"], "out", STORE_FILES.split()),
@@ -99,7 +101,14 @@ def test_a_command_replaces_its_own_earlier_file(commands, tmp_path):
     for line, name, inside in commands:
         for _ in range(2 if inside == [""] and line[0] != "fit" else 0):
             main([*map(str, line), f"{tmp_path}/{line[0]}-{name}"])
-    assert len(list(tmp_path.glob("*-out.*"))) == 10 and not list(tmp_path.glob(".*"))
+    assert len(list(tmp_path.glob("*-out*"))) == 14 and not list(tmp_path.glob(".*"))
+
+
+def test_a_forecast_and_a_reconstruction_do_not_replace_each_other(commands, tmp_path, refused):
+    lines = {line[0]: [*map(str, line)] for line, _, _ in commands}
+    for first, second in itertools.permutations(["predict", "reconstruct"]):
+        main([*lines[first], out := f"{tmp_path}/{first}.h5"])
+        assert "not an earlier result" in refused(*lines[second], out)
 
 
 def test_a_report_and_a_picture_spare_the_users_figures(pair, tmp_path, monkeypatch):
