@@ -7,6 +7,7 @@ The parts are exact, turbulence, wake, hidden and speed. `wake` and `hidden` nee
 import argparse
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ import xarray
 from scipy import interpolate, ndimage
 
 import simreal_jax
+from simreal_jax.classical.pressure import Integrator
+from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import aligned
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
@@ -83,7 +86,7 @@ def errors_against(measured, truth, **options):
 
 
 def numbers(values):
-    return [f"{value:.3f}" for value in values]
+    return [f"{value:.4f}" for value in values]
 
 
 def synthetic_turbulence(name):
@@ -93,11 +96,32 @@ def synthetic_turbulence(name):
     return flow(*axes, **store.read("exp", name)), flow(*axes, **turbulence.true_flow(name))
 
 
+def without_body_force(truth):
+    """The true flow, less the pressure of the force and the drag that drive it."""
+    box, (u, v) = turbulence.BOXES["exp"], velocity(truth)
+    steps = tuple(float(truth[axis][1] - truth[axis][0]) for axis in "yx")
+    grid = Integrator(np.ones(u.shape[1:], bool), steps)
+    force = box.force * np.sin(box.wavenumber * truth.y.values[:, None]) - box.drag * u
+    return truth.assign(p=truth.p - grid.integrated(*map(grid.at_points, (force, -box.drag * v))))
+
+
 def on_turbulence(_):
     yield ["input", "as measured", "where measured", "in gaps", "pressure"]
     pairs = [synthetic_turbulence(f"synthetic_run{n}") for n in (13, 14, 15)]
-    yield ["measured", *numbers(np.mean([errors_against(*pair) for pair in pairs], 0))]
-    yield ["true", *numbers(np.mean([errors_against(t[["u", "v"]], t) for _, t in pairs], 0))]
+    for title, cases in {
+        "measured": pairs,
+        "true": [(truth[["u", "v"]], truth) for _, truth in pairs],
+        "measured, force known": [(raw, without_body_force(truth)) for raw, truth in pairs],
+    }.items():
+        yield [title, *numbers(np.mean([errors_against(*case) for case in cases], 0))]
+
+
+def draw(path):
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "synthetic turbulence.npz")
+        np.savez(source, **synthetic_turbulence("synthetic_run13")[0].variables)
+        main(["reconstruct", str(source), f"--out={folder}/out.npz"])
+        shutil.copy(Path(folder, "out.png"), path)
 
 
 def wake(data):
@@ -198,7 +222,9 @@ def cost(frames, points):
     """The whole command's CPU seconds and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
         source, call = Path(folder, "in.h5"), [sys.executable, "-m", "simreal_jax", "reconstruct"]
-        subprocess.run([sys.executable, __file__, "--write", source, f"{frames}", f"{points}"])
+        subprocess.run(
+            [sys.executable, __file__, "--write", source, f"{frames}", f"{points}"], check=True
+        )
         process = subprocess.Popen([*call, source, f"--out={folder}/out.npz"], stdout=sys.stderr)
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
@@ -224,9 +250,13 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--write", nargs=3, help="PATH FRAMES POINTS: only write an input of speed")
+    parser.add_argument("--picture", metavar="FILE", help="only draw the picture of the README")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     if args.write:
         write_long_recording(args.write[0], *map(int, args.write[1:]))
-    for part in [] if args.write else args.parts:
-        print(f"{part}\n{aligned(list(PARTS[part](args.data)))}\n", flush=True)
+    elif args.picture:
+        draw(args.picture)
+    else:
+        for part in args.parts:
+            print(f"{part}\n{aligned(list(PARTS[part](args.data)))}\n", flush=True)

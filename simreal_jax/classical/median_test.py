@@ -1,6 +1,7 @@
 """Finding spurious vectors with the normalised median test of Westerweel and Scarano (2005)."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,12 +9,12 @@ from jaxtyping import Bool, Float
 from simreal_jax.classical.regions import Velocity
 
 Marks = Bool[np.ndarray, "time y x"]
-Points = tuple[np.ndarray, ...]  # their indexes in time, y and x
+Points = tuple[Any, ...]  # their indexes in time, y and x
 
 _THRESHOLD = 2.0
-_GROSS = 6.0  # beyond this, even a vector that lasts is spurious, such as one from a reflection
+_GROSS = 6.0  # beyond this, neither a steep slope nor lasting in time excuses a vector
 _LEAST_TOLERANCE = 0.05  # as a share of the velocity's spread, for data without noise
-_REACHES = (1, 2, 2)  # of each pass; the later ones look only beside the vectors that failed
+_REACHES = (1, 2, 2, 2)  # of each pass; the later ones look only beside the vectors that failed
 _MARGIN = 2
 _LINES = (0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1), (1, 0, 0)  # steps in time, y and x
 
@@ -41,7 +42,7 @@ def spurious(velocity: Velocity, epsilon: Float[np.ndarray, " component"]) -> Ma
     suspects = (_from_neighbours(scaled) > _THRESHOLD).any(0)
     for reach in _REACHES:
         points, distance, ratio = _failing(scaled, np.nonzero(suspects), reach)
-        wrong = ~_continues_a_line(scaled, points, distance, ratio)
+        wrong = ~_continues_a_line(scaled, points, distance, ratio < _GROSS)
         failed = np.zeros(found.shape, np.uint8)
         failed[points], found[points] = 1, wrong
         scaled[:, *(index[wrong] for index in points)] = np.nan
@@ -84,7 +85,7 @@ def _median(values: np.ndarray) -> np.ndarray:
 
 
 def _continues_a_line(
-    scaled: Velocity, points: Points, distance: np.ndarray, ratio: np.ndarray
+    scaled: Velocity, points: Points, distance: np.ndarray, is_mild: np.ndarray
 ) -> np.ndarray:
     """Whether each vector is explained by its neighbours along one line in space or in time.
 
@@ -96,7 +97,10 @@ def _continues_a_line(
             scaled[:, *(index + k * step for index, step in zip(points, line, strict=True))]
             for k in (-2, -1, 1, 2)
         )
-        guess = np.where(np.isnan(b), 2 * c - d, np.where(np.isnan(c), 2 * b - a, (b + c) / 2))
-        is_near = np.hypot.reduce(own - guess, initial=0) < np.maximum(distance / 4, _THRESHOLD)
-        explained |= is_near & (ratio < _GROSS) if line[0] else is_near
+        # At a boundary the line is extrapolated, and its slope may double in the last step.
+        slope = np.where(np.isnan(b), c - d, np.where(np.isnan(c), b - a, 0))
+        guess = np.where(np.isnan(b), c, np.where(np.isnan(c), b, (b + c) / 2)) + slope
+        miss, steepness = np.hypot.reduce([own - guess, slope], axis=1, initial=0)
+        is_near = miss < np.maximum(np.maximum(distance / 3, is_mild * steepness), _THRESHOLD)
+        explained |= is_near & is_mild if line[0] else is_near
     return explained

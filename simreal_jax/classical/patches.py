@@ -26,6 +26,7 @@ _SIDES = (8, 6, 5, 4, 3)  # the largest that the data allows is used
 _SAMPLES, _SAMPLES_PER_VALUE = 12_000, 3
 _COVERED = 0.9  # the points that patches must reach, relative to the smallest patches
 _LEAST_NOISE = 1e-12  # its variance, relative to the signal's; float32 resolves no less
+_WEAKEST = 0.02  # the least variance of a mode, relative to the noise
 _TRUST = 0.003  # the weight of a gap's first guess, relative to a measured vector
 _MOST_MISSING = 0.6  # an emptier patch keeps the first guess
 _QUIETEST = 0.02  # the smallest energy of a patch, relative to the average
@@ -53,7 +54,7 @@ def learn_patches(
     depth = min(_DEPTH, (frames + 1) // 2) if in_time else 1
     reached = {n: ndimage.binary_opening(fluid, np.ones((n, n))).sum() for n in _SIDES}
     for side in (side for side in _SIDES if side <= min(fluid.shape)):
-        fits = sliding_window_view(fluid, (side, side)).all((2, 3))
+        fits = _counts(fluid, side) == side**2
         available = len(stretches) * (frames - depth + 1) * fits.sum()
         is_enough = available >= _SAMPLES_PER_VALUE * components * depth * side**2
         if is_enough and reached[side] >= _COVERED * max(reached.values()):
@@ -66,12 +67,12 @@ def learn_patches(
         [_fullest(*each, every, depth, count) for each in zip(stretches, gaps, strict=True)]
     )
     covariance = samples.T @ samples / len(samples)
-    noise = _noise(covariance, side, components, depth)
+    # A finite sample spreads the variances of pure noise by this factor (Marchenko and Pastur).
+    edge = (1 + np.sqrt(len(covariance) * (1 / len(samples) + 1 / available))) ** 2
+    noise = _noise(covariance, edge, side, depth)
     variances, modes = linalg.eigh(covariance, np.kron(noise, np.eye(depth)))
-    # A finite sample spreads the variances of pure noise up to this edge (Marchenko and Pastur).
-    edge = (1 + np.sqrt(len(modes) * (1 / len(samples) + 1 / available))) ** 2
     signal = np.maximum(variances - edge, 0)
-    precision = (modes / (signal + 1)) @ modes.T
+    precision = (modes / np.clip(variances * edge, _WEAKEST, signal + 1)) @ modes.T
     kept = signal > 0
     return Patches(
         *(depth, side, _squares(_covering(fits, side), side)),
@@ -138,17 +139,19 @@ def _wiener(x: Float[np.ndarray, "patch value"], patches: Patches) -> np.ndarray
     return (amplitudes * (local / (local + 1))) @ patches.synthesis
 
 
-def _noise(covariance: Matrix, side: int, components: int, depth: int) -> Matrix:
+def _noise(covariance: Matrix, edge: float, side: int, depth: int) -> Matrix:
     """The covariance of the noise within one frame of a patch.
 
     Overlapping interrogation windows give neighbours similar errors. Such noise is recognised if
     the two fastest modes in time are equally strong, and correlated over only a few points.
-    Otherwise the noise is taken to be white, with the variance of the median POD mode.
+    Otherwise the noise is taken to be white, with the variance of the median POD mode, or less if
+    the weak modes are too unequal to be only noise.
     """
+    components = len(covariance) // (side**2 * depth)
     by_axis = covariance.reshape(2 * (side**2, components, depth))
     own = (by_axis[:, c, :, :, c].reshape(side**2 * depth, -1) for c in range(components))
-    white = np.array([np.median(np.linalg.eigvalsh(each)) for each in own])
-    white = np.maximum(white, _LEAST_NOISE * max(np.trace(covariance), 1))
+    weak, median = np.percentile([np.linalg.eigvalsh(each) for each in own], [15, 50], 1)
+    white = np.maximum(np.minimum(median, weak * edge), _LEAST_NOISE * max(np.trace(covariance), 1))
     floor = np.diag(np.tile(white, side**2))
     if depth < _DEPTH - 1 or side < 5:
         return floor
@@ -189,12 +192,17 @@ def _covering(fits: Bool[np.ndarray, "row column"], side: int) -> Bool[np.ndarra
     chosen = np.zeros_like(fits)
     chosen[np.ix_(*(_starts(places, side) for places in fits.shape))] = True
     chosen &= fits
-    covered = sliding_window_view(np.pad(chosen, side - 1), (side, side)).any((2, 3))
-    unseen = sliding_window_view(~covered, (side, side)).sum((2, 3)) * fits
+    covered = _counts(np.pad(chosen, side - 1), side) > 0
+    unseen = _counts(~covered, side) * fits
     for y, x in sorted(np.argwhere(unseen), key=lambda corner: -unseen[*corner]):
         if not covered[y : y + side, x : x + side].all():
             covered[y : y + side, x : x + side] = chosen[y, x] = True
     return chosen
+
+
+def _counts(points: Bool[np.ndarray, "y x"], side: int) -> Int[np.ndarray, "row column"]:
+    """How many of these points each square holds."""
+    return sliding_window_view(points, (side, side)).sum((2, 3))
 
 
 def _squares(corners: Bool[np.ndarray, "row column"], side: int) -> Squares:

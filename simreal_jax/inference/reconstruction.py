@@ -95,7 +95,7 @@ class Reconstruction:
         _check_values(dict(zip(recording.fields, stretches[0], strict=True)))
         cleaner, plan = fit_cleaner(stretches, fluid), None
         if not cleaner.is_time_resolved and recording.shape[0] > 2:
-            _log.info("Successive frames are unrelated, so each frame is cleaned alone.")
+            _log.info("The frames are not time-resolved, or are steady, so each is cleaned alone.")
         if recording.fields[:2] == ("u", "v"):
             plan = plan_pressure(recording, cleaner, stretches[0], physics)
         else:
@@ -128,7 +128,9 @@ class Reconstruction:
         recording, plan = self.recording, self.plan
         types: dict[str, type] = dict.fromkeys(recording.fields, np.float32)
         types |= {"p": np.float32, "measured": bool} if plan else {"measured": bool}
-        zeros = {n: np.broadcast_to(np.zeros((), t), recording.shape) for n, t in types.items()}
+        zeros: Frames = {
+            n: np.broadcast_to(np.zeros((), t), recording.shape) for n, t in types.items()
+        }
         units = {name: unit for name, unit in recording.units.items() if name != "p"}
         units |= {"p": plan.unit} if plan and plan.unit else {}
         outline = dataclasses.replace(recording, units=units).labelled(zeros, 0, 1)

@@ -23,7 +23,7 @@ def write_reconstruction(path: Path, job: Reconstruction) -> tuple[xarray.Datase
     points, accepted = math.prod(grid), 0
     with scratch(path.parent) as folder:
         for block in job.blocks():
-            accepted += np.count_nonzero(block.get("measured", 0))
+            accepted += int(np.sum(block.get("measured", 0)))
             for name, values in block.items():
                 with (folder / name).open("ab") as file:
                     file.write(values.astype(outline[name].dtype).tobytes())
@@ -41,7 +41,7 @@ def write_reconstruction(path: Path, job: Reconstruction) -> tuple[xarray.Datase
         checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
         field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
         example = {name: read(name, job.example, 1)[0] for name in names}
-    return outline.isel(t=job.example).copy(data=example), int(accepted)
+    return outline.isel(t=job.example).copy(data=example), accepted
 
 
 def is_reconstruction(path: Path) -> bool:

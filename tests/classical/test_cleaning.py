@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks.reconstruction import hidden_errors
+from benchmarks.reconstruction import hidden_errors, potential_flow, velocity
 from simreal_jax import read
 from simreal_jax.classical.cleaning import cleaned, fit_cleaner
 from simreal_jax.classical.median_test import spurious, tolerance
@@ -71,6 +71,11 @@ def test_the_median_test_spares_a_thin_jet_and_finds_clusters_and_reflections():
     wrong[3, 4:7, 4:7] = wrong[:, 8, 18] = wrong[5, 0, 0] = True
     raw[1, wrong] = 3
     np.testing.assert_array_equal(spurious(raw, tolerance(raw)), wrong)
+
+
+def test_the_median_test_spares_the_flow_beside_a_coarsely_resolved_cylinder():
+    true = velocity(potential_flow(32))
+    assert not spurious(true, tolerance(true)).any()
 
 
 def test_a_shadow_with_stray_vectors_is_not_fluid():
