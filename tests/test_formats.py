@@ -1,11 +1,13 @@
 """A store and a Sim→Exp run as each released format wrote them. Never regenerate the archives."""
 
+import shutil
 import tarfile
 
 import numpy as np
 import pytest
+import xarray
 
-from simreal_jax import add_trajectory, load, open_store
+from simreal_jax import UserError, add_trajectory, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.evaluation.scoring import evaluate
@@ -35,6 +37,9 @@ def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     model = load(run)
     forecast = model({name: x[: model.frames] for name, x in fields.items()}, fill=True)
     assert np.isfinite(list(forecast.values())).all()
+    past = xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
+    bounded = model.predict(past, level=0.9, fill=True, store=store)
+    assert (bounded.u_lower < bounded.u_upper).all()
     add_trajectory(store, "exp", "new", fields)
     assert_fields(open_store(store).read("exp", old.names("exp")[0]), fields)
 
@@ -46,3 +51,20 @@ def test_a_released_forecast_imports_and_may_be_replaced(imported, version):
     assert_fields(fields, {name: np.load(path)[name] for name in "uv"})
     assert (info.dt, info.parameters) == (pytest.approx(0.1), {"Re": 100})
     assert is_forecast(path) and info.units.get("u") == {1: None, 2: "m/s"}[version]
+
+
+def test_released_exports_and_intervals_open_without_their_store(tmp_path):
+    """All three samples come from the last step of run-5."""
+    folder = ROOT / "tests" / "formats"
+    with tarfile.open(folder / "run-5.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    fields = (store := open_store(tmp_path / "store")).read("exp", store.names("exp")[0])
+    past = xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
+    expected = load(tmp_path / "run").predict(past, 5, level=0.9, store=tmp_path / "store")
+    shutil.copy(folder / "intervals-1.npz", tmp_path / "run" / "intervals.npz")
+    for model in (folder / "model-2.npz", tmp_path / "run"):
+        xarray.testing.assert_allclose(load(model).predict(past, 5, level=0.9), expected, rtol=1e-2)
+    old = load(folder / "model-1.npz")
+    xarray.testing.assert_allclose(old.predict(past, 5), expected[list(fields)])
+    with pytest.raises(UserError, match="export it again"):
+        old.predict(past, level=0.9)

@@ -29,19 +29,6 @@ _NOISE = 0.15  # the median test allows for this much noise, in units of the sca
 _HUGE = 8.0  # in the same units
 
 
-def filled(arrays: Arrays, inputs: Fields) -> Fields:
-    """The input frames with their gaps and spurious vectors replaced by interpolation.
-
-    It needs only the "mean" and "scale" of `arrays`. Far from any valid vector it gives the mean.
-    """
-    needed = {"mean": arrays["mean"], "scale": arrays["scale"], "limit": np.array([np.inf])}
-    return in_jax(_unchanged, needed, inputs)
-
-
-def _unchanged(arrays: Arrays, x: Fluctuations) -> Fluctuations:
-    return x
-
-
 def applied(advance: Advance, arrays: Arrays, inputs: Mapping[str, Either]) -> dict[str, Either]:
     """Cleans the inputs, advances their fluctuations, and returns to the data's units."""
     names = sorted(inputs)

@@ -2,9 +2,17 @@
 
 import argparse
 import dataclasses
+import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments
+from simreal_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from simreal_jax.runs.weights import Weights
+
+_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a work directory, a checkpoint's folder, or an exported .npz")
     add("--out", required=True, metavar="FILE", help="ending in .npz, or in .pth or .pt")
     add_checkpoint_arguments(parser)
+    add("--store", metavar="DIR", help="where the run's own store is now, if it has moved")
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -30,6 +39,8 @@ def execute(args: argparse.Namespace) -> None:
     weights = find_weights(args.run, args.stage, args.step)
     manifest = dataclasses.replace(weights.manifest, conditions=conditions_of(weights.manifest))
     weights = dataclasses.replace(weights, manifest=manifest)
+    if is_npz and weights.manifest.contents and not weights.error_models:
+        weights = _with_error_models(weights, args.run, args.store)
     with replacing(out) as partial:
         if is_npz:
             write_weights(partial, weights)
@@ -37,3 +48,17 @@ def execute(args: argparse.Namespace) -> None:
             write_torch_file(partial, torch_checkpoint(weights))
     stage = weights.manifest.stage_at(weights.step)
     print(f"{args.out}: stage {stage}, step {weights.step}; {out.stat().st_size / 1e6:.1f} MB")
+
+
+def _with_error_models(weights: "Weights", run: str, store: str | None) -> "Weights":
+    """Calibrates the intervals now, since the file will not know its data."""
+    from simreal_jax.evaluation.run_data import own_dataset
+    from simreal_jax.evaluation.scoring import error_models_of
+
+    try:
+        models, reasons = error_models_of(own_dataset(run, weights.manifest, store), weights)
+    except UserError as error:
+        models, reasons = (), [str(error)]
+    for reason in reasons:
+        _log.warning("The file can forecast, but it lacks what `level` needs. %s", reason)
+    return dataclasses.replace(weights, error_models=models)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from simreal_jax.cli.arguments import add_checkpoint_arguments, names, positive
 from simreal_jax.cli.reading import add_reading_arguments, reading_options
+from simreal_jax.config.specs import DOMAINS
 from simreal_jax.errors import listing
 
 
@@ -18,13 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--start", type=int, metavar="K", help="first input frame, from 0; default: use the latest")
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
     add("--method", default="network", help="network, or a baseline: dmd, taylor or linear")
+    add("--level", type=float, metavar="0.9", help="add bounds that hold this share of the values")
+    add("--domain", choices=DOMAINS, help="what the input is; default: the domain most like it")
     add("--fill", action="store_true", help="also forecast points that were never measured")
     add("--force", action="store_true", help="accept a spacing or time step unlike the model's")
     add_checkpoint_arguments(parser)
     add(
         "--store",
         metavar="DIR",
-        help="the store for --grid sim or exp, and the run's own for --method if it has moved",
+        help="the store for --grid sim or exp, and the run's own if it has moved",
     )
     add_reading_arguments(parser, "model")
 
@@ -38,7 +41,7 @@ def execute(args: argparse.Namespace) -> None:
     inputs = [args.input, weights] if weights.is_file() else [args.input]
     out = output_path(args.out, forecast_file.SUFFIXES, inputs, forecast_file.is_forecast)
     model = load(args.run, args.stage, args.step)
-    keys = "start", "infer", "stride", "fill", "force", "method"
+    keys = "start", "infer", "stride", "fill", "force", "method", "level", "domain"
     options = {name: getattr(args, name) for name in keys}
     forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
     forecast_file.write_forecast(out, forecast)

@@ -7,10 +7,20 @@ from typing import Any
 _GROUPS = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 _METRICS = {"rmse": "RMSE", "rel_l2": "rel L2", "frmse": "fRMSE"}
 _OTHERS = {"frmse_full": "full fRMSE", "mvpe": "probe error"}
+_INTERVALS = {
+    "coverage": "coverage",
+    "interval_score": "score",
+    "interval_score_constant": "constant",
+    "interval_score_constant_per_lead": "per lead",
+}
 _MEANINGS = {
     "RMSE": "RMSE, rel L2 (relative L2) and fRMSE (RMSE in Fourier space) are the paper's scores.",
     "full fRMSE": "The full fRMSE covers all wavenumbers, and fRMSE only low, non-negative ones.",
     "probe error": "The probe error is the mean absolute error of the time mean at wake probes.",
+    "coverage": "The coverage is the share of values inside the 90% intervals. A lower interval "
+    "score is better.",
+    "constant": "Beside it are the scores of one constant width for each field, and of one per "
+    "lead.",
 }
 _BASELINES = {"mean": "mean field"}  # the others are printed under their keys
 _MOST_LEADS = 5
@@ -57,8 +67,17 @@ def format_results(results: Mapping[str, Any]) -> str:
         note += f"; test mode: {data['test_mode']}"
     tables = {"": headline, "RMSE by field": by_field, "Other errors": others}
     tables["RMSE by lead"] = by_lead
-    shown = (_table(corner, list(rows), columns) for corner, columns in tables.items() if columns)
-    headings = {heading for _, heading, _ in headline + others}
+    shown = [_table(corner, list(rows), columns) for corner, columns in tables.items() if columns]
+    intervals = [
+        (_GROUPS[g], label, [stage[g].get(metric) for stage in results["stages"]])
+        for g in data["windows"]
+        for metric, label in _INTERVALS.items()
+        if any(metric in stage[g] for stage in results["stages"])
+    ]
+    if intervals:
+        shown.append(_table("90% intervals", list(rows)[: len(results["stages"])], intervals))
+    shown += [results["stages"][-1][g].get("no_intervals") for g in data["windows"]]
+    headings = {heading for _, heading, _ in headline + others + intervals}
     legend = "\n".join(text for heading, text in _MEANINGS.items() if heading in headings)
     return "\n\n".join(filter(None, [title + note, *shown, legend, _defeats(results)]))
 

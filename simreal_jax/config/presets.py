@@ -55,7 +55,23 @@ RECIPES: dict[str, dict[str, Any]] = {
         "augment.withhold": 0.25,
         "beta2": 0.95,
     },
+    "lab": {
+        "model.architecture": "recurrent",
+        "model.residual": True,
+        "model.dropout": 0.0,
+        "augment.mask_probability": 0.0,
+        "augment.noise": 0.0,
+        "augment.withhold": 0.25,
+        "lab.cleaning": True,
+        "lab.symmetries": True,
+        "lab.ensemble": True,
+        "loss": "huber",
+        "optimizer": "muon",
+        "learning_rate": 5e-3,
+        "beta2": 0.95,
+    },
 }
+_LAB_AT_NANO = {"steps": 8000, "checkpoint_every": 2000, "validate_every": 2000}
 _TUNED_RATE = 0.36  # over the model's dim
 
 # Each built-in network is this class in the module of that name, in models/networks/.
@@ -66,6 +82,7 @@ ARCHITECTURES = {
     "fno": "FNO",
     "vit": "ViT",
     "dpot": "DPOT",
+    "recurrent": "Recurrent",
 }
 
 KINDS: dict[str, dict[str, Any]] = {
@@ -107,6 +124,8 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     config.words = ",".join(filter(None, named))
     if recipe == "tuned":
         config.learning_rate = float(f"{_TUNED_RATE / config.model.dim:.2g}")
+    if (recipe, size) == ("lab", "nano"):
+        config.update_from_flattened_dict(_LAB_AT_NANO)
     # A lazy reference: until the user sets this key, it follows any change of the protocol.
     config.sim_weight = config.get_ref("protocol")._apply_op(_sim_weight).to_float()
     return config

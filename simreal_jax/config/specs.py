@@ -79,6 +79,15 @@ class InitSpec:
 
 
 @dataclass(frozen=True)
+class LabSpec:
+    """The parts of the lab recipe that surround the network. Each can be used without the rest."""
+
+    cleaning: bool = False  # of the input; see models/cleaning.py
+    symmetries: bool = False  # see models/symmetries.py
+    ensemble: bool = False  # with the fitted baselines; see classical/ensemble.py
+
+
+@dataclass(frozen=True)
 class RunSpec:
     """Everything that defines a run."""
 
@@ -109,11 +118,14 @@ class RunSpec:
     kernels: str = "auto"
     loss: str = "mse"
     words: str = ""  # the presets that the config began with
+    optimizer: str = "adam"
+    lab: LabSpec = LabSpec()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
         groups = {"model": ModelSpec, "data": DataSpec, "augment": AugmentSpec, "init": InitSpec}
+        groups["lab"] = LabSpec
         nested = {key: kind(**_with_tuples(values.get(key, {}))) for key, kind in groups.items()}
         return cls(**_with_tuples(values) | nested)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
+from simreal_jax.config.specs import PROTOCOLS, LabSpec, RunSpec
 from simreal_jax.errors import UserError, unknown
 
 _KINDS = ("sim", "exp", "joint", "blend")
@@ -14,7 +14,7 @@ COMBINING = ("protocol", "stages", "sim_weight", "blend")
 
 
 class Stage(NamedTuple):
-    """`steps` updates of Adam on the weighted sum of some domains' risks.
+    """`steps` updates of the optimiser on the weighted sum of some domains' risks.
 
     A stage without weights trains nothing. Its one step blends the two stages before it.
     """
@@ -24,6 +24,7 @@ class Stage(NamedTuple):
     weights: Mapping[str, float]
     learning_rate: float
     beta2: float
+    optimizer: str = "adam"
 
 
 def stages_of(spec: RunSpec) -> tuple[Stage, ...]:
@@ -60,7 +61,8 @@ def _parse(text: str, spec: RunSpec) -> Stage:
             "joint[:UPDATES[:SIM_WEIGHT]] or blend, with numbers above zero."
         )
     weights = {"joint": {"sim": weight, "exp": 1.0}, "blend": {}}.get(kind, {kind: 1.0})
-    return Stage(kind, steps if weights else 1, weights, spec.learning_rate, spec.beta2)
+    optimizer = spec.learning_rate, spec.beta2, spec.optimizer
+    return Stage(kind, steps if weights else 1, weights, *optimizer)
 
 
 def idle_keys(spec: RunSpec) -> set[str]:
@@ -78,5 +80,7 @@ def shared_stages(first: RunSpec, spec: RunSpec) -> int:
     """The number of stages of the run `first`, if the run `spec` begins with them; otherwise 0."""
     stages = stages_of(first)
     apart = {"protocol", "stages", "sim_weight", *idle_keys(first)}
+    if spec.lab != LabSpec():  # its scales and baselines are fitted to both domains at the start
+        apart.discard("data.exp_fraction")
     differs = spec.differences(first).keys() - apart
     return len(stages) if not differs and stages == stages_of(spec)[: len(stages)] else 0

@@ -22,11 +22,36 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """One field of one domain, without its spurious vectors. The velocities share their sizes."""
+
+    name: str
+    mean: float
+    std: float
+    fluctuation: float  # the RMS deviation from the mean field
+    change: float  # the RMS change from the last input frame to the target frames
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class DomainStatistics:
+    """What the lab recipe knows of one domain."""
+
+    name: str
+    grid: tuple[int, int]
+    fields: tuple[Spread, ...]
+    mirrors: tuple[str, ...]  # the axes, "y" or "x", along which the flow may be mirrored
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of the ensemble's arrays, by name
+
+
+@dataclass(frozen=True)
 class Statistics:
     """The scale of each field, in the order of the decoder's slots, and of each parameter."""
 
     fields: tuple[Scale, ...]
     parameters: tuple[Scale, ...] = ()
+    domains: tuple[DomainStatistics, ...] = ()  # only if a `lab` key is set
 
 
 class Moments:

@@ -79,7 +79,7 @@ class Scorer:
 
     def _collect(self) -> None:
         while self._waiting:
-            sums, energy = _on_host(self._waiting.pop())
+            sums, energy = on_host(self._waiting.pop())
             by_window, by_batch = jax.tree.map(lambda *fields: np.array(fields, float), *sums)
             found = self._over_windows(by_window) | by_batch
             if energy is not None:
@@ -111,7 +111,7 @@ class Scorer:
         totals, shape = self._totals, self._running[0].mean.shape
         shells = {k: spectra.corner_shells(totals[f"{k} power"]) for k in ("error", "target")}
         if self._full_spectrum:
-            power = np.array(_on_host([field.power for field in self._running]))
+            power = np.array(on_host([field.power for field in self._running]))
             shells["whole"] = spectra.whole_shells(power, shape)
 
         def scores(group: int, members: list[int]) -> dict[str, float]:
@@ -149,7 +149,7 @@ class Scorer:
         return scores | {"fe": totals["frequency"][group] / totals["windows"][group]}
 
 
-def _on_host(tree: Any) -> Any:
+def on_host(tree: Any) -> Any:
     """Copies arrays to NumPy. With several hosts, it first gathers the other hosts' parts."""
     if not all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
         tree = jax.device_put(tree, replicated(data_mesh()))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -17,10 +17,14 @@ from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.evaluation.balanced import balanced_scores
+from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_model
+from simreal_jax.evaluation.intervals import interval_scores
 from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
 from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
+from simreal_jax.evaluation.trials import Trials
+from simreal_jax.runs.error_models import ErrorModel
 from simreal_jax.runs.loading import find_checkpoints, weights_of
 from simreal_jax.runs.manifest import RESULTS_FORMAT
 from simreal_jax.runs.weights import Weights
@@ -69,15 +73,21 @@ def evaluate(
     windows = {d: rollout_windows(dataset, d, found, blocks) for d, found in windows.items()}
 
     models = {c.step: weights_of(c) for c in checkpoints}
-    forecasts = {step: forecast_of(model) for step, model in models.items()}
+    if transfer_to is not None:  # the other store calibrates the intervals that are scored on it
+        models = {step: dataclasses.replace(m, error_models=()) for step, m in models.items()}
     probes = {domain: benchmark_probes(dataset.store, domain) for domain in windows}
     scores: dict[Any, dict[str, Scores]] = {}
     for domain, found in windows.items():
+        forecasts = {step: forecast_of(model, domain) for step, model in models.items()}
         entrants: dict[Any, Forecast] = {**forecasts, **baselines(dataset, domain)}
         score = functools.partial(_score_domain, dataset, domain, found, spec.batch_size)
         results = score(entrants, shared, blocks, probes[domain], full_spectrum=True)
-        if blocks == 1:
-            for key, model in models.items():
+        for key, model in models.items():
+            intervals = scored_intervals(dataset, domain, model, found, shared, blocks)
+            for name, own in intervals.pop("fields", {}).items():
+                results[key]["fields"][name] |= own
+            results[key] |= intervals
+            if blocks == 1:
                 results[key] |= _inferred(dataset, domain, found, spec.batch_size, model)
         for key, result in results.items():
             scores.setdefault(key, {})[domain] = result
@@ -108,9 +118,9 @@ def evaluate(
 
 def validate(dataset: Dataset, model: Weights, most: int, batch_size: int) -> dict[str, Scores]:
     """The scores on at most `most` validation windows of each domain, and the balanced scores."""
-    scores, entrant, shared = {}, {"model": forecast_of(model)}, dataset.shared_fields
+    scores, shared = {}, dataset.shared_fields
     for domain, splits in dataset.windows.items():
-        windows = splits["val"].thinned(most)
+        windows, entrant = splits["val"].thinned(most), {"model": forecast_of(model, domain)}
         found = _score_domain(dataset, domain, windows, batch_size, entrant, shared)["model"]
         scores[domain] = found | _inferred(dataset, domain, windows, batch_size, model)
     return _with_balanced(scores)
@@ -122,22 +132,82 @@ def _inferred(
     """Under "inferred", the scores of the fields that the model can forecast from the others."""
     if not (names := tuple(name for name in model.inferable if name in dataset.fields[domain])):
         return {}
-
-    def forecast(batch: Batch) -> Fields:
-        given = {f: x for f, x in batch.inputs.items() if f in model.fields and f not in names}
-        return model.forecaster.infer(model.params, given, batch.parameters, names)
-
-    scores = _score_domain(dataset, domain, windows, batch_size, {"": forecast}, names)
+    entrant = {"": functools.partial(_inference, model, domain, names)}
+    scores = _score_domain(dataset, domain, windows, batch_size, entrant, names)
     return {"inferred": scores[""]["fields"]}
 
 
-def forecast_of(model: Weights) -> Forecast:
+def _inference(model: Weights, domain: str, names: Sequence[str], batch: Batch) -> Fields:
+    given = {f: x for f, x in batch.inputs.items() if f in model.fields and f not in names}
+    return model.forecaster.on(domain).infer(model.params, given, batch.parameters, names)
+
+
+def forecast_of(model: Weights, domain: str = "") -> Forecast:
     """The model's forecast of a batch. Fields that it was not trained on are left out."""
-    return lambda batch: model.forecaster.forecast(
+    return lambda batch: model.forecaster.on(domain).forecast(
         model.params,
         {field: x for field, x in batch.inputs.items() if field in model.fields},
         batch.parameters,
     )
+
+
+def trials_of(
+    dataset: Dataset, domain: str, model: Weights, given: Sequence[str] | None = None
+) -> Trials:
+    """The model's forecasts on a domain, from the `given` fields or else from all that it knows.
+
+    It also infers those of the domain's other fields that it can.
+    """
+    known = [name for name in dataset.fields[domain] if name in model.fields]
+    given = [name for name in known if given is None or name in given]
+    inferred = [name for name in known if name in model.inferable and name not in given]
+    direct = forecast_of(model, domain)
+
+    def forecast(batch: Batch) -> Fields:
+        return direct(batch) | (_inference(model, domain, inferred, batch) if inferred else {})
+
+    return Trials(dataset, domain, forecast, given, model.manifest.config.batch_size)
+
+
+def saved_error_model(model: Weights, domain: str, given: Sequence[str]) -> ErrorModel | None:
+    """The error model for these input fields, if one was saved with the weights."""
+    alike = (m for m in model.error_models if m.domain == domain and {*m.given} == {*given})
+    return next(alike, None)
+
+
+def error_models_of(dataset: Dataset, model: Weights) -> tuple[tuple[ErrorModel, ...], list[str]]:
+    """The error models for the usual inputs, and the reasons why any of them is missing.
+
+    The usual inputs are all fields of a domain, and those from which the others can be inferred.
+    """
+    found, reasons = [], []
+    for domain, fields in dataset.fields.items():
+        known = tuple(name for name in fields if name in model.fields)
+        measured = tuple(name for name in known if name not in model.inferable)
+        for given in filter(None, dict.fromkeys([known, measured])):
+            try:
+                saved = saved_error_model(model, domain, given)
+                found.append(saved or fit_error_model(trials_of(dataset, domain, model, given)))
+            except TooLittleDataError as error:
+                reasons.append(str(error))
+    return tuple(found), list(dict.fromkeys(reasons))
+
+
+def scored_intervals(
+    dataset: Dataset,
+    domain: str,
+    model: Weights,
+    windows: Windows,
+    shared: Sequence[str],
+    blocks: int = 1,
+) -> Scores:
+    """The scores of the model's intervals, or under "no_intervals" why it has none."""
+    trials = trials_of(dataset, domain, model)
+    try:
+        errors = saved_error_model(model, domain, trials.given) or fit_error_model(trials, blocks)
+    except TooLittleDataError as error:
+        return {"no_intervals": str(error)}
+    return interval_scores(trials, errors, windows, blocks, shared)
 
 
 def _score_domain(

@@ -62,8 +62,11 @@ def _rows(one: Scored) -> Iterator[Row]:
 
 def _numbers(metrics: Mapping[str, Any]) -> Iterator[Row]:
     yield from ({"metric": m, "value": v} for m, v in metrics.items() if isinstance(v, float))
-    for lead, value in enumerate(metrics.get("by_lead", ()), start=1):
-        yield {"metric": "rmse_by_lead", "lead": lead, "value": value}
+    for key, metric in (("by_lead", "rmse_by_lead"), ("coverage_by_lead", "coverage_by_lead")):
+        for lead, value in enumerate(metrics.get(key, ()), start=1):
+            yield {"metric": metric, "lead": lead, "value": value}
+    for level, value in metrics.get("coverage_by_level", {}).items():
+        yield {"metric": f"coverage_at_{level}", "value": value}
 
 
 def _comparisons(scored: Sequence[Scored]) -> Iterator[Row]:

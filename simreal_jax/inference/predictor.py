@@ -1,6 +1,7 @@
 """A trained model, which forecasts from arrays, from an xarray Dataset or from a file."""
 
 import dataclasses
+import functools
 import logging
 import math
 import numbers
@@ -19,13 +20,18 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.errors import UserError, check_memory, listing, location, unknown
+from simreal_jax.evaluation.conformal import check_level
+from simreal_jax.evaluation.error_fitting import fit_error_model
 from simreal_jax.evaluation.run_data import conditions_of, own_dataset
+from simreal_jax.evaluation.scoring import saved_error_model, trials_of
 from simreal_jax.inference import sampling, values
+from simreal_jax.inference.bounds import Bounds, output_names
 from simreal_jax.inference.forecast_file import stamped
 from simreal_jax.inference.methods import baseline_step
 from simreal_jax.models.autoregression import blocks_ahead
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
+from simreal_jax.runs.error_models import ErrorModel
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
@@ -60,13 +66,15 @@ class Predictor:
     conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
     run: str = ""  # its name, protocol and step
     manifest: Manifest | None = None
+    weights: Weights | None = None
+    _fitted: dict[tuple, ErrorModel] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, weights: Weights) -> "Predictor":
         """A predictor with these weights."""
         model = weights.forecaster, weights.params, weights.manifest.config.data.frames
         known = weights.fields, weights.inferable, conditions_of(weights.manifest)
-        return cls(*model, *known, manifest=weights.manifest)
+        return cls(*model, *known, manifest=weights.manifest, weights=weights)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -89,6 +97,8 @@ class Predictor:
         fill: bool = False,
         force: bool = False,
         method: str = "network",
+        level: float | None = None,
+        domain: str | None = None,
         **options: Any,
     ) -> xarray.Dataset:
         """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
@@ -97,29 +107,49 @@ class Predictor:
         those from number `start` on. `stride` and the `options` are those of `simreal_jax.read`.
         A grid or time step unlike those of training is corrected or refused, unless `force` is set.
         A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
+        A `level` such as 0.9 adds bounds for each field, as u_lower and u_upper, and the attribute
+        `horizon`. `domain` says whether the input is "sim" or "exp", if it could be either.
         """
+        if level is not None:
+            check_level(level)
+        domains = [*(self.manifest.fields if self.manifest else ())]
+        if domain not in (None, *domains):
+            raise unknown("domain", str(domain), domains)
+        conditions = {d: c for d, c in self.conditions.items() if domain in (None, d)}
         with opened(dataset, **options) as recording:
-            trained, stride, step = sampling.matched(recording, stride, self.conditions, force)
+            trained, stride, step = sampling.matched(recording, stride, conditions, force)
             start, names = self._start(recording, start, step), self._names(recording)
             window = recording.window(names, start, start + (self.frames - 1) * step + 1, stride)
-        domains = filter(None, [*self.conditions.values(), trained])  # the last has priority
-        known = {k: unit for c in domains for k, unit in c.units.items() if k in self.fields}
+        sources = filter(None, [*self.conditions.values(), trained])  # the last has priority
+        known = {k: unit for c in sources for k, unit in c.units.items() if k in self.fields}
         factors = values.in_trained_units(recording, known)
         inputs = {name: x[::step] * factors[name] for name, x in window.items()}
         values.check_sign(inputs, recording)
-        baseline, run = None, self.run
+        baseline, run, store = None, self.run, options.get("store")
         if method != "network":
-            data = self._training_data(method, infer, options.get("store"))
+            data = self._training_data(method, infer, store)
+            if domain:
+                data = dataclasses.replace(data, fields={domain: data.fields[domain]})
             grid = inputs[names[0]].shape[1:]
             baseline, domain = baseline_step(method, data, names, grid, trained)
             run = f"{run.rpartition(':')[0]}: the {method} baseline of {domain}"
-        given = recording.parameters
-        fields = self._forecast(inputs, given, frames, infer, fill, trained, baseline)
-        for name in names:
-            fields[name] /= factors[name]
-        recording = dataclasses.replace(recording, units=known | dict(recording.units))
+        given, bounded = recording.parameters, None
+        domain = domain or self.forecaster.likely_domain(self.params, inputs)
+        domain = domain or next((d for d, c in conditions.items() if c is trained), "")
+        if level is not None:
+            bounded = functools.partial(self._bounds, level, domain, method, baseline, store)
+        fields, about = self._forecast(
+            inputs, given, frames, infer, fill, trained, domain, baseline, bounded
+        )
+        units = known | dict(recording.units)
+        for name in self.fields:
+            for part in fields.keys() & {*output_names(name, level is not None)}:
+                fields[part] /= factors.get(name, 1)
+                if name in units:
+                    units[part] = units[name]
+        recording = dataclasses.replace(recording, units=units)
         forecast = recording.labelled(fields, start + self.frames * step, stride, step)
-        return stamped(forecast, run)
+        return stamped(forecast.assign_attrs(about), run)
 
     def __call__(
         self,
@@ -153,7 +183,8 @@ class Predictor:
         grid, domains = shapes.pop()[1:], [*self.conditions.values()]
         sampling.check_size(grid, domains)
         alike = (c for c in domains if c.grid == grid and {*c.fields} == {*inputs})
-        return self._forecast(inputs, parameters or {}, frames, infer, fill, next(alike, None))
+        known = next(alike, None), self.forecaster.likely_domain(self.params, inputs)
+        return self._forecast(inputs, parameters or {}, frames, infer, fill, *known)[0]
 
     def _forecast(
         self,
@@ -163,8 +194,11 @@ class Predictor:
         infer: Sequence[str],
         fill: bool,
         trained: Conditions | None,
+        domain: str,
         baseline: Callable[[Fields], Fields] | None = None,
-    ) -> Frames:
+        bounded: Callable[[Frames, Sequence[str]], Bounds] | None = None,
+    ) -> tuple[Frames, dict[str, Any]]:
+        """The forecast with any bounds, and the attributes that describe those bounds."""
         frames = self.frames if frames is None else frames
         if not isinstance(frames, numbers.Integral) or frames < 1:
             raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
@@ -176,26 +210,80 @@ class Predictor:
         infer = self._inferring(infer, [name for name in empty if name in self.inferable])
         inputs = self._checked({n: x for n, x in inputs.items() if n not in infer}, infer, trained)
         shape = frames, *inputs[min(inputs)].shape[1:]
-        size = 4 * (len(inputs) + len(infer)) * math.prod(shape)
+        field_of = {part: n for n in (*inputs, *infer) for part in output_names(n, bool(bounded))}
+        size = 4 * len(field_of) * math.prod(shape)
         check_memory(f"A forecast of {frames:,} frames", size, "Ask for fewer.")
-        outputs = {name: np.empty(shape, np.float32) for name in (*inputs, *infer)}
+        bounds = bounded(inputs, infer) if bounded else None
+        outputs = {name: np.empty(shape, np.float32) for name in field_of}
         given = {name: np.array([parameters[name]], np.float32) for name in self.parameters}
 
         def step(block: Fields) -> Fields:
-            forecast = self.forecaster.forecast(self.params, block, given)
+            forecaster = self.forecaster.on(domain)
+            forecast = forecaster.forecast(self.params, block, given)
             if infer:
-                forecast |= self.forecaster.infer(self.params, block, given, infer)
+                forecast |= forecaster.infer(self.params, block, given, infer)
             return forecast
 
         first = {name: jnp.asarray(x[None]) for name, x in inputs.items()}
         ahead = blocks_ahead(baseline or step, first)
         for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
+            found = {name: np.asarray(x)[0] for name, x in block.items()}
+            found |= bounds.of(inputs, found, start // self.frames) if bounds else {}
             for name, output in outputs.items():
-                output[start : start + self.frames] = np.asarray(block[name])[0, : frames - start]
+                output[start : start + self.frames] = found[name][: frames - start]
         unseen = {name: ~np.isfinite(x).any(0) for name, x in inputs.items()}
         for name, output in outputs.items() if not fill else ():
-            output[:, unseen.get(name, np.all([*unseen.values()], 0))] = np.nan
-        return outputs
+            output[:, unseen.get(field_of[name], np.all([*unseen.values()], 0))] = np.nan
+        return outputs, bounds.announce(frames) if bounds else {}
+
+    def _bounds(
+        self,
+        level: float,
+        domain: str,
+        method: str,
+        baseline: Callable[[Fields], Fields] | None,
+        store: Any,
+        inputs: Frames,
+        infer: Sequence[str],
+    ) -> Bounds:
+        """Each field is calibrated on `domain`, or on the other domain if only that one has it."""
+        weights, grid = self.weights, inputs[min(inputs)].shape[1:]
+        if weights is None:
+            raise UserError("Intervals need a trained run. Load one with `simreal_jax.load`.")
+
+        @functools.cache
+        def data() -> Dataset:
+            if not weights.manifest.contents:
+                raise UserError(
+                    f"This exported model has no intervals for an input of {listing(inputs)}. Give "
+                    "the run instead, which can calibrate them, or export it again."
+                )
+            return own_dataset("the run", weights.manifest, store and os.fspath(store))
+
+        def error_model(domain: str) -> ErrorModel:
+            if not baseline and (saved := saved_error_model(weights, domain, [*inputs])):
+                return saved
+            if (key := (method, domain, *inputs)) not in self._fitted:
+                trials = trials_of(data(), domain, weights, [*inputs])
+                if baseline:
+                    trials = dataclasses.replace(trials, forecast=lambda b: baseline(b.inputs))
+                self._fitted[key] = fit_error_model(trials)
+            return self._fitted[key]
+
+        fields = weights.manifest.fields
+        able = [d for d in reversed([*fields]) if {*inputs} <= {*fields[d]}]
+        if not self.conditions and not domain:  # an earlier release did not record the grids
+            able.sort(key=lambda d: data().grid(d) != grid)
+        able.sort(key=lambda d: d != domain)
+        models = {}
+        for name in (*inputs, *infer):
+            if not (having := [d for d in able if name in fields[d]]):
+                raise UserError(
+                    f"No domain of the run has all of {listing(dict.fromkeys([*inputs, name]))}, "
+                    "so their bounds cannot be calibrated. Take fewer with `fields`."
+                )
+            models[name] = error_model(having[0])
+        return Bounds(level, domain or able[0], grid, models)
 
     def _training_data(self, method: str, infer: Sequence[str], store: Any) -> Dataset:
         if infer:

@@ -36,6 +36,8 @@ class Network(nn.Module):
     # If frames are tokens, devices can share one window, and the weights suit any number of frames
     # and fields. Otherwise `spec.max_frames` and `spec.max_fields` are set to those of the data.
     frames_are_tokens: ClassVar[bool] = False
+    # Whether it treats every place alike, so that it can train on a part of the view.
+    is_convolutional: ClassVar[bool] = False
     has_fused_kernels: ClassVar[bool] = False
     # Whether it trains faster in bfloat16 on a CPU that has such instructions, from size Ti up.
     gains_from_bfloat16: ClassVar[bool] = False

@@ -176,7 +176,7 @@ def _everything(c: Comparison, domain: str) -> Table:
     return Table(
         f"all-{domain}",
         f"Every metric on the {DOMAIN_NAMES[domain].lower()}",
-        "Named as in results.json. Lower is better, except for r2.",
+        "Named as in results.json. Lower is better, except for r2 and coverage.",
         [("", "Metric"), *(("", entry.label) for entry in c.entries)],
         rows,
         folded=True,

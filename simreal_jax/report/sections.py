@@ -6,6 +6,7 @@ from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.report import maps, profiles, score_figures, spectra
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
+from simreal_jax.report.coverage import coverage_items
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
 from simreal_jax.report.published import benchmark_scenario, published_tables
@@ -46,8 +47,9 @@ def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
         flows = sample_flows(c, dataset)
     except UserError as error:
         note = f"The pictures of the flow and its statistics are missing. {error}"
-        return {**found, "Forecasts": [_lead_time(c, store), note]}
+        return {**found, "Forecasts": [_lead_time(c, store), *coverage_items(c, None), note]}
     pictures = [*map(maps.field_figure, flows), maps.animation(flows), _lead_time(c, store)]
+    pictures += coverage_items(c, dataset)
     return {**found, "Forecasts": pictures, "Flow statistics": list(_statistics(c, flows))}
 
 

@@ -4,7 +4,8 @@ import os
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
-from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
+from simreal_jax.runs.checkpoints import FOLDER, Checkpoint, is_checkpoint, list_checkpoints
+from simreal_jax.runs.error_models import read_error_models
 from simreal_jax.runs.weights import Weights, read_weights, shapes_of
 
 
@@ -49,7 +50,9 @@ def find_checkpoints(
 
 
 def weights_of(checkpoint: Checkpoint) -> Weights:
-    """Reads the checkpoint's weights onto every device."""
+    """Reads the checkpoint's weights onto every device, with any error models in its run."""
     shapes = shapes_of(checkpoint.manifest)
     params = checkpoint.restore("params", shapes, replicated(data_mesh()))
-    return Weights(checkpoint.manifest, checkpoint.step, params)
+    folder, step = checkpoint.path.parent, checkpoint.step
+    error_models = read_error_models(folder.parent, step) if folder.name == FOLDER else ()
+    return Weights(checkpoint.manifest, step, params, error_models)

@@ -17,7 +17,7 @@ from simreal_jax.errors import UserError
 from simreal_jax.runs.environment import Environment
 
 # Earlier formats lack some keys, which then take their defaults. Format 1 has no file checksums.
-FORMAT = 5
+FORMAT = 6
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -58,16 +58,17 @@ class Manifest:
 
     def learned_fields(self, step: int) -> tuple[str, ...]:
         """The fields that had been trained on by this step, in slot order."""
-        seen = {*self.inherited, *(f for d in self._domains_by(step) for f in self.fields[d])}
+        seen = {*self.inherited, *(f for d in self.domains_by(step) for f in self.fields[d])}
         return tuple(scale.name for scale in self.statistics.fields if scale.name in seen)
 
     def inferred_fields(self, step: int) -> tuple[str, ...]:
         """The fields that had been withheld from inputs, yet kept as targets, by this step."""
-        taught = self.config.augment.withhold and "sim" in self._domains_by(step)
+        taught = self.config.augment.withhold and "sim" in self.domains_by(step)
         withheld = unmeasured_fields(self.fields) if taught else ()
         return tuple(dict.fromkeys([*self.inherited_inference, *withheld]))
 
-    def _domains_by(self, step: int) -> set[str]:
+    def domains_by(self, step: int) -> set[str]:
+        """The domains that had been trained on by this step."""
         begun = stages_of(self.config)[: list(self.stage_ends).index(self.stage_at(step)) + 1]
         return {domain for plan in begun for domain in plan.weights}
 

@@ -31,6 +31,14 @@ class _Errors:
     frmse_full: float = 0
     mvpe: float = 0
     by_lead: tuple[float | None, ...] = ()
+    coverage: float = 0
+    interval_score: float = 0
+    interval_score_constant: float = 0
+    interval_score_constant_per_lead: float = 0
+    interval_width: float = 0
+    coverage_by_lead: tuple[float | None, ...] = ()
+    coverage_by_level: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    no_intervals: str = ""
 
 
 @dataclass(frozen=True)

@@ -22,16 +22,17 @@ FORMAT = 1
 def torch_checkpoint(weights: Weights) -> dict[str, Any]:
     """The state dict, the arguments of `ViT3DRegression`, and how to standardise its inputs."""
     forecaster = weights.forecaster
-    if type(forecaster.network) is not Morph or (spec := forecaster.network.spec).residual:
+    spec, statistics = forecaster.network.spec, dataclasses.asdict(forecaster.statistics)
+    if type(forecaster.network) is not Morph or spec.residual or statistics.pop("domains"):
         raise UserError(
             "The original MORPH can load only the paper's architecture, without "
-            "config.model.residual. Export this model to a .npz instead."
+            "config.model.residual or config.lab. Export this model to a .npz instead."
         )
     return {
         "format": FORMAT,
         "model_state_dict": state_dict(merged(weights.params)),
         "arguments": _arguments(spec),
-        "statistics": dataclasses.asdict(forecaster.statistics),
+        "statistics": statistics,
         "frames": weights.manifest.config.data.frames,
     }
 

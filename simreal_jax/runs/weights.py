@@ -16,9 +16,10 @@ from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
+from simreal_jax.runs.error_models import ErrorModel, from_arrays, to_arrays
 from simreal_jax.runs.manifest import Manifest
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no error models
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Weights:
     manifest: Manifest
     step: int
     params: Params
+    error_models: tuple[ErrorModel, ...] = ()  # those that were saved with these weights
 
     @functools.cached_property
     def forecaster(self) -> Forecaster:
@@ -47,7 +49,7 @@ class Weights:
 
 def _forecaster(manifest: Manifest) -> Forecaster:
     spec = manifest.config
-    return Forecaster.of(spec.model, spec.data, manifest.statistics, spec.precision)
+    return Forecaster.of(spec.model, spec.data, manifest.statistics, spec.precision, spec.lab)
 
 
 def shapes_of(manifest: Manifest) -> Params:
@@ -64,8 +66,9 @@ def write_weights(path: Path, weights: Weights) -> None:
         weights.manifest, config=dataclasses.replace(spec, data=data, init=init), contents={}
     )
     about = {"format": FORMAT, "step": weights.step, "run": manifest.to_json()}
+    arrays = flatten_dict(weights.params, sep="/") | to_arrays(weights.error_models, weights.step)
     with path.open("wb") as file:
-        np.savez(file, about=json.dumps(about), **flatten_dict(weights.params, sep="/"))
+        np.savez(file, about=json.dumps(about), **arrays)
 
 
 def is_export(path: Path) -> bool:
@@ -86,6 +89,7 @@ def read_weights(path: Path) -> Weights:
                 arrays[name] = saved[name]
                 if arrays[name].shape != like.shape:
                     raise ValueError(f"{name} is not of shape {like.shape}")
+            error_models = from_arrays(saved, step, path) if about["format"] > 1 else ()
     except UserError:
         raise
     except (LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
@@ -94,4 +98,4 @@ def read_weights(path: Path) -> Weights:
             ".npz file from `simreal export`."
         ) from None
     params = jax.device_put(unflatten_dict(arrays, sep="/"), replicated(data_mesh()))
-    return Weights(manifest, step, params)
+    return Weights(manifest, step, params, error_models)

@@ -14,6 +14,7 @@ from simreal_jax.data.locks import lock
 from simreal_jax.data.output import check_outside, kind_of, sweep, write_file
 from simreal_jax.errors import UserError, is_remote, listing
 from simreal_jax.runs import checkpoints
+from simreal_jax.runs.error_models import INTERVALS
 from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest
 
 PARAMETERS = "parameters.txt"
@@ -44,7 +45,7 @@ def locked(workdir: Path) -> Iterator[None]:
 
 def _check_destination(workdir: Path) -> None:
     """A run writes its manifest first, so the other files are ours only beside a manifest."""
-    names = RESULTS, checkpoints.FOLDER, METRICS, PARAMETERS, TENSORBOARD
+    names = RESULTS, checkpoints.FOLDER, METRICS, PARAMETERS, TENSORBOARD, INTERVALS
     taken = [name for name in names if (workdir / name).exists()]
     if (workdir / MANIFEST).exists():
         try:

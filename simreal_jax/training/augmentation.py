@@ -1,6 +1,6 @@
-"""The random part of an update: augmenting simulated windows, and the seeds of dropout."""
+"""The random part of an update: augmenting the windows, and the seeds of dropout."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Float, Key, UInt32
 from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch
+from simreal_jax.models.symmetries import transformed
 
 # The worst that a random sensor can be, at a strength of 1.
 _GAIN = 0.2  # the logarithm of its gain
@@ -29,6 +30,8 @@ class Randomness:
     seed: int
     augmentation: AugmentSpec
     unmeasured: tuple[str, ...]  # the fields that only the simulation has
+    mirrors: Mapping[str, tuple[str, ...]] | None = None  # by domain; None turns symmetries off
+    crop: bool = False
 
     def bits(self, domain: str, number: Array, windows: int) -> UInt32[Array, "windows 4"]:
         """A window's row is the same however many rows follow it, so padding changes nothing."""
@@ -36,9 +39,12 @@ class Randomness:
         return jax.random.bits(jax.random.fold_in(key, number), (windows, 4), jnp.uint32)
 
     def apply(self, batch: Batch, domain: str, bits: UInt32[Array, "windows 4"]) -> Batch:
-        """Gives the batch its seeds, and augments it if it is simulated."""
+        """Gives the batch its seeds, and any symmetries. A simulated batch is also augmented."""
+        keys = jax.random.wrap_key_data(bits[:, :2])
+        if self.mirrors is not None:
+            others = jax.vmap(jax.random.fold_in, (0, None))(keys, 4)
+            batch = transformed(batch, others, self.mirrors.get(domain, ()), self.crop)
         if domain == "sim":
-            keys = jax.random.wrap_key_data(bits[:, :2])
             batch = augment(batch, keys, self.augmentation, self.unmeasured)
         return batch._replace(seeds=bits[:, 2:])
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from simreal_jax.config.plugins import import_named
@@ -31,6 +32,11 @@ def squared_error(prediction: Prediction, target: Prediction) -> Prediction:
     return (prediction - target) ** 2
 
 
+def huber(prediction: Prediction, target: Prediction) -> Prediction:
+    """The squared error up to 1 and a straight line beyond, so that spikes count for less."""
+    return 2 * optax.huber_loss(prediction, target)
+
+
 @dataclass(frozen=True)
 class Objective:
     """A model and a loss."""
@@ -38,9 +44,11 @@ class Objective:
     forecaster: Forecaster
     loss: Loss = squared_error
 
-    def risk(self, params: Params, batch: Batch, count: Array | None = None) -> Array:
+    def risk(
+        self, params: Params, batch: Batch, count: Array | None = None, domain: str = ""
+    ) -> Array:
         """R_d on a batch. For a part of a batch, give the `count` of the whole batch."""
-        model = self.forecaster
+        model = self.forecaster.on(domain)
         prediction = model.standardised_forecast(
             params, batch.inputs, batch.parameters, batch.seeds
         )
@@ -60,7 +68,7 @@ class Objective:
         count: Array | None = None,
     ) -> tuple[Array, Risks]:
         """The weighted sum of the risks on a batch of each domain, and the risks themselves."""
-        risks = {domain: self.risk(params, batch, count) for domain, batch in batches.items()}
+        risks = {d: self.risk(params, batch, count, d) for d, batch in batches.items()}
         return sum((weights[domain] * risk for domain, risk in risks.items()), jnp.zeros(())), risks
 
     def gradient(
@@ -77,10 +85,10 @@ class Objective:
 
 def loss_named(name: str) -> Loss:
     """The function for a value of `config.loss`."""
-    if name == "mse":
-        return squared_error
+    if name in (known := {"mse": squared_error, "huber": huber}):
+        return known[name]
     if ":" not in name:
-        raise unknown("loss", name, ["mse", "your own as module:name"])
+        raise unknown("loss", name, [*known, "your own as module:name"])
     if not callable(loss := import_named(name)):
         raise UserError(
             f"{name} cannot be used. A loss must be a function of (prediction, target)."

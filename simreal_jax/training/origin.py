@@ -22,6 +22,7 @@ from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.torch_import import read_checkpoint
 from simreal_jax.runs.weights import Weights
+from simreal_jax.training.ensembles import fit_domains
 
 _log = logging.getLogger(__name__)
 
@@ -40,18 +41,27 @@ def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
             inherited=run.manifest.learned_fields(run.step),
             inherited_inference=run.manifest.inferred_fields(run.step),
         )
+    if run and run.manifest.config.lab.cleaning != spec.lab.cleaning:
+        raise UserError(
+            f"{spec.init.source} was trained with another lab.cleaning. To start from it, use its "
+            f"recipe, or set config.lab.cleaning={not spec.lab.cleaning}."
+        )
+    domains, ensembles = fit_domains(spec.lab, dataset)
+    statistics = dataclasses.replace(manifest.statistics, domains=domains)
+    manifest = dataclasses.replace(manifest, statistics=statistics)
     if params:
         _log.info("The architecture and the first weights are those of %s.", spec.init.source)
         model = _grown(model, spec, len(manifest.statistics.fields))
         manifest = dataclasses.replace(manifest, config=dataclasses.replace(spec, model=model))
-    forecaster = Forecaster.of(model, spec.data, manifest.statistics, spec.precision)
+    forecaster = Forecaster.of(model, spec.data, statistics, spec.precision, spec.lab)
     fresh = forecaster.initial_params(spec.seed)
     if spec.init.level != EVERYTHING and "block_0" not in fresh:
         raise UserError(
             f"Fine-tuning levels 1 to 3 adapt blocks, and {model.architecture} has none. "
             "Leave config.init.level at 4."
         )
-    return manifest, with_lora(_filled(fresh, params) if params else fresh, spec.init, spec.seed)
+    params = with_lora(_filled(fresh, params) if params else fresh, spec.init, spec.seed)
+    return manifest, params | ensembles
 
 
 def with_its_model(spec: RunSpec) -> RunSpec:
@@ -118,9 +128,10 @@ def _continued(run: Weights, ours: Manifest) -> Statistics:
                 f"{ours.config.init.source} was trained with another data.{key}. To start from it, "
                 f"set config.data.{key}={value}."
             )
-    if new and theirs.parameters and is_sized:
+    if new and (theirs.parameters or before.lab.cleaning) and is_sized:
+        takes = "flow parameters" if theirs.parameters else "flags for gaps"
         raise UserError(
-            f"{ours.config.init.source} takes flow parameters, so it cannot gain the field "
+            f"{ours.config.init.source} takes {takes}, so it cannot gain the field "
             f"{listing(scale.name for scale in new)}. Import the data without it (`fields`)."
         )
     return Statistics(theirs.fields + new, theirs.parameters)

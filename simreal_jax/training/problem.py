@@ -1,6 +1,7 @@
 """The parts of a run, for those who write their own training loop."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 import jax
@@ -16,6 +17,7 @@ from simreal_jax.models.layers import Params
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.checks import check_settings
+from simreal_jax.training.ensembles import reweighted
 from simreal_jax.training.origin import begin
 from simreal_jax.training.workload import Workload
 
@@ -51,4 +53,5 @@ class Problem:
         """The scores of these weights on the validation windows, by domain and "balanced"."""
         spec, last = self._manifest.config, max(self._manifest.stage_ends.values())
         weights = Weights(self._manifest, last, params)
+        weights = dataclasses.replace(weights, params=reweighted(self._dataset, weights))
         return validate(self._dataset, weights, spec.validation_windows, spec.batch_size)

@@ -9,7 +9,9 @@ Joint             minimise R_sim + R_exp
 import functools
 from collections.abc import Callable, Iterable
 
+import jax
 import optax
+from optax.contrib import MuonDimensionNumbers
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.config.stages import Stage
@@ -24,8 +26,31 @@ def run_stages(
 
 
 def optimizer_of(stage: Stage) -> optax.GradientTransformation:
-    """Adam, with a learning rate that falls to zero along a cosine during the stage."""
+    """The paper uses Adam, with a learning rate that falls to zero along a cosine."""
+    if stage.optimizer == "muon":
+        return _muon(stage)
     return optax.adam(optax.cosine_decay_schedule(stage.learning_rate, stage.steps), b2=stage.beta2)
+
+
+def _muon(stage: Stage) -> optax.GradientTransformation:
+    """Muon for the matrices, and Adam for the biases. The rate rises quickly and falls linearly."""
+    peak, rising = stage.learning_rate, stage.steps // 30
+    falling = optax.linear_schedule(peak, 0, stage.steps - rising)
+    rate = optax.join_schedules([optax.linear_schedule(0, peak, rising), falling], [rising])
+
+    def as_matrix(x: jax.Array) -> MuonDimensionNumbers | None:
+        return MuonDimensionNumbers(tuple(range(x.ndim - 1)), -1) if x.ndim > 1 else None
+
+    muon = optax.contrib.muon(
+        rate,
+        ns_steps=4,
+        beta=0.9,
+        weight_decay=0.1,
+        adam_b2=stage.beta2,
+        muon_weight_dimension_numbers=functools.partial(jax.tree.map, as_matrix),
+        consistent_rms=0.2,
+    )
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
 def batches_drawn(stages: Iterable[Stage], step: int) -> dict[str, int]:

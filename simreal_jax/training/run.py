@@ -20,14 +20,15 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.json_files import write_json
 from simreal_jax.data.output import write_file
 from simreal_jax.errors import listing, location
-from simreal_jax.evaluation.scoring import evaluate
+from simreal_jax.evaluation.scoring import error_models_of, evaluate
 from simreal_jax.models.adaptation import trainable
 from simreal_jax.models.layers import Params
 from simreal_jax.parallel import hosts
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.environment import environment
-from simreal_jax.runs.loading import weights_of
+from simreal_jax.runs.error_models import INTERVALS, write_error_models
+from simreal_jax.runs.loading import find_weights, weights_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest
 from simreal_jax.runs.results import read_results
 from simreal_jax.runs.workdir import PARAMETERS, adopt_stages, existing_run, locked
@@ -88,10 +89,20 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
                 environments=saved.environments,
             )
             _train(manifest, dataset, workdir, weights_of(latest).params, latest)
+        _calibrate(dataset, workdir)
         results = evaluate(workdir, store=spec.data.store)
         if hosts.is_first():
             write_json(workdir / RESULTS, results)
         return json.loads(json.dumps(results))
+
+
+def _calibrate(dataset: Dataset, workdir: Path) -> None:
+    """Saves what the last model needs to give intervals. Every host takes part in the forecasts."""
+    weights = dataclasses.replace(find_weights(workdir), error_models=())
+    models, _ = error_models_of(dataset, weights)  # the scores say why a domain has none
+    if hosts.is_first():
+        write_error_models(workdir, models, weights.step)
+    hosts.meet("calibrated")
 
 
 def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | None) -> None:
@@ -145,6 +156,7 @@ def _train(
     )
     mesh = workload.step(stages_of(spec)[0]).layout.mesh
     if hosts.is_first():
+        (workdir / INTERVALS).unlink(missing_ok=True)  # it describes weights that are replaced
         write_json(workdir / MANIFEST, manifest.to_json())
         table = parameter_overview.get_parameter_overview(params, include_stats=False)
         write_file(workdir / PARAMETERS, table + "\n")

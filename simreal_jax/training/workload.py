@@ -15,6 +15,7 @@ from simreal_jax.data.pipeline import Batch, batch_layout, replicated
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.architectures import precision_on
 from simreal_jax.models.forecaster import Forecaster
+from simreal_jax.models.symmetries import cropped
 from simreal_jax.parallel import planning
 from simreal_jax.parallel.compilation import release_freed_memory
 from simreal_jax.parallel.layout import Layout
@@ -53,7 +54,7 @@ class Workload:
         spec, names = self.spec, dict.fromkeys(f for fields in self.fields.values() for f in fields)
         units = (tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters))
         statistics = self.statistics or Statistics(*units)
-        model = Forecaster.of(spec.model, spec.data, statistics, spec.precision)
+        model = Forecaster.of(spec.model, spec.data, statistics, spec.precision, spec.lab)
         return dataclasses.replace(
             model, network=model.network.clone(fused=spec.kernels == "fused")
         )
@@ -62,8 +63,9 @@ class Workload:
         """The model FLOPs of training on one batch: three times those of the forward matmuls."""
         data, model = self.spec.data, self.forecaster()
         fields = model.statistics.fields if data.zero_fill else self.fields[domain]
-        planes = len(fields) + len(data.parameters)
-        window = model.network.multiplications(data.frames, self.grids[domain], planes)
+        planes = len(fields) + len(data.parameters) + model.lab.cleaning
+        grid = cropped(self.grids[domain]) if _crops(model) else self.grids[domain]
+        window = model.network.multiplications(data.frames, grid, planes)
         return 6.0 * self.spec.batch_size * window
 
     def flops(self, stage: Stage) -> float:
@@ -75,7 +77,9 @@ class Workload:
         spec, devices = self.spec, devices or jax.devices()
         model = self.using(precision=precision_on(devices[0].platform, spec.precision)).forecaster()
         objective = Objective(model, loss_named(spec.loss))
-        randomness = Randomness(spec.seed, spec.augment, unmeasured_fields(self.fields))
+        mirrors = {known.name: known.mirrors for known in model.statistics.domains}
+        symmetries = mirrors if spec.lab.symmetries else None, _crops(model)
+        randomness = Randomness(spec.seed, spec.augment, unmeasured_fields(self.fields), *symmetries)
         layout, cosine = self._layout(model, devices, memory), len(stage.weights) == 2
         return Step(
             objective, stage, randomness, layout, spec.init.level, cosine and spec.log_cosine
@@ -119,3 +123,7 @@ class Workload:
                 mesh, spec.batch_size, window, self.fields[d], data.parameters
             )
         return state, losses, batches
+
+
+def _crops(model: Forecaster) -> bool:
+    return model.lab.symmetries and model.network.is_convolutional

@@ -37,7 +37,7 @@ def test_other_damaged_and_newer_files_are_refused(trained, tmp_path, refused):
     for name in ("flipped", "data", "misshapen"):
         with pytest.raises(UserError, match="as a model"):
             load(tmp_path / f"{name}.npz")
-    np.savez(file, **saved | {"about": json.dumps({"format": 2})})
+    np.savez(file, **saved | {"about": json.dumps({"format": 99})})
     with pytest.raises(UserError, match="Upgrade"):
         load(file)
 

@@ -191,3 +191,14 @@ def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_pat
     times = about.Get(reader.GetExecutive().TIME_STEPS())
     assert times == pytest.approx([9.1, 9.2, 9.3, 9.4])
     assert reader.GetOutput().GetDimensions() == (10, 7, 1)
+
+
+def test_bounds_have_the_inputs_units_and_those_of_pressure_come_from_simulation(model, caplog):
+    given = flow()
+    for name in "uv":
+        given[name] = (1000 * given[name]).assign_attrs(units="mm/s")
+    found, expected = (model.predict(x, 6, infer=["p"], level=0.9) for x in (given, flow()))
+    np.testing.assert_allclose(found.v_upper, 1000 * expected.v_upper, rtol=1e-3, atol=0.1)
+    np.testing.assert_allclose(found.p_lower, expected.p_lower, atol=1e-4)
+    assert (found.u_lower.units, found.p_upper.units) == ("mm/s", "Pa")
+    assert "The bounds of p were calibrated on simulation alone" in caplog.text

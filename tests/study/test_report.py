@@ -216,3 +216,16 @@ def test_an_older_run_is_drawn_from_its_moved_store(trained, pair, tmp_path, unr
     (run / "results.json").write_text(json.dumps(older))
     main(["report", str(run), f"--out={out}", f"--store={pair}"])
     assert {"lead-time", "fields-exp", "vorticity"} <= {f.stem for f in out.glob("figures/*")}
+
+
+def test_coverage_is_shown_and_an_older_run_is_calibrated(report, trained, tmp_path, unrendered):
+    run = shutil.copytree(trained("joint"), tmp_path / "old")
+    saved, old = results(run)["stages"][-1], results(run)
+    del old["stages"][-1]["exp"]["coverage"]
+    (run / "results.json").write_text(json.dumps(old))
+    (run / "intervals.npz").unlink()
+    out = report(run)
+    row = read_table(out, "intervals")["Joint"]
+    for name, key in (("Simulation", "sim"), ("Experiment", "exp")):
+        assert float(row[f"{name} Coverage"]) == pytest.approx(saved[key]["coverage"])
+    assert (out / "figures" / "coverage.png").exists()

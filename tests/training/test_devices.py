@@ -30,6 +30,7 @@ def assert_same_run(run, expected):
         ours, theirs = (results(r)["stages"][-1][domain] for r in (run, expected))
         for metric in ("rmse", "rel_l2", "frmse", "r2", "ke", "frmse_full", "by_lead"):
             assert ours[metric] == pytest.approx(theirs[metric], rel=1e-4)
+        assert ours["interval_score"] == pytest.approx(theirs["interval_score"], rel=1e-3)
         for name, scores in results(expected)["baselines"].items():
             found = results(run)["baselines"][name][domain]["rmse"]
             assert found == pytest.approx(scores[domain]["rmse"], rel=1e-4)

@@ -11,7 +11,7 @@ from jax import Array
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames, padded
-from simreal_jax.models.layers import Affine, gelu, linear, normalise
+from simreal_jax.models.layers import Affine, gelu, linear, neighbourhoods, normalise
 from simreal_jax.models.network import Network, Planes, Prediction
 
 
@@ -23,6 +23,7 @@ class UNet(Network):
     """Each level is a residual pair of 3×3 convolutions, on the way down and on the way up."""
 
     keys = ("dim", "depth")
+    is_convolutional = True
     gains_from_bfloat16 = True
 
     @nn.compact
@@ -34,11 +35,7 @@ class UNet(Network):
             return linear(x.astype(self.precision), *Affine(x.shape[-1], channels)())
 
         def convolve(x: Array) -> Array:
-            """A 3×3 convolution as a matmul, whose gradient is ten times faster on a CPU."""
-            _, rows, columns, channels = x.shape
-            wide = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-            near = [wide[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
-            return dense(jnp.concatenate(near, -1), channels)
+            return dense(neighbourhoods(x), x.shape[-1])
 
         def level(x: Array) -> Array:
             return x + convolve(gelu(convolve(normalise(x.astype(jnp.float32)))))

@@ -1,0 +1,93 @@
+"""The weighted mean of a network's forecast and the classical ones, for one domain.
+
+The weights are fitted on validation windows, for each field and lead time. They are not negative
+and they sum to one, so on those windows the ensemble is at least as good as its best member. DMD
+takes over on a periodic flow, and the network on a chaotic one.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from scipy.optimize import nnls
+
+from simreal_jax.classical.baselines import METHODS
+from simreal_jax.classical.fitting import Sampler
+from simreal_jax.classical.gaps import Arrays, cleaned
+from simreal_jax.data.pipeline import Fields
+
+MEMBERS = ("network", "mean", *METHODS)
+_ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow
+
+Forecasts = Float[Array, "member batch field time y x"]
+Products = Float[np.ndarray, "field time member member"]
+Weights = Float[np.ndarray, "field time member"]
+
+
+def fit(sampler: Sampler) -> dict[str, np.ndarray]:
+    """The arrays of every classical member, and weights that choose the network alone."""
+    arrays = dict(sampler.arrays)
+    for name, method in METHODS.items():
+        own = method.fit_to(sampler).arrays
+        arrays |= {f"{name}_{key}": x for key, x in own.items() if key not in sampler.arrays}
+    unknown = np.zeros((len(sampler.fields), sampler.frames, len(MEMBERS), len(MEMBERS)))
+    return {key: np.float32(x) for key, x in (arrays | {"weights": best_weights(unknown)}).items()}
+
+
+@jax.jit
+def forecast(arrays: Arrays, inputs: Fields, network: Fields) -> Fields:
+    """The ensemble's forecast. For a window of another flow, it is the `network`'s alone."""
+    members, is_alike = _members(arrays, inputs, network)
+    weights = jnp.moveaxis(arrays["weights"], -1, 0)[:, None, :, :, None, None]
+    x = jnp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
+    return {
+        name: arrays["mean"][i] + arrays["scale"][i] * x[:, i]
+        for i, name in enumerate(sorted(inputs))
+    }
+
+
+def distance(arrays: Arrays, inputs: Fields) -> Float[Array, " batch"]:
+    """How far the input is from the mean field, in RMS fluctuations. Spikes do not count."""
+    x = jnp.abs(_fluctuations(arrays, inputs))
+    return jnp.nanmean(jnp.minimum(x, 2 * _ALIKE), (1, 2, 3, 4))
+
+
+@jax.jit
+def error_products(arrays: Arrays, inputs: Fields, network: Fields, targets: Fields) -> Array:
+    """For each field and lead time, the sum of the product of each two members' errors."""
+    truth = _fluctuations(arrays, targets)
+    errors = jnp.where(jnp.isnan(truth), 0, _members(arrays, inputs, network)[0] - truth)
+    return jnp.einsum("mbftyx,nbftyx->ftmn", errors, errors, precision="highest")
+
+
+def best_weights(products: Products) -> Weights:
+    """The weights with the least squared error. Without any valid target, the network gets all."""
+    weights = np.zeros(products.shape[:-1], np.float32)
+    weights[..., 0] = 1
+    for index in np.ndindex(products.shape[:-2]):
+        if (sizes := np.sqrt(np.diag(gram := products[index]))).any():
+            # Least squares with a penalty on the weights' sum has the right solution up to a
+            # factor. Each member is scaled first, since their errors may differ by a million.
+            sizes = np.maximum(sizes, 1e-8 * sizes.max())
+            variances, directions = np.linalg.eigh(gram / np.outer(sizes, sizes))
+            root = np.sqrt(variances.clip(0) + 1e-6)[:, None] * directions.T
+            scaled, _ = nnls(np.vstack([root, sizes.min() / sizes]), np.eye(len(sizes) + 1)[-1])
+            weights[index] = scaled / sizes / (scaled / sizes).sum()
+    return weights
+
+
+def _members(arrays: Arrays, inputs: Fields, network: Fields) -> tuple[Forecasts, Array]:
+    """Each member's forecast as fluctuations, and for each window whether it shows this flow."""
+    x = cleaned(arrays, jnp.stack([inputs[name] for name in sorted(inputs)], 1))[0]
+    members, limit = [_fluctuations(arrays, network), 0 * x], arrays["limit"][:, None, None, None]
+    with jax.default_matmul_precision("highest"):
+        for name, method in METHODS.items():
+            own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
+            members.append(method.advance(own, x).clip(-limit, limit))
+    return jnp.stack(members), distance(arrays, inputs) < _ALIKE
+
+
+def _fluctuations(arrays: Arrays, fields: Fields) -> Float[Array, "batch field time y x"]:
+    frames = jnp.stack([fields[name] for name in sorted(fields)], 1)
+    return (frames - arrays["mean"][:, None]) / arrays["scale"][:, None, None, None]

@@ -1,0 +1,97 @@
+"""Forecasts of a sample of windows beside their targets, in NumPy, one block after another."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from simreal_jax.classical.baselines import Forecast
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
+from simreal_jax.data.recording import Frames
+from simreal_jax.data.splits import Windows
+from simreal_jax.evaluation.metrics import on_host
+from simreal_jax.models.autoregression import blocks_ahead
+
+_VALUES_IN_MEMORY = 2**24
+_FEWEST_WINDOWS = 16  # however large they are
+
+
+class Trial(NamedTuple):
+    """One block of one rollout. `inputs` are the measured frames that the rollout began with."""
+
+    inputs: Frames
+    forecast: Frames
+    target: Frames
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Tries a forecast on windows of one domain. Every host gets all the results."""
+
+    dataset: Dataset
+    domain: str
+    forecast: Forecast
+    given: Sequence[str]  # the fields of the input
+    batch_size: int
+
+    def blocks(
+        self, windows: Windows, most: int, only: Mapping[str, np.ndarray] | None = None
+    ) -> Iterator[list[Trial]]:
+        """Yields the trials of each further block, on at most `most` evenly spread windows.
+
+        A target is NaN past the end of its trajectory, or outside `only` these frames of it. A
+        rollout ends when no frame of its next block is left.
+        """
+        size = windows.frames * len(self.given) * math.prod(self.dataset.grid(self.domain))
+        windows = windows.thinned(min(most, max(_FEWEST_WINDOWS, _VALUES_IN_MEMORY // size)))
+        batch_size = self.batch_size + -self.batch_size % jax.device_count()
+        batches = [
+            batch._replace(inputs={name: batch.inputs[name] for name in self.given}, targets={})
+            for batch in ordered_batches(
+                self.dataset, self.domain, windows, batch_size, data_mesh()
+            )
+        ]
+        inputs = on_host([batch.inputs for batch in batches])
+        ahead = [blocks_ahead(functools.partial(self._step, b), b.inputs) for b in batches]
+        going = {divmod(i, batch_size): windows[i] for i in range(len(windows))}  # by batch and row
+        for lead in itertools.count(windows.task.lead, windows.frames):
+            targets = {
+                place: target
+                for place, (name, start) in going.items()
+                if (target := self._target(name, start + lead + np.arange(windows.frames), only))
+            }
+            going = {place: going[place] for place in targets}
+            forecasts = on_host({b: next(ahead[b]) for b in sorted({b for b, _ in going})})
+            yield [
+                Trial(_row(inputs[b], row), _row(forecasts[b], row), target)
+                for (b, row), target in targets.items()
+            ]
+
+    def _step(self, batch: Batch, inputs: Fields) -> Fields:
+        return self.forecast(batch._replace(inputs=inputs))
+
+    def _target(
+        self, name: str, numbers: Int[np.ndarray, " time"], only: Mapping[str, np.ndarray] | None
+    ) -> Frames:
+        store = self.dataset.store
+        last = store.info(self.domain, name).frames - 1
+        wanted = np.isin(numbers, only[name]) if only else numbers <= last
+        if not wanted.any():
+            return {}
+        numbers = np.minimum(numbers, last)
+        read = store.read(self.domain, name, int(numbers[0]), int(numbers[-1]) + 1)
+        return {
+            field: np.where(wanted[:, None, None], x[numbers - numbers[0]], np.nan)
+            for field, x in read.items()
+        }
+
+
+def _row(batch: Mapping[str, np.ndarray], row: int) -> Frames:
+    return {name: x[row] for name, x in batch.items()}

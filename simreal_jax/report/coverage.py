@@ -1,0 +1,93 @@
+"""How often each model's intervals hold the test values, by level and by lead time."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.errors import UserError
+from simreal_jax.evaluation.intervals import SCORED_LEVEL
+from simreal_jax.evaluation.scoring import Scores, scored_intervals
+from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
+from simreal_jax.report.drawing import Picture, add_legend, look, panels, plot_seeds
+from simreal_jax.report.records import Run
+from simreal_jax.report.table import Cell, Number, Table
+from simreal_jax.runs.loading import find_weights
+
+_BySeed = Mapping[Entry, Sequence[Scores]]  # of the models that have intervals on one domain
+_IDEAL: dict = {"color": "#999999", "lw": 1, "ls": "--", "zorder": 0, "label": "Ideal"}
+_COLUMNS = {
+    "coverage": "Coverage",
+    "interval_score": "Interval score",
+    "interval_score_constant": "Constant width",
+    "interval_score_constant_per_lead": "Constant per lead",
+}
+
+
+def coverage_items(c: Comparison, dataset: Dataset | None) -> Iterator[Table | Picture | str]:
+    """A figure and a table. Runs of an earlier release are calibrated now, if they can be."""
+    found, reasons = {}, []
+    for domain in c.domains:
+        each = {m: [_scores(run, domain, dataset) for run in m.runs] for m in c.models}
+        reasons += [s["no_intervals"] for ss in each.values() for s in ss if "no_intervals" in s]
+        if whole := {m: ss for m, ss in each.items() if all("coverage" in s for s in ss)}:
+            found[domain] = whole
+    if found:
+        yield _figure(c, found)
+        yield _table(c, found)
+    yield from dict.fromkeys(reasons)
+
+
+def _scores(run: Run, domain: str, dataset: Dataset | None) -> Scores:
+    scores = run.results["stages"][-1][domain]
+    if scores.keys() & {"coverage", "no_intervals"}:
+        return scores
+    if dataset:
+        with contextlib.suppress(UserError):
+            test, shared = dataset.windows[domain]["test"], dataset.shared_fields
+            return scored_intervals(dataset, domain, find_weights(run.path), test, shared)
+    return {"no_intervals": "Older runs whose data or weights are gone have no intervals to show."}
+
+
+def _figure(c: Comparison, found: Mapping[str, _BySeed]) -> Picture:
+    figure, axes = panels(2, len(found))
+    for (by_level, by_lead), (domain, models) in zip(axes.T, found.items(), strict=True):
+        for model, seeds in models.items():
+            style = {"marker": "o", "ms": 3, **look(c, model)}
+            levels = min((s["coverage_by_level"] for s in seeds), key=len)
+            covered = np.array([[s["coverage_by_level"][p] for p in levels] for s in seeds])
+            plot_seeds(by_level, [*map(float, levels)], covered, **style)
+            covered = np.array([s["coverage_by_lead"] for s in seeds], float)
+            plot_seeds(by_lead, np.arange(covered.shape[1]) + 1, covered, **style)
+        by_level.plot([0, 1], [0, 1], **_IDEAL)
+        by_level.set(title=DOMAIN_NAMES[domain], xlim=(0, 1), ylim=(0, 1))
+        by_level.set(xlabel="Level", ylabel="Coverage")
+        by_lead.axhline(SCORED_LEVEL, **_IDEAL)
+        by_lead.set(xlim=0, ylim=(min(0.7, by_lead.get_ylim()[0]), 1))
+        by_lead.set(xlabel="Frames ahead", ylabel="Coverage of the 90% intervals")
+        by_lead.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        for axis in (by_level.xaxis, by_level.yaxis, by_lead.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    add_legend(figure)
+    caption = (
+        "The share of test values inside intervals that were calibrated on validation windows. "
+        "Below the dashed line, the intervals are too narrow."
+    ) + (" A band spans the seeds." if c.has_seeds else "")
+    return Picture.of(figure, "coverage", "Coverage of the intervals", caption)
+
+
+def _table(c: Comparison, found: Mapping[str, _BySeed]) -> Table:
+    rows: list[list[Cell]] = [[model.label] for model in c.models]
+    for row, model in zip(rows, c.models, strict=True):
+        for models in found.values():
+            seeds = models.get(model, [{}])
+            row += [Number.over(np.array([s.get(key, np.nan) for s in seeds])) for key in _COLUMNS]
+    columns = [("", "Model"), *((DOMAIN_NAMES[d], n) for d in found for n in _COLUMNS.values())]
+    caption = (
+        "The coverage should be near 0.9. The interval score is the width plus 20 times the "
+        "distance of any miss, so lower is better. Beside it are the scores of one constant width "
+        "for each field, and of one for each field and lead time."
+    )
+    return Table("intervals", "90% intervals", caption, columns, rows)

@@ -1,0 +1,104 @@
+"""`predict --level`, from a run and from its export."""
+
+import shutil
+
+import numpy as np
+import pytest
+import xarray
+
+from simreal_jax import UserError, load, open_store
+from simreal_jax.cli.app import main
+from simreal_jax.cli.tables import format_results
+from simreal_jax.evaluation import error_fitting
+from tests.support import command, files, results, unfinished
+
+
+@pytest.fixture
+def piv(pair):
+    fields = open_store(pair).read("exp", "piv")
+    return xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
+
+
+def test_the_bounds_are_those_that_were_scored(trained, piv):
+    run, inside, scores = trained("joint"), [], []
+    model = load(run)
+    for start in range(48, 53):  # the test windows
+        found = model.predict(piv, start=start, level=0.9, fill=True)
+        for name in "uv":
+            truth = piv[name].values[start + 4 : start + 8]
+            y, low, high = (
+                np.asarray(x)[np.isfinite(truth)]
+                for x in (truth, found[f"{name}_lower"], found[f"{name}_upper"])
+            )
+            inside += [*((low <= y) & (y <= high))]
+            scores += [*(high - low + 20 * np.abs(y - y.clip(low, high)))]
+    saved = results(run)["stages"][-1]["exp"]
+    assert saved["coverage"] == pytest.approx(np.mean(inside), abs=1e-3)
+    assert saved["interval_score"] == pytest.approx(np.mean(scores), rel=1e-4)
+    assert f"{saved['coverage']:#.3g}" in format_results(results(run)).partition("90% inter")[2]
+
+
+def test_the_file_has_bounds_and_a_horizon_and_passing_it_warns(trained, piv, tmp_path, capsys):
+    run, source, out = trained("joint"), tmp_path / "piv.nc", tmp_path / "next.nc"
+    piv.to_netcdf(source)
+    before = files(run)
+    main(["predict", str(run), str(source), f"--out={out}", "--level=0.9", "--frames=11"])
+    found, said = xarray.load_dataset(out), capsys.readouterr().err
+    assert "past that horizon" in said and "After frame 4, the bounds are the flow's usual" in said
+    assert 0 <= found.attrs["horizon"] <= 4 and files(run) == before
+    plain, wider = (load(run).predict(piv, 11, level=level) for level in (None, 0.95))
+    np.testing.assert_array_equal(found.u, plain.u)
+    assert list(plain) == ["u", "v"] and found.u_lower[:, 2, 3].isnull().all()
+    ordered = np.stack([wider.v_lower, found.v_lower, found.v, found.v_upper, wider.v_upper])
+    assert (np.diff(ordered[:, found.v.notnull()], axis=0) >= 0).all()
+
+
+def test_a_baseline_has_its_own_bounds_and_its_horizon_is_a_lower_bound(trained, piv, caplog):
+    model = load(trained("joint"))
+    dmd, network = (model.predict(piv, level=0.9, method=m) for m in ("dmd", "network"))
+    assert (dmd.u_upper - dmd.u).mean() < 0.3 * (network.u_upper - network.u).mean()
+    assert dmd.attrs["horizon"] == 4 and "only a lower bound" in dmd.attrs["intervals"]
+    caplog.clear()
+    model.predict(piv, level=0.9, method="dmd")
+    assert "past that horizon" not in caplog.text
+
+
+def test_a_run_an_export_and_a_lone_checkpoint_agree(trained, piv, tmp_path, caplog):
+    run = trained("sim_to_exp")
+    alone = shutil.copytree(run / "checkpoints" / "12", tmp_path / "alone")
+    damaged = shutil.copytree(run, tmp_path / "damaged")
+    (damaged / "intervals.npz").write_bytes(b"nothing")
+    main(["export", str(alone), f"--out={tmp_path}/model.npz"])
+    expected = load(run).predict(piv, 6, level=0.8)
+    for other in (alone, damaged, tmp_path / "model.npz"):
+        xarray.testing.assert_equal(load(other).predict(piv, 6, level=0.8), expected)
+    assert "Cannot read" in caplog.text
+    assert not load(run, stage="sim").weights.error_models  # those of step 12 are not borrowed
+    with pytest.raises(UserError, match="no intervals for an input of u"):
+        load(tmp_path / "model.npz").predict(piv[["u"]], level=0.9)
+    assert list(load(run).predict(piv[["u"]], level=0.9)) == ["u", "u_lower", "u_upper"]
+
+
+def test_another_grid_gets_bounds_without_maps_and_a_warning(trained, piv, caplog):
+    found = load(trained("joint")).predict(piv, 6, level=0.9, domain="sim", fill=True)
+    assert "another grid than sim" in caplog.text and (found.u_lower < found.u_upper).all()
+    assert "windows of sim" in found.attrs["intervals"]
+
+
+def test_bad_levels_are_explained(trained, piv):
+    model = load(trained("joint"))
+    for level, message in [(90, "from 0.01"), (0, "from 0.01"), (0.999, "Give at most 0.99,")]:
+        with pytest.raises(UserError, match=message):
+            model.predict(piv, level=level)
+    with pytest.raises(UserError, match="Unknown domain"):
+        model.predict(piv, level=0.9, domain="piv")
+
+
+def test_too_little_held_out_data_gets_a_message(trained, pair, piv, tmp_path, capsys, monkeypatch):
+    run = unfinished(trained("joint"), tmp_path / "run", 6)
+    monkeypatch.setattr(error_fitting, "_FEWEST_WINDOWS", 6)  # one more than this store has
+    main(command("joint", pair, run))
+    assert "Intervals need at least 6 validation windows" in capsys.readouterr().out
+    assert "coverage" not in results(run)["stages"][-1]["exp"]
+    with pytest.raises(UserError, match="exp has 5 in all"):
+        load(run).predict(piv, level=0.9)
