@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import xarray
 
-from simreal_jax import UserError, add_trajectory, load, open_store
+from simreal_jax import UserError, add_trajectory, load, open_store, reconstruct
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.inference.forecast_file import is_forecast
 from simreal_jax.runs.manifest import FORMAT
 from simreal_jax.training.run import complete
-from tests.support import ROOT, assert_fields, results, unfinished
+from tests.support import ROOT, assert_fields, results, unfinished, vortices, waves
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -68,3 +68,17 @@ def test_released_exports_and_intervals_open_without_their_store(tmp_path):
     xarray.testing.assert_allclose(old.predict(past, 5), expected[list(fields)])
     with pytest.raises(UserError, match="export it again"):
         old.predict(past, level=0.9)
+
+
+def outputs_of_samples():
+    folder, axes = ROOT / "tests" / "formats", {"t": 0.1, "y": 0.2, "x": 0.2}
+    axes = {name: step * np.arange(10) for name, step in axes.items()}
+    flow = xarray.Dataset({n: (tuple(axes), x) for n, x in vortices(*axes.values()).items()}, axes)
+    corrected = reconstruct(flow[["u", "v"]], folder / "corrector-2.npz", level=0.9)
+    forecast = load(folder / "lab-2.npz")(waves("uv", frames=4), frames=8)
+    return {"forecast": forecast["u"], "v": corrected.v.values, "p": corrected.p_upper.values}
+
+
+def test_released_exports_of_the_lab_and_reconstruct_recipes_keep_their_meaning():
+    with np.load(ROOT / "tests" / "formats" / "outputs-2.npz") as expected:
+        assert_fields(outputs_of_samples(), dict(expected), atol=2e-3)

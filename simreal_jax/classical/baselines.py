@@ -25,13 +25,15 @@ METHODS = {"dmd": dmd, "taylor": taylor, "linear": linear}
 
 def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
     """The baselines of the dataset's task, by name."""
+    names = dataset.windows[domain]["train"].task.baselines
+    if names == ("chain",):
+        return {"chain": lambda batch: {f: batch.inputs[f"{f}_chain"] for f in batch.targets}}
     means = mean_fields(dataset, domain)
     known: dict[str, Forecast] = {
         "persistence": lambda batch: {f: persistence(x, means[f]) for f, x in batch.inputs.items()},
         "mean": lambda batch: {f: _repeated(x, means[f]) for f, x in batch.inputs.items()},
     }
     sampler = Sampler(dataset, domain)
-    names = dataset.windows[domain]["train"].task.baselines
     return {name: known.get(name) or _fitted(METHODS[name], sampler) for name in names}
 
 

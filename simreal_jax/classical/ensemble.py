@@ -3,6 +3,9 @@
 The weights are fitted on validation windows, for each field and lead time. They are not negative
 and they sum to one, so on those windows the ensemble is at least as good as its best member. DMD
 takes over on a periodic flow, and the network on a chaotic one.
+
+On clean data the linear regression has huge gains, and in a rollout it amplifies its own errors. So
+a second set of weights, without it, serves when the input is itself a forecast.
 """
 
 import jax
@@ -17,7 +20,7 @@ from simreal_jax.classical.fitting import Sampler
 from simreal_jax.classical.gaps import Arrays, cleaned
 from simreal_jax.data.pipeline import Fields
 
-MEMBERS = ("network", "mean", *METHODS)
+MEMBERS = ("network", "mean", *METHODS)  # "linear" is the last
 _ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow
 
 Forecasts = Float[Array, "member batch field time y x"]
@@ -32,14 +35,15 @@ def fit(sampler: Sampler) -> dict[str, np.ndarray]:
         own = method.fit_to(sampler).arrays
         arrays |= {f"{name}_{key}": x for key, x in own.items() if key not in sampler.arrays}
     unknown = np.zeros((len(sampler.fields), sampler.frames, len(MEMBERS), len(MEMBERS)))
-    return {key: np.float32(x) for key, x in (arrays | {"weights": best_weights(unknown)}).items()}
+    return {key: x.astype(np.float32) for key, x in (arrays | weights_from(unknown)).items()}
 
 
 @jax.jit
-def forecast(arrays: Arrays, inputs: Fields, network: Fields) -> Fields:
+def forecast(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool = False) -> Fields:
     """The ensemble's forecast. For a window of another flow, it is the `network`'s alone."""
     members, is_alike = _members(arrays, inputs, network)
-    weights = jnp.moveaxis(arrays["weights"], -1, 0)[:, None, :, :, None, None]
+    weights = jnp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
+    weights = jnp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
     x = jnp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
     return {
         name: arrays["mean"][i] + arrays["scale"][i] * x[:, i]
@@ -59,6 +63,12 @@ def error_products(arrays: Arrays, inputs: Fields, network: Fields, targets: Fie
     truth = _fluctuations(arrays, targets)
     errors = jnp.where(jnp.isnan(truth), 0, _members(arrays, inputs, network)[0] - truth)
     return jnp.einsum("mbftyx,nbftyx->ftmn", errors, errors, precision="highest")
+
+
+def weights_from(products: Products) -> dict[str, Weights]:
+    """Both sets of weights, from the sum of `error_products` over the validation windows."""
+    stable = np.pad(best_weights(products[..., :-1, :-1]), [(0, 0), (0, 0), (0, 1)])
+    return {"weights": best_weights(products), "rollout_weights": stable}
 
 
 def best_weights(products: Products) -> Weights:

@@ -23,7 +23,7 @@ class Integrator:
     """The differences and the factorised Poisson matrix of one grid. `spacing` is (dy, dx)."""
 
     def __init__(self, fluid: Fluid, spacing: tuple[float, float]) -> None:
-        self.fluid, self.regions = fluid, ndimage.label(fluid)[0]
+        self.fluid, self.spacing, self.regions = fluid, spacing, ndimage.label(fluid)[0]
         self.d_dy, self.d_dx = (derivative(fluid, axis, h) for axis, h in enumerate(spacing))
         own = sparse.eye_array(int(fluid.sum()), format="csr")
         laplacian, self._sources = 0 * own, []
@@ -53,15 +53,30 @@ class Integrator:
     def integrated(self, p_x: AtPoints, p_y: AtPoints) -> Float[np.ndarray, "time y x"]:
         """The field whose gradient is nearest to (p_x, p_y), with NaN outside the fluid."""
         p = self._solve(self._sources[0] @ p_y + self._sources[1] @ p_x)
-        field = np.full((p.shape[1], *self.fluid.shape), np.nan)
-        field[:, self.fluid] = (p - (self._means @ p)[self._region]).T
+        return self.on_grid(self.centred(p))
+
+    def centred(self, p: AtPoints) -> AtPoints:
+        """The values less their mean in each region and frame."""
+        return p - (self._means @ p)[self._region]
+
+    def on_grid(self, values: AtPoints) -> Float[np.ndarray, "time y x"]:
+        """The inverse of `at_points`, with NaN outside the fluid."""
+        field = np.full((values.shape[1], *self.fluid.shape), np.nan)
+        field[:, self.fluid] = values.T
         return field
 
 
 def pressure(
     grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
 ) -> Float[np.ndarray, "time y x"]:
-    """The pressure of consecutive frames without gaps. The first two components are u and v.
+    """The pressure of consecutive frames without gaps. The first two components are u and v."""
+    return grid.integrated(*gradient(grid, velocity, dt, viscosity, window))
+
+
+def gradient(
+    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
+) -> list[AtPoints]:
+    """∂p/∂x and ∂p/∂y, as the momentum equation gives them.
 
     ∂u/∂t is the slope of a polynomial fitted to `window` frames, or else a plain difference.
     """
@@ -71,7 +86,7 @@ def pressure(
         d_dt = polynomial_fit(frames, window)[1] / dt
     else:
         d_dt = derivative(np.ones(frames, bool), 0, dt).toarray()
-    return grid.integrated(*(-(q @ d_dt.T) - grid.carried(u, v, q, viscosity) for q in (u, v)))
+    return [-(q @ d_dt.T) - grid.carried(u, v, q, viscosity) for q in (u, v)]
 
 
 def time_window(grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]) -> int:

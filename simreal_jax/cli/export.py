@@ -39,7 +39,12 @@ def execute(args: argparse.Namespace) -> None:
     weights = find_weights(args.run, args.stage, args.step)
     manifest = dataclasses.replace(weights.manifest, conditions=conditions_of(weights.manifest))
     weights = dataclasses.replace(weights, manifest=manifest)
-    if is_npz and weights.manifest.contents and not weights.error_models:
+    if (
+        is_npz
+        and manifest.contents
+        and not manifest.config.reconstructs
+        and not weights.error_models
+    ):
         weights = _with_error_models(weights, args.run, args.store)
     with replacing(out) as partial:
         if is_npz:

@@ -19,10 +19,13 @@ _MEANINGS = {
     "probe error": "The probe error is the mean absolute error of the time mean at wake probes.",
     "coverage": "The coverage is the share of values inside the 90% intervals. A lower interval "
     "score is better.",
-    "constant": "Beside it are the scores of one constant width for each field, and of one per "
-    "lead.",
+    "constant": "Beside it is the score of one constant width for each field.",
+    "per lead": "The last score is that of one width for each field and lead.",
 }
-_BASELINES = {"mean": "mean field"}  # the others are printed under their keys
+_BASELINES = {
+    "mean": "mean field",
+    "chain": "classical chain",
+}  # the others are printed under their keys
 _MOST_LEADS = 5
 _SPLITS = {"test": "Test", "val": "Validation"}
 
@@ -32,14 +35,14 @@ def format_results(results: Mapping[str, Any]) -> str:
     data, baselines = results["data"], results["baselines"]
     rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
     rows |= {_BASELINES.get(name, name): scores for name, scores in baselines.items()}
-    blocks = data.get("blocks", 1)
-    groups = [group for group in _GROUPS if group in baselines["mean"]]
+    blocks, first = data.get("blocks", 1), next(iter(baselines.values()))
+    groups = [group for group in _GROUPS if group in first]
     headline, others = (
         [
             (_GROUPS[g], label, [row[g].get(metric) for row in rows.values()])
             for g in groups
             for metric, label in metrics.items()
-            if metric in _METRICS or metric in baselines["mean"][g]
+            if metric in _METRICS or metric in first[g]
         ]
         for metrics in (_METRICS, _OTHERS)
     )
@@ -62,6 +65,11 @@ def format_results(results: Mapping[str, Any]) -> str:
     )
     note = f"\nZero-shot transfer to {data['store']}" if data.get("transfer") else ""
     note += f"\nData: {data['description']}" if data["description"] else ""
+    if data.get("task") == "reconstruct":
+        note += (
+            "\nThe simulation is scored against its true fields after a model of the sensor, and "
+            "the experiment on measured vectors that were hidden."
+        )
     if "shipped" in data["splits"].values():
         note += f"; splits: {', '.join(map(' '.join, data['splits'].items()))}"
         note += f"; test mode: {data['test_mode']}"

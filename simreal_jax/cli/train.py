@@ -96,17 +96,17 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     results = train(config, workdir)
     if hosts.is_first():
         print(format_results(results))
-        _suggest_tuned(spec, results)
+        _suggest_lab(spec, results)
         print(f"\nEvery score is in {str(workdir).rstrip('/')}/results.json")
 
 
-def _suggest_tuned(spec: RunSpec, results: Mapping[str, Any]) -> None:
-    """Suggests the tuned recipe if the model lost to persistence where it was last trained."""
-    last, held = results["stages"][-1], results["baselines"]["persistence"]
-    domains = [plan.weights for plan in stages_of(spec) if plan.weights][-1]
-    lost = [d for d in domains if d in last and last[d]["rmse"] > held[d]["rmse"]]
-    if lost and not spec.model.residual and not spec.init.source:
+def _suggest_lab(spec: RunSpec, results: Mapping[str, Any]) -> None:
+    """Suggests the lab recipe if the model lost to a baseline where it was last trained."""
+    last, rivals = results["stages"][-1], results["baselines"].values()
+    domains = [d for d in [s.weights for s in stages_of(spec) if s.weights][-1] if d in last]
+    lost = [d for d in domains if any(rival[d]["rmse"] < last[d]["rmse"] for rival in rivals)]
+    if lost and not spec.is_fitted and not spec.init.source:
         print(
-            f"\nRepeating the last frame beats this model on {' and '.join(lost)}. Try the tuned "
-            f"recipe, which learns the change from that frame, as in {spec.protocol}:tuned."
+            f"\nA forecast without a network beats this model on {' and '.join(lost)}. Try the lab "
+            f"recipe, which includes the baselines, as in {spec.protocol}:lab."
         )

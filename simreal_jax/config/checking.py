@@ -21,6 +21,7 @@ _CHOICES = {
     "kernels": ("auto", "plain", "fused"),
     "parallelism": ("jit", "pmap"),
     "optimizer": ("adam", "muon"),
+    "data.task": ("forecast", "reconstruct"),
     "data.splits": ("shipped", "clean"),
 }
 _MAY_BE_ZERO = {
@@ -32,6 +33,7 @@ _MAY_BE_ZERO = {
     "augment.noise",
     "augment.withhold",
     "augment.sensor",
+    "data.window",
     "blend",
 }
 _AT_MOST = {
@@ -45,9 +47,17 @@ _AT_MOST = {
     "augment.withhold": 1,
     "augment.sensor": 5,
     "data.exp_fraction": 1,
+    "data.window": 8,
     "init.level": 4,
     "blend": 1,
     "beta2": 0.99999,
+}
+_OTHER_TASK = {  # the keys that each task refuses
+    "forecast": ["data.window"],
+    "reconstruct": [
+        *(key for key in _DEFAULTS if key.startswith("augment.")),
+        *("data.parameters", "data.zero_fill", "model.residual", "lab.cleaning", "lab.ensemble"),
+    ],
 }
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
@@ -82,6 +92,7 @@ def check(config: ConfigDict) -> RunSpec:
         _check_value(key, value)
     spec = RunSpec.from_dict(config.to_dict())
     stages_of(spec)
+    _check_task(spec)
     if spec.init.level < 4 and not spec.init.source:
         raise UserError(
             f"init.level={spec.init.level} would freeze random weights. Name a trained model with "
@@ -100,6 +111,15 @@ def check(config: ConfigDict) -> RunSpec:
         data=dataclasses.replace(spec.data, store=store),
         model=dataclasses.replace(spec.model, max_frames=max_frames),
     )
+
+
+def _check_task(spec: RunSpec) -> None:
+    values = dict(flatten(dataclasses.asdict(spec)))
+    if keys := [key for key in _OTHER_TASK[spec.data.task] if values[key]]:
+        raise UserError(
+            f"config.{keys[0]} does not apply to the task {spec.data.task}. Leave it out. To train "
+            "for reconstruction, use its word, as in `simreal train joint:reconstruct`."
+        )
 
 
 def _check_value(key: str, value: Any) -> None:

@@ -44,6 +44,17 @@ SIZES: dict[str, dict[str, Any]] = {
     "L": {**_size(1024, 16, 16), "model.position": "bilinear"},
 }
 
+_RECURRENT = {
+    "model.architecture": "recurrent",
+    "model.dropout": 0.0,
+    "augment.mask_probability": 0.0,
+    "augment.noise": 0.0,
+    "lab.symmetries": True,
+    "loss": "huber",
+    "optimizer": "muon",
+    "learning_rate": 5e-3,
+    "beta2": 0.95,
+}
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "tuned": {
@@ -56,22 +67,15 @@ RECIPES: dict[str, dict[str, Any]] = {
         "beta2": 0.95,
     },
     "lab": {
-        "model.architecture": "recurrent",
+        **_RECURRENT,
         "model.residual": True,
-        "model.dropout": 0.0,
-        "augment.mask_probability": 0.0,
-        "augment.noise": 0.0,
         "augment.withhold": 0.25,
         "lab.cleaning": True,
-        "lab.symmetries": True,
         "lab.ensemble": True,
-        "loss": "huber",
-        "optimizer": "muon",
-        "learning_rate": 5e-3,
-        "beta2": 0.95,
     },
+    "reconstruct": {**_RECURRENT, "data.task": "reconstruct", "data.frames": 5},
 }
-_LAB_AT_NANO = {"steps": 8000, "checkpoint_every": 2000, "validate_every": 2000}
+_RECURRENT_AT_NANO = {"steps": 8000, "checkpoint_every": 2000, "validate_every": 2000}
 _TUNED_RATE = 0.36  # over the model's dim
 
 # Each built-in network is this class in the module of that name, in models/networks/.
@@ -124,8 +128,8 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     config.words = ",".join(filter(None, named))
     if recipe == "tuned":
         config.learning_rate = float(f"{_TUNED_RATE / config.model.dim:.2g}")
-    if (recipe, size) == ("lab", "nano"):
-        config.update_from_flattened_dict(_LAB_AT_NANO)
+    if size == "nano" and recipe in ("lab", "reconstruct"):
+        config.update_from_flattened_dict(_RECURRENT_AT_NANO)
     # A lazy reference: until the user sets this key, it follows any change of the protocol.
     config.sim_weight = config.get_ref("protocol")._apply_op(_sim_weight).to_float()
     return config

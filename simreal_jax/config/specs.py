@@ -56,6 +56,8 @@ class DataSpec:
     zero_fill: bool = False
     exp_fraction: float = 1.0
     builtin: str = "wake"
+    task: str = "forecast"
+    window: float = 0.0  # for reconstruction: the interrogation window in vector spacings, if known
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,16 @@ class RunSpec:
         groups["lab"] = LabSpec
         nested = {key: kind(**_with_tuples(values.get(key, {}))) for key, kind in groups.items()}
         return cls(**_with_tuples(values) | nested)
+
+    @property
+    def reconstructs(self) -> bool:
+        """Whether the task is to reconstruct measured frames, and not to forecast."""
+        return self.data.task == "reconstruct"
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the model holds numbers that are fitted to each domain without gradients."""
+        return self.reconstructs or self.lab != LabSpec()
 
     def defining(self) -> dict[str, Any]:
         """By dotted key, the settings that decide what is learned and so cannot change mid-run."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from simreal_jax.config.specs import PROTOCOLS, LabSpec, RunSpec
+from simreal_jax.config.specs import PROTOCOLS, RunSpec
 from simreal_jax.errors import UserError, unknown
 
 _KINDS = ("sim", "exp", "joint", "blend")
@@ -80,7 +80,7 @@ def shared_stages(first: RunSpec, spec: RunSpec) -> int:
     """The number of stages of the run `first`, if the run `spec` begins with them; otherwise 0."""
     stages = stages_of(first)
     apart = {"protocol", "stages", "sim_weight", *idle_keys(first)}
-    if spec.lab != LabSpec():  # its scales and baselines are fitted to both domains at the start
+    if spec.is_fitted:  # then even a simulation stage depends on the experiment's training data
         apart.discard("data.exp_fraction")
     differs = spec.differences(first).keys() - apart
     return len(stages) if not differs and stages == stages_of(spec)[: len(stages)] else 0

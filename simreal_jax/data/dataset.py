@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.splits import SPLITS, Windows, split_domain
 from simreal_jax.data.store import Store, Trajectory
-from simreal_jax.data.tasks import Task, forecasting
+from simreal_jax.data.tasks import Task, forecasting, reconstruction
 from simreal_jax.errors import UserError, listing, unknown
 
 # By domain and trajectory name, a SHA-256 of the data that a run takes from the trajectory.
@@ -89,7 +89,8 @@ def split(
     store: Store, domain: str, trajectories: Sequence[Trajectory], spec: DataSpec
 ) -> tuple[str, dict[str, Windows]]:
     """The kind of split that a domain gets, "shipped" or "clean", and its windows."""
-    lengths, task = {t.name: t.frames for t in trajectories}, forecasting(spec.frames)
+    lengths = {t.name: t.frames for t in trajectories}
+    task = (forecasting if spec.task == "forecast" else reconstruction)(spec.frames)
     named = {
         split: [name for name in lengths if name in wanted or f"{domain}/{name}" in wanted]
         for split, wanted in (("val", spec.val), ("test", spec.test))

@@ -34,6 +34,7 @@ class Batch(NamedTuple):
     targets: Fields
     parameters: Parameters
     seeds: Seeds = None
+    fed_back: bool | None = None  # true in a rollout, once the inputs are forecasts
 
     @property
     def windows(self) -> int:
@@ -58,16 +59,21 @@ def batch_layout(
     window: tuple[int, ...],
     fields: Sequence[str],
     parameters: Sequence[str],
+    inputs: Sequence[str] = (),
 ) -> Batch:
-    """The shapes and shardings of a batch, padded to fill the mesh. `window` is (time, y, x)."""
+    """The shapes and shardings of a batch, padded to fill the mesh. `window` is (time, y, x).
+
+    The `inputs` are the `fields` too, unless they are given.
+    """
     size = batch_size + -batch_size % mesh.shape["batch"]
 
     def array(shape: tuple[int, ...], *axes: str) -> Any:
         sharding = NamedSharding(mesh, PartitionSpec(*axes))
         return jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding)
 
-    half = dict.fromkeys(fields, array((size, *window), "batch", "frames"))
-    return Batch(half, half, dict.fromkeys(parameters, array((size,), "batch")))
+    frames = array((size, *window), "batch", "frames")
+    given, targets = (dict.fromkeys(names, frames) for names in (inputs or fields, fields))
+    return Batch(given, targets, dict.fromkeys(parameters, array((size,), "batch")))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -102,7 +108,8 @@ def _stream(
     mesh: Mesh,
 ) -> Generator[Batch]:
     window = (windows.frames, *dataset.grid(domain))
-    layout = batch_layout(mesh, batch_size, window, dataset.fields[domain], dataset.parameters)
+    names = dataset.fields[domain], dataset.parameters, windows.task.inputs
+    layout = batch_layout(mesh, batch_size, window, *names)
     like = jax.tree.leaves(layout)[0]
     parts = like.sharding.addressable_devices_indices_map(like.shape).values()
     # A host reads only the frames that its own devices hold. This marks them, as (batch, time).
@@ -126,8 +133,11 @@ def _read(
 ) -> Batch:
     """Reads these windows and pads the batch. Frames that are not `wanted` are left unset."""
     store, (size, frames) = dataset.store, wanted.shape
-    shape = (2, size, frames, *dataset.grid(domain))
-    fields = {field: _aligned(shape) for field in dataset.fields[domain]}
+    shape, fields = (size, frames, *dataset.grid(domain)), dataset.fields[domain]
+    halves: list[dict] = [
+        {field: _aligned(shape) for field in names}
+        for names in (windows.task.inputs or fields, fields)
+    ]
     parameters: dict = {name: np.full(size, np.nan, np.float32) for name in dataset.parameters}
     for row, index in enumerate(indexes):
         name, start = windows[index]
@@ -136,13 +146,13 @@ def _read(
         if wanted[row].any():
             first, last = np.flatnonzero(wanted[row])[[0, -1]]
             spans = [
-                (offset + first, {name: x[i, row, first : last + 1] for name, x in fields.items()})
-                for i, offset in enumerate((start, start + windows.task.lead))
+                (offset + first, {field: x[row, first : last + 1] for field, x in half.items()})
+                for half, offset in zip(halves, (start, start + windows.task.lead), strict=True)
             ]
             fill(store, domain, name, spans)
-    for values in fields.values():
-        values[:, len(indexes) :] = np.nan
-    inputs, targets = ({field: values[i] for field, values in fields.items()} for i in (0, 1))
+    inputs, targets = halves
+    for values in (*inputs.values(), *targets.values()):
+        values[len(indexes) :] = np.nan
     return Batch(inputs, targets, parameters)
 
 

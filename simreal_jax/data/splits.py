@@ -149,8 +149,9 @@ def _check_lengths(
     name = min(limits, key=limits.__getitem__)
     if (fits := limits[name] * task.frames // task.span) < task.frames:
         lower = f"Set config.data.frames={fits} or less, or import" if fits else "Import"
+        halves = f" ({task.frames} in, {task.frames} out)" if task.lead else ""
         raise UserError(
             f"The {domain} trajectory {name!r} is too short: it has {lengths[name]} frames, a "
-            f"window takes {task.span} ({task.frames} in, {task.frames} out), and training, "
+            f"window takes {task.span}{halves}, and training, "
             f"validation and test each need their own. {lower} longer trajectories."
         )

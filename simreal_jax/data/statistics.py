@@ -29,20 +29,21 @@ class Spread:
     mean: float
     std: float
     fluctuation: float  # the RMS deviation from the mean field
-    change: float  # the RMS change from the last input frame to the target frames
+    change: float  # the unit of the loss; for forecasts, the RMS change from the last input frame
     low: float
     high: float
 
 
 @dataclass(frozen=True)
 class DomainStatistics:
-    """What the lab recipe knows of one domain."""
+    """What the lab and reconstruct recipes know of one domain."""
 
     name: str
     grid: tuple[int, int]
     fields: tuple[Spread, ...]
     mirrors: tuple[str, ...]  # the axes, "y" or "x", along which the flow may be mirrored
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of the ensemble's arrays, by name
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of the fitted arrays, by name
+    averaging: float = 0.0  # for reconstruction: the variance of the sensor's window, in points²
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Statistics:
 
     fields: tuple[Scale, ...]
     parameters: tuple[Scale, ...] = ()
-    domains: tuple[DomainStatistics, ...] = ()  # only if a `lab` key is set
+    domains: tuple[DomainStatistics, ...] = ()  # only if the run `is_fitted`
 
 
 class Moments:
@@ -102,8 +103,9 @@ def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
     for name, uses in _uses(dataset, domain):
         for start in range(0, len(uses), _BLOCK_FRAMES):
             if (weights := uses[start : start + _BLOCK_FRAMES]).any():
-                for field, frames in store.read(domain, name, start, start + len(weights)).items():
-                    moments[field].add(frames, weights)
+                frames = store.read(domain, name, start, start + len(weights))
+                for field, each in moments.items():
+                    each.add(frames[field], weights)
     return moments
 
 

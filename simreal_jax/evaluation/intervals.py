@@ -14,7 +14,9 @@ from simreal_jax.evaluation.trials import Trial, Trials
 from simreal_jax.runs.error_models import ErrorModel, FieldErrors, Maps
 
 SCORED_LEVEL = 0.9
-_CURVE = (0.1, 0.3, 0.5, 0.7, 0.8, SCORED_LEVEL, 0.95, 0.99)
+CURVE = (0.1, 0.3, 0.5, 0.7, 0.8, SCORED_LEVEL, 0.95, 0.99)
+# In units of the flow's spread. A smaller error, as DMD has on a periodic flow, grows unseen.
+_NARROWEST = 1e-4
 _MOST_WINDOWS = 96
 
 
@@ -42,6 +44,7 @@ def bounds(
     each = []
     for level in levels:
         width = conformal.at_level(table, level)[:, None, None] * scale
+        width = np.maximum(width, _NARROWEST * spread)
         usual = conformal.at_level(errors.fluctuations[row], level) * spread
         lower = np.concatenate([near - width, np.minimum(far, mean - usual)])
         each.append((lower, np.concatenate([near + width, np.maximum(far, mean + usual)])))
@@ -63,7 +66,7 @@ def interval_scores(
     trials: Trials, model: ErrorModel, windows: Windows, blocks: int, shared: Sequence[str]
 ) -> dict[str, Any]:
     """The scores of the bounds of the `shared` fields together, and under "fields" of each."""
-    levels = [p for p in _CURVE if p <= min(map(highest_level, model.fields.values()))]
+    levels = [p for p in CURVE if p <= min(map(highest_level, model.fields.values()))]
     totals: dict[str, dict] = {name: collections.defaultdict(float) for name in model.fields}
     for number, block in enumerate(itertools.islice(trials.blocks(windows, _MOST_WINDOWS), blocks)):
         for trial, (name, errors) in itertools.product(block, model.fields.items()):

@@ -14,7 +14,7 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError
-from simreal_jax.models.autoregression import blocks_ahead
+from simreal_jax.models.autoregression import batches_ahead
 
 
 def reach(dataset: Dataset, domain: str, windows: Windows) -> Int[np.ndarray, " window"]:
@@ -69,8 +69,7 @@ def rollout_batches(
 
 def rolled_out(forecast: Forecast, batch: Batch, blocks: int) -> Fields:
     """Forecasts each block from the previous one, and joins the blocks in time."""
-    ahead = blocks_ahead(lambda inputs: forecast(batch._replace(inputs=inputs)), batch.inputs)
-    return _in_sequence(list(itertools.islice(ahead, blocks)))
+    return _in_sequence(list(itertools.islice(batches_ahead(forecast, batch), blocks)))
 
 
 def _in_sequence(blocks: Sequence[Fields]) -> Fields:

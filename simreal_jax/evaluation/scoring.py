@@ -11,11 +11,13 @@ import jax
 from tqdm import tqdm
 
 from simreal_jax.classical.baselines import Forecast, baselines
+from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.specs import TEST_MODES
 from simreal_jax.data.dataset import Dataset, in_test_mode
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.splits import Windows
-from simreal_jax.errors import UserError, unknown
+from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.evaluation import correction_intervals
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_model
 from simreal_jax.evaluation.intervals import interval_scores
@@ -62,6 +64,14 @@ def evaluate(
         dataset = own_dataset(run, manifest, store)
     else:
         dataset = other_dataset(run, manifest, transfer_to)
+    if spec.reconstructs and (blocks, test_mode) != (1, "all"):
+        raise UserError(f"{run} reconstructs frames. Leave out `blocks` and `test_mode`.")
+    source, dataset = dataset.store, for_task(dataset, spec.data)
+    if spec.reconstructs and {*dataset.all_fields} != {s.name for s in manifest.statistics.fields}:
+        raise UserError(
+            f"{run} corrects {listing(s.name for s in manifest.statistics.fields)}, and "
+            f"{source.path} allows {listing(dataset.all_fields)}. Train on that store."
+        )
     shared = scored_fields(manifest, dataset)
 
     chosen = {d: in_test_mode(dataset, d, split, test_mode) for d in dataset.windows}
@@ -99,10 +109,11 @@ def evaluate(
         "resumed_at": list(manifest.resumed_at),
         "config": dataclasses.asdict(spec),
         "data": {
-            "store": str(dataset.store.path),
+            "store": str(source.path),
             "description": dataset.store.description,
             "splits": dict(dataset.splits),
             "transfer": transfer_to is not None,
+            "task": spec.data.task,
             "split": split,
             "test_mode": test_mode,
             "frames": spec.data.frames,
@@ -144,10 +155,12 @@ def _inference(model: Weights, domain: str, names: Sequence[str], batch: Batch) 
 
 def forecast_of(model: Weights, domain: str = "") -> Forecast:
     """The model's forecast of a batch. Fields that it was not trained on are left out."""
+    takes_all = model.manifest.config.reconstructs
     return lambda batch: model.forecaster.on(domain).forecast(
         model.params,
-        {field: x for field, x in batch.inputs.items() if field in model.fields},
+        {field: x for field, x in batch.inputs.items() if takes_all or field in model.fields},
         batch.parameters,
+        bool(batch.fed_back),
     )
 
 
@@ -181,7 +194,7 @@ def error_models_of(dataset: Dataset, model: Weights) -> tuple[tuple[ErrorModel,
     The usual inputs are all fields of a domain, and those from which the others can be inferred.
     """
     found, reasons = [], []
-    for domain, fields in dataset.fields.items():
+    for domain, fields in () if model.manifest.config.reconstructs else dataset.fields.items():
         known = tuple(name for name in fields if name in model.fields)
         measured = tuple(name for name in known if name not in model.inferable)
         for given in filter(None, dict.fromkeys([known, measured])):
@@ -202,6 +215,8 @@ def scored_intervals(
     blocks: int = 1,
 ) -> Scores:
     """The scores of the model's intervals, or under "no_intervals" why it has none."""
+    if model.manifest.config.reconstructs:
+        return correction_intervals.scores(dataset, domain, model, windows, shared)
     trials = trials_of(dataset, domain, model)
     try:
         errors = saved_error_model(model, domain, trials.given) or fit_error_model(trials, blocks)

@@ -1,6 +1,5 @@
 """Forecasts of a sample of windows beside their targets, in NumPy, one block after another."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,11 +12,11 @@ from jaxtyping import Int
 
 from simreal_jax.classical.baselines import Forecast
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
+from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
-from simreal_jax.models.autoregression import blocks_ahead
+from simreal_jax.models.autoregression import batches_ahead
 
 _VALUES_IN_MEMORY = 2**24
 _FEWEST_WINDOWS = 16  # however large they are
@@ -59,7 +58,7 @@ class Trials:
             )
         ]
         inputs = on_host([batch.inputs for batch in batches])
-        ahead = [blocks_ahead(functools.partial(self._step, b), b.inputs) for b in batches]
+        ahead = [batches_ahead(self.forecast, batch) for batch in batches]
         going = {divmod(i, batch_size): windows[i] for i in range(len(windows))}  # by batch and row
         for lead in itertools.count(windows.task.lead, windows.frames):
             targets = {
@@ -73,9 +72,6 @@ class Trials:
                 Trial(_row(inputs[b], row), _row(forecasts[b], row), target)
                 for (b, row), target in targets.items()
             ]
-
-    def _step(self, batch: Batch, inputs: Fields) -> Fields:
-        return self.forecast(batch._replace(inputs=inputs))
 
     def _target(
         self, name: str, numbers: Int[np.ndarray, " time"], only: Mapping[str, np.ndarray] | None

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Fields
+from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.errors import UserError, check_memory, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
@@ -28,7 +28,7 @@ from simreal_jax.inference import sampling, values
 from simreal_jax.inference.bounds import Bounds, output_names
 from simreal_jax.inference.forecast_file import stamped
 from simreal_jax.inference.methods import baseline_step
-from simreal_jax.models.autoregression import blocks_ahead
+from simreal_jax.models.autoregression import batches_ahead
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.error_models import ErrorModel
@@ -49,6 +49,11 @@ def load(
     From a run it takes the newest checkpoint, or that of `stage` or `step`.
     """
     weights, path = find_weights(run, stage, step), location(run)
+    if weights.manifest.config.reconstructs:
+        raise UserError(
+            f"{run} reconstructs frames, and does not forecast. Give it to `simreal reconstruct` "
+            "or `simreal_jax.reconstruct`, as `run`."
+        )
     name = (path.parents[1] if path.parent.name == "checkpoints" else path).name
     about = f"{name}: {weights.manifest.config.protocol}, step {weights.step}"
     return dataclasses.replace(Predictor.of(weights), run=about)
@@ -217,15 +222,17 @@ class Predictor:
         outputs = {name: np.empty(shape, np.float32) for name in field_of}
         given = {name: np.array([parameters[name]], np.float32) for name in self.parameters}
 
-        def step(block: Fields) -> Fields:
-            forecaster = self.forecaster.on(domain)
-            forecast = forecaster.forecast(self.params, block, given)
+        def step(batch: Batch) -> Fields:
+            if baseline:
+                return baseline(batch.inputs)
+            model = self.forecaster.on(domain)
+            forecast = model.forecast(self.params, batch.inputs, given, bool(batch.fed_back))
             if infer:
-                forecast |= forecaster.infer(self.params, block, given, infer)
+                forecast |= model.infer(self.params, batch.inputs, given, infer)
             return forecast
 
         first = {name: jnp.asarray(x[None]) for name, x in inputs.items()}
-        ahead = blocks_ahead(baseline or step, first)
+        ahead = batches_ahead(step, Batch(first, {}, given))
         for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
             found = {name: np.asarray(x)[0] for name, x in block.items()}
             found |= bounds.of(inputs, found, start // self.frames) if bounds else {}

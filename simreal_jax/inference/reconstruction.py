@@ -11,21 +11,25 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray
 from tqdm import tqdm
 
 from simreal_jax.classical.cleaning import Cleaner, cleaned, fit_cleaner
+from simreal_jax.classical.pairs import Chain
+from simreal_jax.classical.pressure_plan import NO_VISCOSITY, Physics, PressurePlan, plan_pressure
 from simreal_jax.classical.regions import Fluid, Velocity, fluid_points
 from simreal_jax.data.outliers import VELOCITIES, markers
 from simreal_jax.data.recording import Frames, Recording, Stream, strided
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.inference import values
 from simreal_jax.inference.field_files import checksum
-from simreal_jax.inference.pressure_plan import Physics, PressurePlan, plan_pressure
 from simreal_jax.sources.recordings import opened
+
+if TYPE_CHECKING:
+    from simreal_jax.inference.correction import Correction
 
 FORMAT = "simreal_jax reconstruction 1"
 
@@ -41,21 +45,24 @@ _log = logging.getLogger(__name__)
 
 def reconstruct(
     dataset: xarray.Dataset | str | os.PathLike[str],
+    run: str | os.PathLike[str] | None = None,
     *,
     density: float = 1.0,
     viscosity: float = 0.0,
     reference: Sequence[float] | None = None,
     stride: int = 1,
+    level: float | None = None,
     **options: Any,
 ) -> xarray.Dataset:
     """The frames without gaps, spurious vectors and noise, with their pressure and `measured`.
 
     `dataset` may also be a path, and `options` are those of `read`. `viscosity` is kinematic, and
-    `reference` is the (x, y) at which the pressure is zero. `docs/reconstructing.md` has the rest.
+    `reference` is the (x, y) at which the pressure is zero. A `run` of the reconstruction task
+    corrects the result, and a `level` such as 0.9 adds its bounds. See `docs/reconstructing.md`.
     """
     physics = Physics(density, viscosity, reference)
     with opened(dataset, **options) as recording:
-        job = Reconstruction.of(recording, physics, stride)
+        job = Reconstruction.of(recording, physics, stride, run, level)
         result = job.outline()
         check_memory("The result", result.nbytes, "`simreal reconstruct` writes it to a file.")
         result, written = result.copy(deep=True), dict.fromkeys(result, 0)
@@ -86,10 +93,23 @@ class Reconstruction:
     cleaner: Cleaner
     plan: PressurePlan | None  # None without u and v
     example: int  # the number of a frame to show
+    correction: "Correction | None" = None
 
     @classmethod
-    def of(cls, recording: Recording, physics: Physics, stride: int = 1) -> "Reconstruction":
+    def of(
+        cls,
+        recording: Recording,
+        physics: Physics,
+        stride: int = 1,
+        run: str | os.PathLike[str] | None = None,
+        level: float | None = None,
+    ) -> "Reconstruction":
         """Reads the recording once, chooses the settings, and logs what it finds."""
+        request = None
+        if run is not None or level is not None:
+            from simreal_jax.inference.correction import Correction, Request  # it loads JAX
+
+            request = Request.of(run, level)
         recording = _velocity_of(recording, stride)
         fluid, stretches, example = _surveyed(recording)
         _check_values(dict(zip(recording.fields, stretches[0], strict=True)))
@@ -98,12 +118,23 @@ class Reconstruction:
             _log.info("The frames are not time-resolved, or are steady, so each is cleaned alone.")
         if recording.fields[:2] == ("u", "v"):
             plan = plan_pressure(recording, cleaner, stretches[0], physics)
+            if request and "p" in request.weights.fields:  # its correction has the viscous stresses
+                facts = tuple(fact for fact in plan.facts if fact != NO_VISCOSITY)
+                plan = dataclasses.replace(plan, facts=facts)
+            for warning in plan.warnings:
+                _log.warning("%s", warning)
+            for fact in plan.facts:
+                _log.info("%s", fact)
         else:
             _log.warning("The pressure is left out, because it needs both u and v.")
-        return cls(recording, cleaner, plan, example)
+        chain = Chain(recording.fields, cleaner, plan)
+        correction = Correction.of(request, recording, chain, stretches[0]) if request else None
+        return cls(recording, cleaner, plan, example, correction)
 
     def of_block(self, velocity: Velocity) -> Frames:
         """The components, `measured`, and the pressure of each frame if the plan allows it."""
+        if self.correction:
+            return self.correction.of_block(velocity)
         clean, measured = cleaned(self.cleaner, velocity)
         p = {"p": self.plan.of_frames(clean)} if self.plan and self.plan.dt else {}
         return {**dict(zip(self.recording.fields, clean, strict=True)), **p, "measured": measured}
@@ -128,13 +159,21 @@ class Reconstruction:
         recording, plan = self.recording, self.plan
         types: dict[str, type] = dict.fromkeys(recording.fields, np.float32)
         types |= {"p": np.float32, "measured": bool} if plan else {"measured": bool}
+        units = {name: unit for name, unit in recording.units.items() if name != "p"}
+        units |= {"p": plan.unit} if plan and plan.unit else {}
+        notes: dict[str, Any] = (
+            {"pressure": " ".join([*plan.facts, *plan.warnings])} if plan else {}
+        )
+        if correction := self.correction:
+            notes["correction"], level = " ".join(correction.notes), correction.request.level
+            notes |= {"level": float(level)} if level else {}
+            for name in correction.request.fields if level else ():
+                types |= dict.fromkeys(ends := (f"{name}_lower", f"{name}_upper"), np.float32)
+                units |= dict.fromkeys(ends, units[name]) if name in units else {}
         zeros: Frames = {
             n: np.broadcast_to(np.zeros((), t), recording.shape) for n, t in types.items()
         }
-        units = {name: unit for name, unit in recording.units.items() if name != "p"}
-        units |= {"p": plan.unit} if plan and plan.unit else {}
         outline = dataclasses.replace(recording, units=units).labelled(zeros, 0, 1)
-        notes = {"pressure": " ".join(plan.notes)} if plan else {}
         return outline.assign_attrs(format=FORMAT, **notes)
 
 

@@ -69,6 +69,18 @@ def matched(
     return best.trained, stride * best.stride, best.step
 
 
+def differences(recording: Recording, trained: Conditions) -> list[str]:
+    """A sentence if the time step differs from that of training, and one if the spacing does."""
+    match, found = _match(recording, 1, trained), []
+    if match.step != 1:
+        found.append(f"The input's time step is not the run's, {trained.time_steps[0]:g}.")
+    if match.stride != 1 and trained.spacings:
+        found.append(
+            "The input's spacing is not the run's, {1:.4g} by {0:.4g}.".format(*trained.spacings[0])
+        )
+    return found
+
+
 def _match(recording: Recording, stride: int, trained: Conditions) -> Match:
     grid, step, more = strided(recording.shape[1:], stride), 1, 1
     if trained.time_steps and (dt := time_step(recording.dt, recording.units, trained.units)):

@@ -18,7 +18,8 @@ def on_cleaned_frames(predict: Predict, spreads: Sequence[Spread], residual: boo
     Values come and go in units of each field's typical change. With `residual`, `predict` sees the
     last frame and the others' differences from it, and gives the change from the last frame.
     """
-    fluctuation, std = np.float32([(s.fluctuation / s.change, s.std / s.change) for s in spreads]).T
+    sizes = [(s.fluctuation / s.change, s.std / s.change) for s in spreads]
+    fluctuation, std = np.array(sizes, np.float32).T
 
     def wrapped(x: Planes) -> Prediction:
         about_zero = {"mean": np.zeros((len(spreads), 1, 1), np.float32), "scale": fluctuation}

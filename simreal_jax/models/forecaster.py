@@ -17,7 +17,7 @@ from simreal_jax.data.recording import Frames
 from simreal_jax.data.statistics import DomainStatistics, Scale, Spread, Statistics
 from simreal_jax.errors import UserError
 from simreal_jax.models import wrappers
-from simreal_jax.models.adaptation import ENSEMBLE, merged, with_lora
+from simreal_jax.models.adaptation import FITTED, merged, with_lora
 from simreal_jax.models.architectures import build_network
 from simreal_jax.models.cleaning import on_cleaned_frames
 from simreal_jax.models.layers import Params
@@ -70,7 +70,7 @@ class Forecaster:
             for known in self.statistics.domains
             if known.shapes
         }
-        return shapes | ({ENSEMBLE: fitted} if fitted else {})
+        return shapes | ({FITTED: fitted} if fitted else {})
 
     def standardise(self, fields: Fields) -> Prediction:
         """The fields in the units of the loss, in the order of their slots."""
@@ -98,18 +98,20 @@ class Forecaster:
             forecast[s.name] = forecast[s.name].clip(s.low - margin, s.high + margin)
         return {name: forecast[name] for name in inputs}
 
-    def forecast(self, params: Params, inputs: Fields, parameters: Parameters) -> Fields:
-        """The next frames of the same fields, in physical units."""
+    def forecast(
+        self, params: Params, inputs: Fields, parameters: Parameters, fed_back: bool = False
+    ) -> Fields:
+        """The next frames of the same fields, in their units. `fed_back` inputs are forecasts."""
         forecast = self.network_forecast(params, inputs, parameters)
         if (known := self._known(inputs)) and known.shapes and _suits(known, inputs):
-            return ensemble.forecast(params[ENSEMBLE][known.name], inputs, forecast)
+            return ensemble.forecast(params[FITTED][known.name], inputs, forecast, fed_back)
         return forecast
 
     def likely_domain(self, params: Params, frames: Frames) -> str:
         """Of the ensembles that suit these frames, the domain of the one with the nearest mean."""
         inputs = {name: jnp.asarray(x[None]) for name, x in frames.items()}
         suited = [d.name for d in self.statistics.domains if d.shapes and _suits(d, inputs)]
-        apart = {d: float(ensemble.distance(params[ENSEMBLE][d], inputs).mean()) for d in suited}
+        apart = {d: float(ensemble.distance(params[FITTED][d], inputs).mean()) for d in suited}
         return min(apart, key=apart.__getitem__, default="")
 
     def infer(

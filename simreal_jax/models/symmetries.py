@@ -24,7 +24,8 @@ _LARGEST_CROP = 48  # so that an update costs the same on any larger grid
 def mirrored(fields: Fields, axes: Sequence[str], chosen: Bool[Array, "batch axis"]) -> Fields:
     """Each window, mirrored along those of the `axes` that are chosen for it."""
     for i, (axis, across) in enumerate(map(_MIRRORS.__getitem__, axes)):
-        images = {n: jnp.flip(-x if n == across else x, axis) for n, x in fields.items()}
+        odd = {across, f"{across}_chain", f"{across}_raw", f"{across}_residual"}
+        images = {n: jnp.flip(-x if n in odd else x, axis) for n, x in fields.items()}
         fields = _either(chosen[:, i], images, fields)
     return fields
 
@@ -42,16 +43,16 @@ def over_mirrors(forecast: Callable[[Fields], Fields], axes: Sequence[str]) -> C
     return wrapped if axes else forecast
 
 
-def transformed(
-    batch: Batch, keys: Key[Array, " batch"], axes: Sequence[str], crop: bool
-) -> Batch:
+def transformed(batch: Batch, keys: Key[Array, " batch"], axes: Sequence[str], crop: bool) -> Batch:
     """Each window after a random symmetry. With `crop`, it is also cut to a random part."""
     inputs, targets = batch.inputs, batch.targets
     draws = jax.vmap(lambda key: jax.random.uniform(key, (3 + len(axes),)))(keys)
     if crop:
         inputs, targets = (_part(half, draws[:, :2]) for half in (inputs, targets))
-    backwards = [{n: jnp.flip(x, (1, 2, 3)) for n, x in half.items()} for half in (targets, inputs)]
-    halves = _either(draws[:, 2] < 0.5, backwards, [inputs, targets])
+    halves = [inputs, targets]
+    if inputs.keys() == targets.keys():  # only a forecast's two halves can change places
+        backwards = [{n: jnp.flip(x, (1, 2, 3)) for n, x in half.items()} for half in halves[::-1]]
+        halves = _either(draws[:, 2] < 0.5, backwards, halves)
     inputs, targets = (mirrored(half, axes, draws[:, 3:] < 0.5) for half in halves)
     return batch._replace(inputs=inputs, targets=targets)
 

@@ -32,6 +32,7 @@ BASELINE_NAMES = {
     "dmd": "DMD",
     "taylor": "Taylor",
     "linear": "Linear",
+    "chain": "Classical chain",
 }
 DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 METRIC_NAMES = {"rmse": "RMSE", "rel_l2": "relative L2", "frmse": "fRMSE"}
@@ -84,7 +85,7 @@ class Comparison:
     data: str  # a name that identifies the data within the report
     setting: str  # distinguishes comparisons on the same data
     models: Sequence[Entry]
-    baselines: Sequence[Entry]  # persistence, the mean field, then any that were fitted
+    baselines: Sequence[Entry]  # persistence, the mean field and the fitted ones; or only the chain
 
     @property
     def title(self) -> str:
@@ -98,6 +99,11 @@ class Comparison:
     def sample(self) -> Run:
         """One of the runs, from which to read what they all have in common."""
         return self.models[0].runs[0]
+
+    @property
+    def reconstructs(self) -> bool:
+        """Whether the task is reconstruction."""
+        return self.sample.spec.reconstructs
 
     @property
     def domains(self) -> list[str]:
@@ -175,7 +181,14 @@ def scored_on(run: Run) -> str:
     data, scored, contents = run.spec.data, run.results["data"], run.manifest.contents
     # A built-in data set is defined by its version; its last bits depend on the machine.
     values = contents if data.store else Path(scored["store"]).name
-    held_out = [data.frames, sorted(data.val), sorted(data.test), scored["windows"]]
+    held_out = [
+        data.task,
+        data.window,
+        data.frames,
+        sorted(data.val),
+        sorted(data.test),
+        scored["windows"],
+    ]
     shipped = [domain for domain, kind in scored.get("splits", {}).items() if kind == "shipped"]
     scoring = [scored["split"], scored.get("test_mode", "all"), scored.get("blocks", 1)]
     return json.dumps([values, held_out, shipped, scoring], sort_keys=True)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from simreal_jax.data.dataset import Dataset
@@ -52,24 +53,12 @@ def _scores(run: Run, domain: str, dataset: Dataset | None) -> Scores:
 
 
 def _figure(c: Comparison, found: Mapping[str, _BySeed]) -> Picture:
-    figure, axes = panels(2, len(found))
-    for (by_level, by_lead), (domain, models) in zip(axes.T, found.items(), strict=True):
-        for model, seeds in models.items():
-            style = {"marker": "o", "ms": 3, **look(c, model)}
-            levels = min((s["coverage_by_level"] for s in seeds), key=len)
-            covered = np.array([[s["coverage_by_level"][p] for p in levels] for s in seeds])
-            plot_seeds(by_level, [*map(float, levels)], covered, **style)
-            covered = np.array([s["coverage_by_lead"] for s in seeds], float)
-            plot_seeds(by_lead, np.arange(covered.shape[1]) + 1, covered, **style)
-        by_level.plot([0, 1], [0, 1], **_IDEAL)
-        by_level.set(title=DOMAIN_NAMES[domain], xlim=(0, 1), ylim=(0, 1))
-        by_level.set(xlabel="Level", ylabel="Coverage")
-        by_lead.axhline(SCORED_LEVEL, **_IDEAL)
-        by_lead.set(xlim=0, ylim=(min(0.7, by_lead.get_ylim()[0]), 1))
-        by_lead.set(xlabel="Frames ahead", ylabel="Coverage of the 90% intervals")
-        by_lead.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-        for axis in (by_level.xaxis, by_level.yaxis, by_lead.yaxis):
-            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure, axes = panels(1 if c.reconstructs else 2, len(found))
+    for column, (domain, models) in zip(axes.T, found.items(), strict=True):
+        _by_level(c, column[0], models)
+        column[0].set_title(DOMAIN_NAMES[domain])
+        if not c.reconstructs:
+            _by_lead(c, column[1], models)
     add_legend(figure)
     caption = (
         "The share of test values inside intervals that were calibrated on validation windows. "
@@ -78,16 +67,40 @@ def _figure(c: Comparison, found: Mapping[str, _BySeed]) -> Picture:
     return Picture.of(figure, "coverage", "Coverage of the intervals", caption)
 
 
+def _by_level(c: Comparison, axes: Axes, models: _BySeed) -> None:
+    for model, seeds in models.items():
+        levels = min((s["coverage_by_level"] for s in seeds), key=len)
+        covered = np.array([[s["coverage_by_level"][p] for p in levels] for s in seeds])
+        plot_seeds(axes, [*map(float, levels)], covered, marker="o", ms=3, **look(c, model))
+    axes.plot([0, 1], [0, 1], **_IDEAL)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Level", ylabel="Coverage")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _by_lead(c: Comparison, axes: Axes, models: _BySeed) -> None:
+    for model, seeds in models.items():
+        covered = np.array([s["coverage_by_lead"] for s in seeds], float)
+        leads = np.arange(covered.shape[1]) + 1
+        plot_seeds(axes, leads, covered, marker="o", ms=3, **look(c, model))
+    axes.axhline(SCORED_LEVEL, **_IDEAL)
+    axes.set(xlim=0, ylim=(min(0.7, axes.get_ylim()[0]), 1))
+    axes.set(xlabel="Frames ahead", ylabel="Coverage of the 90% intervals")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
 def _table(c: Comparison, found: Mapping[str, _BySeed]) -> Table:
     rows: list[list[Cell]] = [[model.label] for model in c.models]
+    shown = {k: name for k, name in _COLUMNS.items() if not (c.reconstructs and "lead" in k)}
     for row, model in zip(rows, c.models, strict=True):
         for models in found.values():
             seeds = models.get(model, [{}])
-            row += [Number.over(np.array([s.get(key, np.nan) for s in seeds])) for key in _COLUMNS]
-    columns = [("", "Model"), *((DOMAIN_NAMES[d], n) for d in found for n in _COLUMNS.values())]
+            row += [Number.over(np.array([s.get(key, np.nan) for s in seeds])) for key in shown]
+    columns = [("", "Model"), *((DOMAIN_NAMES[d], n) for d in found for n in shown.values())]
     caption = (
         "The coverage should be near 0.9. The interval score is the width plus 20 times the "
-        "distance of any miss, so lower is better. Beside it are the scores of one constant width "
-        "for each field, and of one for each field and lead time."
+        "distance of any miss, so lower is better. Beside it are the scores of widths that are "
+        "the same at all points of a field."
     )
     return Table("intervals", "90% intervals", caption, columns, rows)

@@ -49,6 +49,7 @@ COLOURS = {
     "dmd": "#8C6D4F",
     "taylor": "#6F8FA6",
     "linear": "#222222",
+    "chain": "#444444",
 }
 _DASHES = {
     "persistence": "--",
@@ -56,6 +57,7 @@ _DASHES = {
     "dmd": "-.",
     "taylor": (0, (4, 1, 1, 1, 1, 1)),
     "linear": (0, (7, 2)),
+    "chain": "--",
 }
 
 

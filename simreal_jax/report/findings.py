@@ -25,6 +25,8 @@ def headlines(c: Comparison) -> list[Finding]:
     found = [Finding(f"{_names(broken)} gave no finite score.", "", True)] if broken else []
     if not c.ranked(c.deciding):
         return found
+    if c.reconstructs:
+        return [_winner(c), *_against_chain(c), *found]
     return [_winner(c), *_against_baselines(c), *_against_fitted(c), *found]
 
 
@@ -74,7 +76,7 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
     evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
     if any(not model.runs[0].spec.model.residual for model in _beaten(c, held, c.deciding)):
-        evidence += " Try the tuned recipe, which learns the change from that frame."
+        evidence += " Try the lab recipe, which includes the baselines."
     everyone = "Every model" if len(c.models) > 1 else "The model"
     if losers := _beaten(c, held, c.deciding):
         yield Finding(f"{_who(c, losers, 'Every model')} lost to persistence.", evidence, True)
@@ -102,6 +104,21 @@ def _against_fitted(c: Comparison) -> Iterator[Finding]:
             evidence += f" {model.label} has {model.mean(domain):#.3g}."
         if losers := _beaten(c, best, domain):
             yield Finding(f"{_who(c, losers, 'Every model')} lost to {rival}.", evidence, True)
+        else:
+            everyone = "Every model" if len(c.models) > 1 else "The model"
+            yield Finding(f"{everyone} beats {rival}.", evidence)
+
+
+def _against_chain(c: Comparison) -> Iterator[Finding]:
+    (chain,) = c.baselines
+    where = {"sim": "the simulation's true velocity", "exp": "the experiment's hidden vectors"}
+    for domain in c.domains:
+        evidence = f"The chain alone has an RMSE of {chain.mean(domain):#.3g}."
+        for model in c.ranked(domain)[:1]:
+            evidence += f" {model.label} has {model.mean(domain):#.3g}."
+        rival = f"the classical chain on {where[domain]}"
+        if losers := _beaten(c, chain, domain):
+            yield Finding(f"{_who(c, losers, 'Every model')} did not beat {rival}.", evidence, True)
         else:
             everyone = "Every model" if len(c.models) > 1 else "The model"
             yield Finding(f"{everyone} beats {rival}.", evidence)
@@ -137,13 +154,16 @@ def _forgetting(c: Comparison) -> Iterator[Finding]:
         yield Finding(
             f"Joint's pressure error is {abs(reduction):.1f}% "
             f"{'below' if reduction >= 0 else 'above'} Sim→Exp's.",
-            f"The RMSE is {kept:#.3g} against {lost:#.3g}; persistence has {held:#.3g}"
+            f"The RMSE is {kept:#.3g} against {lost:#.3g}; "
+            f"{c.baselines[0].label.lower()} has {held:#.3g}"
             f"{', which beats both' if held < min(kept, lost) else ''}.",
             reduction < 0 or held < kept,
         )
 
 
 def _gap(c: Comparison) -> Iterator[Finding]:
+    if c.reconstructs:  # the two domains are then scored against different kinds of target
+        return
     trained = simulation_trained(c)
     if len(trained) == 1 and np.isfinite(gap := reality_gap(trained[0]).mean()):
         yield Finding(

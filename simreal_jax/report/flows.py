@@ -97,8 +97,11 @@ def find_dataset(runs: Sequence[Run], stores: Sequence[str]) -> Dataset:
 
 def sample_flows(c: Comparison, dataset: Dataset) -> list[Flow]:
     """A flow for each domain, from the trajectory with the most test windows."""
-    models = {model: forecast_of(find_weights(model.runs[0].path)) for model in c.models}
-    return [_flow(dataset, domain, {**models, c.baselines[0]: _held}) for domain in c.domains]
+    weights, flows = {model: find_weights(model.runs[0].path) for model in c.models}, []
+    for domain in c.domains:
+        models = {model: forecast_of(each, domain) for model, each in weights.items()}
+        flows.append(_flow(dataset, domain, {**models, c.baselines[0]: _held}))
+    return flows
 
 
 def _held(batch: Batch) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
 _BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp's first stage equals Simulation only
 _OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
-_MARKERS = dict(zip(COLOURS, "s^Dovph<XP>dH", strict=True))
+_MARKERS = dict(zip(COLOURS, "s^Dovph<XP>dH*", strict=True))
 
 
 def weight_figure(c: Comparison) -> Picture:

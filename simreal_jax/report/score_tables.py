@@ -17,6 +17,11 @@ _FITTED = (
     " DMD advances POD modes, Taylor carries the fluctuations along with the mean flow, and Linear "
     "is a regression on each point's neighbours. These three are fitted to that domain alone."
 )
+_HIDDEN = (
+    "The simulation passes through a model of the experiment's sensor, and is scored against its "
+    "true fields. The experiment is scored on measured vectors that were hidden, so its error "
+    "includes their noise."
+)
 
 
 def score_tables(c: Comparison) -> Iterator[Table]:
@@ -30,13 +35,16 @@ def score_tables(c: Comparison) -> Iterator[Table]:
             "relative L2 as a mean. Lower is better.",
             {("", name): ("balanced", metric, "") for metric, name in BALANCED_NAMES.items()},
         )
+    explanation = (
+        "Persistence repeats the last input frame, and the mean field is the time mean of the "
+        "domain's training data." + (_FITTED if c.only("linear") else "")
+    )
     yield _scores(
         c,
         "domains",
         "Each domain",
         f"Test errors on {', '.join(c.sample.results['data']['shared_fields'])}, in the data's "
-        "units. Persistence repeats the last input frame, and the mean field is the time mean of "
-        "the domain's training data." + (_FITTED if c.only("linear") else ""),
+        f"units. {_HIDDEN if c.reconstructs else explanation}",
         {(DOMAIN_NAMES[d], n): (d, m, "") for d in c.domains for m, n in METRIC_NAMES.items()},
     )
     if "sim" in c.domains and c.ranked("sim", field="p"):
@@ -126,6 +134,8 @@ def _pressure(c: Comparison) -> Table:
     caption = "Only the simulation has pressure, so a model that never trained on it has no score."
     if "p" in c.sample.results["data"]["shared_fields"]:
         caption = "On the simulation's test data."
+    if c.reconstructs:
+        caption = "On the simulation. A model that never trained on it keeps the chain's pressure."
     columns = {("", f"Pressure {METRIC_NAMES[m]}"): ("sim", m, "p") for m in ("rmse", "rel_l2")}
     table = _scores(c, "pressure", "Pressure retention", caption, columns)
     reductions = [number(pressure_reduction(c, e), ".1f") if e.runs else None for e in c.entries]

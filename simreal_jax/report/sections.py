@@ -6,6 +6,7 @@ from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.report import maps, profiles, score_figures, spectra
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
+from simreal_jax.report.corrections import correction_figures
 from simreal_jax.report.coverage import coverage_items
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
@@ -34,6 +35,8 @@ def describe(c: Comparison) -> dict[str, str]:
         )
     settings = dict.fromkeys(", ".join(settings_of(m.runs[0].spec).words) for m in c.models)
     facts["Task"] = f"from {data['frames']} frames, forecast the next {data['frames']}"
+    if c.reconstructs:
+        facts["Task"] = f"correct the classical chain's result, {data['frames']} frames at a time"
     return {**facts, "Settings": "; ".join(settings)}
 
 
@@ -41,6 +44,11 @@ def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
     """The items by chapter. If the data or the weights are gone, a note replaces their figures."""
     found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
     runs, store = [run for model in c.models for run in model.runs], None
+    if c.reconstructs:
+        return {
+            **found,
+            "Reconstructions": [*_corrections(c, runs, stores), *coverage_items(c, None)],
+        }
     try:
         dataset = find_dataset(runs, stores)
         store = str(dataset.store.path) if c.sample.spec.data.store else None
@@ -53,7 +61,17 @@ def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
     return {**found, "Forecasts": pictures, "Flow statistics": list(_statistics(c, flows))}
 
 
+def _corrections(c: Comparison, runs: Sequence[Run], stores: Sequence[str]) -> Iterator[Item]:
+    try:
+        yield from correction_figures(c, find_dataset(runs, stores))
+    except UserError as error:
+        yield f"The pictures of the flow are missing. {error}"
+
+
 def _scores(c: Comparison) -> Iterator[Item]:
+    if c.reconstructs:
+        yield from sorted(score_tables(c), key=lambda table: table.folded)
+        return
     tables, published = list(score_tables(c)), list(published_tables(c))
     yield from sorted([*tables, *published], key=lambda table: table.folded)
     if all(table.name != "pressure" for table in tables):
@@ -69,7 +87,7 @@ def _trade_off(c: Comparison) -> Iterator[Item]:
             yield range_table(c)
         yield score_figures.trade_off_figure(c)
         yield from front_figures(c)
-        if simulation_trained(c):
+        if simulation_trained(c) and not c.reconstructs:
             yield gap_table(c)
     elif c.deciding != "balanced":
         yield "The data has one domain, so there are no balanced scores and no reality gap."

@@ -75,9 +75,8 @@ def read_results(run: Path) -> dict[str, Any]:
         rows = [*content["stages"], *content["baselines"].values()]
         groups = {*results.data.windows, *(g for row in rows for g in row if g == "balanced")}
         is_whole = results.data.split in ("test", "val") and all(r.keys() >= groups for r in rows)
-        if not (
-            is_whole and results.stages and results.baselines.keys() >= {"persistence", "mean"}
-        ):
+        needed = {"chain"} if results.config.reconstructs else {"persistence", "mean"}
+        if not (is_whole and results.stages and results.baselines.keys() >= needed):
             raise damaged(path, "some scores are missing")
     except UserError as error:
         raise UserError(f"{error} Or delete it, and repeat the training command.") from None

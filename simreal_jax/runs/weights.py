@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError
+from simreal_jax.models.corrector import model_of
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.error_models import ErrorModel, from_arrays, to_arrays
@@ -48,8 +49,7 @@ class Weights:
 
 
 def _forecaster(manifest: Manifest) -> Forecaster:
-    spec = manifest.config
-    return Forecaster.of(spec.model, spec.data, manifest.statistics, spec.precision, spec.lab)
+    return model_of(manifest.config, manifest.statistics)
 
 
 def shapes_of(manifest: Manifest) -> Params:

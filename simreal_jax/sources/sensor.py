@@ -32,9 +32,9 @@ class Sensor:
         measured = measured + rng.normal(0, self.noise, measured.shape)
         wrong = rng.uniform(-self.search, self.search, measured.shape)
         measured = np.where(rng.random(shape) < self.spurious, wrong, measured)
-        return np.where(self._lost(shape, rng), np.nan, measured)
+        return np.where(self.lost(shape, rng), np.nan, measured)
 
-    def _lost(
+    def lost(
         self, shape: tuple[int, ...], rng: np.random.Generator
     ) -> Bool[np.ndarray, "time y x"]:
         """The places where a smooth random field, which drifts and changes, is highest."""

@@ -44,7 +44,7 @@ class Randomness:
         if self.mirrors is not None:
             others = jax.vmap(jax.random.fold_in, (0, None))(keys, 4)
             batch = transformed(batch, others, self.mirrors.get(domain, ()), self.crop)
-        if domain == "sim":
+        if domain == "sim" and batch.inputs.keys() == batch.targets.keys():  # as in a forecast
             batch = augment(batch, keys, self.augmentation, self.unmeasured)
         return batch._replace(seeds=bits[:, 2:])
 

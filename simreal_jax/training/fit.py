@@ -71,7 +71,7 @@ def check_fit(
         cost: Any = step.cost_analysis() if device == "v5e" else None
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes
         held += memory.generated_code_size_in_bytes - memory.alias_size_in_bytes
-        # XLA counts a loop's body once, and the step has no other loop and no custom kernel.
+        # XLA counts a loop's body once, and the step has no other large loop and no custom kernel.
         accessed = cost and parts * cost["bytes accessed"] / 1e9
         fits.append(
             Fit(

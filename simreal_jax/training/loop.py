@@ -20,7 +20,7 @@ from simreal_jax.runs.checkpoints import Checkpoint, Save
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
-from simreal_jax.training.ensembles import reweighted
+from simreal_jax.training.fitting import refitted
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
@@ -84,7 +84,7 @@ class Loop:
         params = find_weights(self.workdir, step=earlier).params
         params = jax.device_put(params, jax.tree.map(lambda x: x.sharding, state.params))
         state = state._replace(params=blended(params, state.params, self.manifest.config.blend))
-        state = self._reweighted(step, state)
+        state = self._refitted(step, state)
         self.log.write(step, self.manifest.stage_at(step), self._validate(step, state.params))
         self._save(step, state)
         return state.params
@@ -128,7 +128,7 @@ class Loop:
                 stop = should_stop(step)
                 if check or keep:
                     with progress.paused():
-                        state = self._reweighted(step, state)
+                        state = self._refitted(step, state)
                 if check:
                     with progress.paused():
                         progress.validated(step, self._validate(step, state.params))
@@ -139,9 +139,9 @@ class Loop:
                     raise KeyboardInterrupt
         return state.params
 
-    def _reweighted(self, step: int, state: State) -> State:
+    def _refitted(self, step: int, state: State) -> State:
         weights = Weights(self.manifest, step, state.params)
-        return state._replace(params=reweighted(self.dataset, weights))
+        return state._replace(params=refitted(self.dataset, weights))
 
     def _validate(self, step: int, params: Params) -> dict[str, float]:
         spec = self.manifest.config

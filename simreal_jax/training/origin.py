@@ -15,14 +15,14 @@ from simreal_jax.data.statistics import Statistics, compute_statistics, training
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
-from simreal_jax.models.forecaster import Forecaster
+from simreal_jax.models.corrector import model_of
 from simreal_jax.models.layers import Params
 from simreal_jax.runs import released
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.torch_import import read_checkpoint
 from simreal_jax.runs.weights import Weights
-from simreal_jax.training.ensembles import fit_domains
+from simreal_jax.training.fitting import fit_domains
 
 _log = logging.getLogger(__name__)
 
@@ -46,14 +46,14 @@ def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
             f"{spec.init.source} was trained with another lab.cleaning. To start from it, use its "
             f"recipe, or set config.lab.cleaning={not spec.lab.cleaning}."
         )
-    domains, ensembles = fit_domains(spec.lab, dataset)
+    domains, fitted = fit_domains(spec, dataset)
     statistics = dataclasses.replace(manifest.statistics, domains=domains)
     manifest = dataclasses.replace(manifest, statistics=statistics)
     if params:
         _log.info("The architecture and the first weights are those of %s.", spec.init.source)
         model = _grown(model, spec, len(manifest.statistics.fields))
         manifest = dataclasses.replace(manifest, config=dataclasses.replace(spec, model=model))
-    forecaster = Forecaster.of(model, spec.data, statistics, spec.precision, spec.lab)
+    forecaster = model_of(dataclasses.replace(spec, model=model), statistics)
     fresh = forecaster.initial_params(spec.seed)
     if spec.init.level != EVERYTHING and "block_0" not in fresh:
         raise UserError(
@@ -61,7 +61,7 @@ def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
             "Leave config.init.level at 4."
         )
     params = with_lora(_filled(fresh, params) if params else fresh, spec.init, spec.seed)
-    return manifest, params | ensembles
+    return manifest, params | fitted
 
 
 def with_its_model(spec: RunSpec) -> RunSpec:
@@ -118,7 +118,8 @@ def _continued(run: Weights, ours: Manifest) -> Statistics:
     theirs, before, data = run.manifest.statistics, run.manifest.config, ours.config.data
     names = [scale.name for scale in theirs.fields]
     new = tuple(scale for scale in ours.statistics.fields if scale.name not in names)
-    needed = {"parameters": ",".join(before.data.parameters), "zero_fill": before.data.zero_fill}
+    needed: dict[str, object] = {"task": before.data.task}
+    needed |= {"parameters": ",".join(before.data.parameters), "zero_fill": before.data.zero_fill}
     is_sized = not network_class(before.model.architecture).frames_are_tokens
     if is_sized:
         needed["frames"] = before.data.frames
@@ -128,6 +129,11 @@ def _continued(run: Weights, ours: Manifest) -> Statistics:
                 f"{ours.config.init.source} was trained with another data.{key}. To start from it, "
                 f"set config.data.{key}={value}."
             )
+    if before.reconstructs and names != [scale.name for scale in ours.statistics.fields]:
+        raise UserError(
+            f"{ours.config.init.source} corrects {listing(names)}, and this data has "
+            f"{listing(s.name for s in ours.statistics.fields)}. Leave out config.init.source."
+        )
     if new and (theirs.parameters or before.lab.cleaning) and is_sized:
         takes = "flow parameters" if theirs.parameters else "flags for gaps"
         raise UserError(

@@ -8,6 +8,7 @@ import jax
 from jax import Array
 from ml_collections import ConfigDict
 
+from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.checking import check
 from simreal_jax.config.stages import stages_of
 from simreal_jax.data.pipeline import Batch, replicated, training_batches
@@ -17,7 +18,7 @@ from simreal_jax.models.layers import Params
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.checks import check_settings
-from simreal_jax.training.ensembles import reweighted
+from simreal_jax.training.fitting import refitted
 from simreal_jax.training.origin import begin
 from simreal_jax.training.workload import Workload
 
@@ -27,7 +28,7 @@ class Problem:
 
     def __init__(self, config: ConfigDict) -> None:
         check_settings([spec := check(config)])
-        self._dataset = open_dataset(spec.data)
+        self._dataset = for_task(open_dataset(spec.data), spec.data)
         self._manifest, params = begin(spec, self._dataset)
         workload = Workload.of(self._manifest.config, self._dataset, self._manifest.statistics)
         # With these two settings, the mesh splits only whole windows, as plain `jax.jit` expects.
@@ -53,5 +54,5 @@ class Problem:
         """The scores of these weights on the validation windows, by domain and "balanced"."""
         spec, last = self._manifest.config, max(self._manifest.stage_ends.values())
         weights = Weights(self._manifest, last, params)
-        weights = dataclasses.replace(weights, params=reweighted(self._dataset, weights))
+        weights = dataclasses.replace(weights, params=refitted(self._dataset, weights))
         return validate(self._dataset, weights, spec.validation_windows, spec.batch_size)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
+from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import stages_of
@@ -88,7 +90,9 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
                 resumed_at=tuple(dict.fromkeys([*saved.resumed_at, latest.step])),
                 environments=saved.environments,
             )
-            _train(manifest, dataset, workdir, weights_of(latest).params, latest)
+            _train(
+                manifest, for_task(dataset, spec.data), workdir, weights_of(latest).params, latest
+            )
         _calibrate(dataset, workdir)
         results = evaluate(workdir, store=spec.data.store)
         if hosts.is_first():
@@ -109,11 +113,15 @@ def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | N
     if first_stage:
         _log.info("Starting %s from the end of %s.", workdir, first_stage)
         latest = adopt_stages(first_stage, workdir, spec, dataset.contents)
+        dataset = for_task(dataset, spec.data)
         _train(latest.manifest, dataset, workdir, weights_of(latest).params, latest)
     else:
         _log.info("Starting %s.", workdir)
         check_size(Workload.of(with_its_model(spec), dataset), jax.process_count())
         check_values(dataset)
+        dataset = for_task(dataset, spec.data)
+        if spec.reconstructs:
+            _describe_pairs(dataset)
         manifest, params = begin(spec, dataset)
         warn_of_offsets(manifest)
         _train(manifest, dataset, workdir, params)
@@ -137,6 +145,21 @@ def _describe(dataset: Dataset) -> None:
             _log.info(
                 "    %-5s %6d windows from %s", split, len(windows), listing(windows.names, 6)
             )
+
+
+def _describe_pairs(dataset: Dataset) -> None:
+    sensor = dataset.trajectories(min(dataset.fields))[0].parameters
+    window = f"windows of {math.sqrt(12 * sensor['averaging']):.1f} vector spacings"
+    if not sensor["averaging"]:
+        window = "no window averaging, since none could be measured (see config.data.window)"
+    _log.info(
+        "Sensor: noise of %.1f%% of the flow's spread, and %s.", 100 * sensor["noise"], window
+    )
+    if "p" not in dataset.all_fields:
+        _log.info(
+            "The pressure is not corrected. That needs u, v, coordinates and a time step in both "
+            "domains, in units that agree, and a simulated p that fits the simulated velocity."
+        )
 
 
 def _train(

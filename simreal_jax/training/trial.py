@@ -19,6 +19,7 @@ from flax.traverse_util import flatten_dict
 
 from simreal_jax.config.specs import DOMAINS, InitSpec
 from simreal_jax.config.stages import stages_of
+from simreal_jax.models.adaptation import FITTED
 from simreal_jax.training.step import Step
 from simreal_jax.training.workload import Workload
 
@@ -89,6 +90,8 @@ def synthetic_arguments(workload: Workload, step: Step) -> tuple:
 
     # Some layers start at zero, which would stop the gradient from reaching the blocks.
     params = step.objective.forecaster.initial_params(0)
+    fitted = {name: part for name, part in shapes[0].params.items() if name == FITTED}
+    params |= jax.tree.map(noise, fitted)
     params = jax.tree.map(lambda x: x if np.asarray(x).any() else 0.02 * noise(x), params)
     arguments = *step.start(params, dict.fromkeys(DOMAINS, 0)), jax.tree.map(noise, shapes[2])
     return jax.device_put(arguments, jax.tree.map(lambda x: x.sharding, shapes))

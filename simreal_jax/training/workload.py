@@ -11,9 +11,12 @@ import jax
 from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.config.stages import Stage
 from simreal_jax.data.dataset import Dataset, unmeasured_fields
+from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.pipeline import Batch, batch_layout, replicated
 from simreal_jax.data.statistics import Scale, Statistics
+from simreal_jax.data.tasks import reconstruction
 from simreal_jax.models.architectures import precision_on
+from simreal_jax.models.corrector import model_of
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.symmetries import cropped
 from simreal_jax.parallel import planning
@@ -34,6 +37,13 @@ class Workload:
     fields: Mapping[str, tuple[str, ...]]
     statistics: Statistics | None = None  # without them, every mean is 0 and every deviation is 1
 
+    def __post_init__(self) -> None:
+        if self.spec.reconstructs:  # which has no other targets than these
+            shared = [n for n in VELOCITIES if all(n in each for each in self.fields.values())]
+            has_p = "p" in self.fields.get("sim", ()) and shared[:2] == ["u", "v"]
+            kept = {d: (*shared, *["p"] * (has_p and d == "sim")) for d in self.fields}
+            object.__setattr__(self, "fields", kept if shared else self.fields)
+
     @classmethod
     def of(cls, spec: RunSpec, data: Dataset, statistics: Statistics | None = None) -> "Workload":
         """The workload of training `spec` on this data."""
@@ -52,9 +62,11 @@ class Workload:
     def forecaster(self) -> Forecaster:
         """Its kernels are plain unless the spec says "fused". `arithmetic.py` resolves "auto"."""
         spec, names = self.spec, dict.fromkeys(f for fields in self.fields.values() for f in fields)
-        units = (tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters))
-        statistics = self.statistics or Statistics(*units)
-        model = Forecaster.of(spec.model, spec.data, statistics, spec.precision, spec.lab)
+        fields, parameters = (
+            tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters)
+        )
+        statistics = self.statistics or Statistics(fields, parameters)
+        model = model_of(spec, statistics)
         return dataclasses.replace(
             model, network=model.network.clone(fused=spec.kernels == "fused")
         )
@@ -64,6 +76,7 @@ class Workload:
         data, model = self.spec.data, self.forecaster()
         fields = model.statistics.fields if data.zero_fill else self.fields[domain]
         planes = len(fields) + len(data.parameters) + model.lab.cleaning
+        planes = model.network.spec.max_fields if self.spec.reconstructs else planes
         grid = cropped(self.grids[domain]) if _crops(model) else self.grids[domain]
         window = model.network.multiplications(data.frames, grid, planes)
         return 6.0 * self.spec.batch_size * window
@@ -79,7 +92,9 @@ class Workload:
         objective = Objective(model, loss_named(spec.loss))
         mirrors = {known.name: known.mirrors for known in model.statistics.domains}
         symmetries = mirrors if spec.lab.symmetries else None, _crops(model)
-        randomness = Randomness(spec.seed, spec.augment, unmeasured_fields(self.fields), *symmetries)
+        randomness = Randomness(
+            spec.seed, spec.augment, unmeasured_fields(self.fields), *symmetries
+        )
         layout, cosine = self._layout(model, devices, memory), len(stage.weights) == 2
         return Step(
             objective, stage, randomness, layout, spec.init.level, cosine and spec.log_cosine
@@ -116,11 +131,12 @@ class Workload:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
             jax.eval_shape(step.start, params, dict.fromkeys(DOMAINS, 0)),
         )
-        batches = {}
+        batches, every = {}, {name for names in self.fields.values() for name in names}
+        inputs = reconstruction(data.frames, every).inputs if spec.reconstructs else ()
         for d in step.stage.weights:
             window = data.frames, *self.grids[d]
             batches[d] = batch_layout(
-                mesh, spec.batch_size, window, self.fields[d], data.parameters
+                mesh, spec.batch_size, window, self.fields[d], data.parameters, inputs
             )
         return state, losses, batches
 

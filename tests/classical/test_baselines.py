@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from simreal_jax.classical import dmd, fitting, linear, taylor
 from simreal_jax.classical.baselines import METHODS
-from simreal_jax.classical.gaps import applied, filled
+from simreal_jax.classical.gaps import applied, cleaned
 from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.store import Store
@@ -88,10 +88,10 @@ def test_gaps_and_spikes_are_filled_and_the_rest_is_kept():
     spoiled, arrays = exact.copy(), {"mean": np.full((1, 24, 48), 5.0), "scale": np.ones(1)}
     spoiled[0, 2:, 3:6, 5:8] = np.nan
     spoiled[0, 3, 9, 14], spoiled[0, 0, 0, 5] = 50, -3
-    found, bad = np.asarray(filled(arrays, {"c": spoiled})["c"]), spoiled != exact
+    found, bad = 5 + cleaned(arrays, spoiled[:, None])[0][:, 0], spoiled != exact
     assert np.mean(np.abs(found - exact)[~bad] > 1e-6) < 1e-3  # the median test's false alarms
     assert np.sqrt(np.mean((found - exact)[bad] ** 2)) < 0.3  # the pattern's RMS value is 1
-    assert (filled(arrays, {"c": np.nan * exact})["c"] == 5).all()
+    assert not cleaned(arrays, np.nan * exact[:, None])[0].any()
 
 
 def test_huge_spikes_in_training_and_input_frames_do_little_harm(tmp_path):

@@ -17,7 +17,7 @@ from simreal_jax.models.networks.vit import Block
 from simreal_jax.models.wrappers import around_last_frame
 from tests.support import REFERENCE, relative_error, waves
 
-OTHERS = ["stacked", "unet", "fno", "vit", "dpot"]
+OTHERS = ["stacked", "unet", "fno", "vit", "dpot", "recurrent"]
 STATISTICS = Statistics(
     (Scale("u", 3, 2), Scale("v", 6, 0.5), Scale("p", -9, 4)), (Scale("Re", 1, 2),)
 )

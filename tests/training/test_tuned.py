@@ -72,17 +72,16 @@ def test_the_baselines_train_and_export(trained, tmp_path, refused, architecture
     assert ".npz instead" in refused("export", run, f"--out={tmp_path}/model.pth")
 
 
-def test_losing_to_persistence_suggests_the_tuned_recipe(pair, trained, capsys):
-    for protocol in ("joint", "joint:tuned"):
-        run = trained(protocol)
-        capsys.readouterr()
-        main(command(protocol, pair, run))
-        assert ("joint:tuned" in capsys.readouterr().out) == (protocol == "joint")
+def test_losing_to_a_baseline_suggests_the_lab_recipe(pair, trained, capsys):
+    run = trained("joint")
+    capsys.readouterr()
+    main(command("joint", pair, run))
+    assert "joint:lab" in capsys.readouterr().out
 
 
 def test_an_unknown_architecture_lists_the_known_ones(pair, tmp_path, refused):
     flag = "--config.model.architecture=os.path"
-    assert "morph, stacked, unet, fno, vit, dpot, your own" in refused(
+    assert "morph, stacked, unet, fno, vit, dpot, recurrent, your own" in refused(
         *command("joint", pair, tmp_path, flag)
     )
 

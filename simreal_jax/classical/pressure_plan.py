@@ -1,7 +1,6 @@
 """Deciding which pressure a recording allows, after checking its units and the sign of v."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +19,12 @@ from simreal_jax.errors import UserError
 
 Pressure = Float[np.ndarray, "time y x"]
 
+NO_VISCOSITY = "Viscous stresses are left out. To include them, give `viscosity`."
+
 _OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
 _WELL_RESOLVED = 0.85  # the correlation of successive frames; a sine wave has it at 11 per period
 _FRAMES_TO_JUDGE = 20  # fewer frames underestimate that correlation
 _FRAMES_TO_CHECK = 64
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,14 +56,18 @@ class PressurePlan:
     viscosity: float
     reference: tuple[int, int] | None  # a row and a column
     unit: str | None
-    notes: tuple[str, ...]  # what the pressure is, and why it may be wrong
+    facts: tuple[str, ...]  # what the pressure is
+    warnings: tuple[str, ...]  # why it may be wrong
 
     def of_frames(self, velocity: Velocity) -> Pressure:
         """The pressure of each of these consecutive frames. It needs `dt`."""
+        return self.relative(self.grid.integrated(*self.gradient(velocity)))
+
+    def gradient(self, velocity: Velocity) -> list[pressure.AtPoints]:
+        """∂p/∂x and ∂p/∂y of these frames, divided by the density."""
         assert self.dt
         velocity = self.factors * velocity[:2]
-        p = pressure.pressure(self.grid, velocity, self.dt, self.viscosity, self.window)
-        return self._relative(p)
+        return pressure.gradient(self.grid, velocity, self.dt, self.viscosity, self.window)
 
     def moments(self, velocity: Velocity) -> Float[np.ndarray, "5 y x"]:
         """These frames' part of the sums that `of_mean` needs."""
@@ -72,9 +75,10 @@ class PressurePlan:
 
     def of_mean(self, means: Float[np.ndarray, "5 y x"]) -> Pressure:
         """The mean pressure as one frame, from the `moments` divided by the number of frames."""
-        return self._relative(pressure.mean_pressure(self.grid, means, self.viscosity)[None])
+        return self.relative(pressure.mean_pressure(self.grid, means, self.viscosity)[None])
 
-    def _relative(self, p: Pressure) -> Pressure:
+    def relative(self, p: Pressure) -> Pressure:
+        """The pressure as the user asked for it, from p / density with a mean of zero."""
         if self.reference:
             region = self.grid.regions == self.grid.regions[self.reference]
             p = p - region * p[:, *self.reference, None, None]
@@ -84,7 +88,7 @@ class PressurePlan:
 def plan_pressure(
     recording: Recording, cleaner: Cleaner, sample: Velocity, physics: Physics
 ) -> PressurePlan:
-    """Checks some consecutive frames of u, v and perhaps w, and logs what it finds."""
+    """Checks some consecutive frames of u, v and perhaps w."""
     units = _completed(recording.units)
     speed = in_si(units.get("u"))
     wanted = {"x": "m", "y": "m", "t": "s"} if speed else {"y": units.get("x", "")}
@@ -137,15 +141,12 @@ def plan_pressure(
     window = 0
     if not obstacle and (noise := cleaner.noise) is not None:
         window = pressure.time_window(grid, noisy * factors[:2], noise[:2] * factors[:2].ravel())
-    for warning in warnings:
-        _log.warning("%s", warning)
-    for fact in facts:
-        _log.info("%s", fact)
     return PressurePlan(
         *(grid, factors[:2] * (speed or 1), None if obstacle else dt, window),
         *(physics.density, physics.viscosity, reference),
         unit="Pa" if speed else None,
-        notes=(*facts, *warnings),
+        facts=tuple(facts),
+        warnings=tuple(warnings),
     )
 
 
@@ -208,5 +209,5 @@ def _described(physics: Physics, obstacle: str, is_si: bool, frames: int) -> lis
         unit = "Its unit is the `density`, {:g}, times the square of the velocity's unit."
     facts.append(f"The pressure is relative: {zero}. {unit.format(physics.density)}")
     if not physics.viscosity:
-        facts.append("Viscous stresses are left out. To include them, give `viscosity`.")
+        facts.append(NO_VISCOSITY)
     return facts

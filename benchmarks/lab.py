@@ -1,0 +1,164 @@
+"""Makes the tables and the figure of docs/comparison.md that concern the lab recipe.
+
+    python benchmarks/lab.py DATA OUT [--parts recipes worth ablations] [--flows ...] [--seeds ...]
+
+DATA holds the real data. Run again, it continues where it stopped, so several processes may each
+take some flows or seeds before one reports on all.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from recipes import name_of, store_of, table
+
+from simreal_jax.cli.app import main as simreal
+from simreal_jax.config import checking, get_config
+from simreal_jax.parallel.compilation import cache_compilations
+from simreal_jax.runs.curves import curve
+from simreal_jax.study.plan import RUNS, Job
+from simreal_jax.study.sweep import run_jobs
+
+FLOWS = ["cylinder", "fsi", "jet", "turbulence", "wake"]
+BASELINES = ["persistence", "mean", "dmd", "taylor", "linear"]
+RECIPES = ["joint", "joint:tuned", "joint:lab"]
+FRACTIONS = (0.05, 0.2, 1)
+SHORT = "steps=2000"  # for the parts that need many runs
+WORTH = {
+    protocol: [f"{protocol}:lab {SHORT} data.exp_fraction={f}" for f in FRACTIONS]
+    for protocol in ("exp_only", "joint")
+}
+ABLATIONS = [
+    "lab.ensemble=false",
+    "lab.symmetries=false",
+    "lab.cleaning=false",
+    "loss=mse",
+    "optimizer=adam learning_rate=0.002",
+    "model.architecture=unet",
+]
+
+
+class Flow:
+    """One flow's runs, each of which is trained when it is first needed."""
+
+    def __init__(self, name, args):
+        self.name, self.seeds, self.folder = name, args.seeds, args.out / name
+        self.store = store_of(name, args.data, args.out) if name in ("cylinder", "fsi") else ""
+        if name == "jet":
+            self.store = str(store := args.out / "stores" / name)
+            for domain, file in (("sim", "cfd_cylinder_wake.npz"), ("exp", "piv_jet.npz")):
+                if not (store / domain).exists():
+                    flags = f"--store={store}", f"--domain={domain}", "--stride=2"
+                    simreal(["import", *flags, str(args.data / file)])
+
+    def run(self, setting, seed):
+        head, *keys = setting.split()
+        protocol, _, words = head.partition(":")
+        config = get_config(protocol, words if self.store else f"{words},{self.name}")
+        config.data.store, config.seed = self.store, seed
+        checking.override(config, dict(key.split("=") for key in keys))
+        job = Job(name_of(setting, seed), checking.check(config))
+        run = self.folder / RUNS / job.name
+        if not (run / "results.json").exists() and run_jobs([job], self.folder, None):
+            sys.exit(f"{run} failed")
+        return run
+
+    def scores(self, setting, domain, key="rmse", baseline=None):
+        """For each seed, a test score of the last model or of a baseline."""
+        runs = (self.run(setting, seed) / "results.json" for seed in self.seeds)
+        results = [json.loads(path.read_text()) for path in runs]
+        rows = (r["baselines"][baseline] if baseline else r["stages"][-1] for r in results)
+        return np.array([row[domain].get(key, np.nan) for row in rows])
+
+    def best_baseline(self, setting, domain):
+        return min(self.scores(setting, domain, baseline=name)[0] for name in BASELINES)
+
+
+def cell(values):
+    """The mean over the seeds, and their deviation as a share of it."""
+    spread = f" ±{values.std(ddof=1) / values.mean():.0%}" if len(values) > 1 else ""
+    return f"{values.mean():#.3g}{spread}"
+
+
+def recipes(flows, out):
+    errors, intervals = [], []
+    for flow in flows:
+        for domain in ("sim", "exp"):
+            lab = flow.scores("joint:lab", domain)
+            classical = (flow.scores("joint:lab", domain, baseline=b)[0] for b in BASELINES)
+            trained = (cell(flow.scores(setting, domain)) for setting in RECIPES)
+            ratio = lab.mean() / flow.best_baseline("joint:lab", domain)
+            errors.append(
+                [flow.name, domain, *(f"{x:#.3g}" for x in classical), *trained, f"{ratio:.3f}"]
+            )
+            covered = flow.scores("joint:lab", domain, "coverage")
+            keys = "interval_score", "interval_score_constant", "interval_score_constant_per_lead"
+            found = (f"{flow.scores('joint:lab', domain, key).mean():#.3g}" for key in keys)
+            intervals.append(
+                [flow.name, domain, f"{covered.min():.1%} to {covered.max():.1%}", *found]
+            )
+    table("Test RMSE", ["Flow", "Domain", *BASELINES, *RECIPES, "lab / best baseline"], errors)
+    headings = ["Flow", "Domain", "Coverage", "Interval score", "Constant", "Constant per lead"]
+    table("90% intervals of joint:lab", headings, intervals)
+
+
+def worth(flows, out):
+    figure, rows = Figure((1 + 3 * len(flows), 3), layout="constrained"), []
+    for axes, flow in zip(figure.subplots(1, len(flows), squeeze=False)[0], flows, strict=True):
+        for protocol, line in WORTH.items():
+            errors = np.array([flow.scores(setting, "exp") for setting in line])
+            rows.append([flow.name, f"`{protocol}:lab`", *map(cell, errors)])
+            axes.plot(errors.mean(1), "o-", label=f"{protocol}:lab")
+            axes.fill_between(range(len(line)), errors.min(1), errors.max(1), alpha=0.15)
+        best = [flow.best_baseline(setting, "exp") for setting in line]
+        rows.append([flow.name, "Best baseline", *(f"{x:#.3g}" for x in best)])
+        axes.plot(best, "s--", color="grey", label="best baseline")
+        axes.set(title=flow.name + " (synthetic)" * (not flow.store), ylim=(0, 1.1 * max(best)))
+        axes.set_xticks(range(len(line)), [f"{f:.0%}" for f in FRACTIONS])
+    table("Experiment RMSE by data.exp_fraction", ["Flow", "Model", *map(str, FRACTIONS)], rows)
+    figure.axes[0].set_ylabel("Experiment test RMSE")
+    figure.supxlabel("Share of the measured training frames", size="medium")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.savefig(out / "worth.png", dpi=100)
+
+
+def ablations(flows, out):
+    """The change in validation RMSE, for the first seed."""
+
+    def errors(setting):
+        found = (validation_errors(flow.run(setting, flow.seeds[0])) for flow in flows)
+        return np.array([x for each in found for x in each])
+
+    whole = WORTH["joint"][-1]
+    rows = [
+        [f"`{keys}`", *(f"{x - 1:+.0%}" for x in errors(f"{whole} {keys}") / errors(whole))]
+        for keys in ABLATIONS
+    ]
+    table("Ablations", ["Setting", *(f"{f.name} {d}" for f in flows for d in ("sim", "exp"))], rows)
+
+
+def validation_errors(run):
+    curves = [curve(run, f"val/{domain}/rmse") for domain in ("sim", "exp")]
+    return [each[max(each)] for each in curves]
+
+
+def main():
+    parts = {part.__name__: part for part in (recipes, worth, ablations)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("out", type=lambda text: Path(text).resolve(), metavar="OUT")
+    parser.add_argument("--parts", nargs="+", default=[*parts], choices=parts)
+    parser.add_argument("--flows", nargs="+", default=FLOWS, choices=FLOWS)
+    parser.add_argument("--seeds", nargs="+", default=[0, 1, 2], type=int)
+    args = parser.parse_args()
+    cache_compilations()
+    flows = [Flow(name, args) for name in args.flows]
+    for part in args.parts:
+        parts[part](flows, args.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,263 @@
+"""The data of the reconstruction task: what the classical chain gives, and what it should give.
+
+Simulated frames pass through a model of the experiment's sensor, and their targets are the exact
+u, v and p. Of the measured frames some vectors are hidden, and those are the targets. The chain is
+too slow to run in every update, so its results are kept as a store in the cache.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from tqdm import tqdm
+
+from simreal_jax.classical.cleaning import Cleaner, cleaned, fit_cleaner
+from simreal_jax.classical.median_test import Marks, spurious
+from simreal_jax.classical.pressure_plan import Physics, PressurePlan, plan_pressure
+from simreal_jax.classical.regions import Velocity
+from simreal_jax.classical.sensors import Measurement, SensorModel, clusters
+from simreal_jax.config.specs import DOMAINS, DataSpec
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.outliers import VELOCITIES
+from simreal_jax.data.output import made_once
+from simreal_jax.data.recording import Frames, Recording
+from simreal_jax.data.splits import SPLITS, Windows
+from simreal_jax.data.store import cache_folder, open_store
+from simreal_jax.data.tasks import reconstruction
+from simreal_jax.data.writer import add_trajectories
+from simreal_jax.errors import UserError, listing
+
+_VERSION = 1  # of the cached stores; raise it whenever their numbers change
+_POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
+_FEWEST_PIECES = {"train": 8, "val": 2, "test": 2}
+_MOST_REPEATS = 8  # of a short recording, each time with other noise and gaps
+_PIECE_POINTS, _SHORTEST_PIECE = 2**19, 24
+_PIECES_FOR_SENSOR = 3
+_ANCHORED = 0.01
+_EDGE_WIDTH = 3.0  # in points
+_SAME_PRESSURE = 0.5  # the least correlation of the simulation's pressure with the chain's
+
+
+class Chain(NamedTuple):
+    """The classical chain's settings for one recording of these components."""
+
+    names: Sequence[str]
+    cleaner: Cleaner
+    plan: PressurePlan | None
+
+    @property
+    def has_pressure(self) -> bool:
+        """Whether it gives the pressure of each frame."""
+        return bool(self.plan and self.plan.dt)
+
+    def inputs(self, velocity: Velocity, pressure_scale: float = 1) -> Frames:
+        """The inputs of the task, for consecutive frames.
+
+        They are the clean velocity, the accepted vectors, the nearness of a boundary, the pressure
+        divided by the density, and the part of the acceleration that no pressure explains. That
+        residual shows body forces, and errors of the velocity.
+        """
+        clean, accepted = cleaned(self.cleaner, velocity)
+        distance = ndimage.distance_transform_edt(np.pad(self.cleaner.fluid, 1))[1:-1, 1:-1]
+        fields = {"edge": np.exp(-distance / _EDGE_WIDTH) + 0 * clean[0]}
+        for name, raw, smooth in zip(self.names, velocity, clean, strict=True):
+            fields |= {f"{name}_chain": smooth, f"{name}_raw": np.where(accepted, raw, np.nan)}
+        if self.plan and self.plan.dt:
+            grid, (dy, dx) = self.plan.grid, self.plan.grid.spacing
+            p_x, p_y = (pressure_scale * q for q in self.plan.gradient(clean))
+            p = grid.at_points(fields.setdefault("p_chain", grid.integrated(p_x, p_y)))
+            fields["u_residual"] = dx * grid.on_grid(p_x - grid.d_dx @ p)
+            fields["v_residual"] = dy * grid.on_grid(p_y - grid.d_dy @ p)
+        return {name: x.astype(np.float32) for name, x in fields.items()}
+
+    def hiding(self, velocity: Velocity, hidden: Marks) -> tuple[Frames, Frames]:
+        """The inputs without the `hidden` vectors, and as targets those that are not spurious."""
+        velocity = np.where(np.isfinite(velocity).all(0) & self.cleaner.fluid, velocity, np.nan)
+        targets = np.where(hidden & ~spurious(velocity, self.cleaner.tolerance), velocity, np.nan)
+        inputs = self.inputs(np.where(hidden, np.nan, velocity))
+        return inputs, dict(zip(self.names, targets, strict=True))
+
+
+class _Piece(NamedTuple):
+    name: str
+    start: int
+    stop: int
+
+
+def for_task(dataset: Dataset, spec: DataSpec) -> Dataset:
+    """The dataset that the task trains and scores on. For forecasts, that is the dataset itself."""
+    if spec.task == "forecast":
+        return dataset
+    names = tuple(name for name in VELOCITIES if name in dataset.shared_fields)
+    if not names:
+        raise UserError(
+            f"Reconstruction needs a velocity in every domain, and they share only "
+            f"{listing(dataset.shared_fields)}. Import it with `fields='u=NAME,v=NAME'`."
+        )
+    pieces = {d: {s: _pieces(dataset, d, s) for s in SPLITS} for d in dataset.fields}
+    source = json.dumps([dataset.contents, pieces, spec.window, _about(dataset)])
+    path = cache_folder() / f"pairs-v{_VERSION}" / hashlib.sha256(source.encode()).hexdigest()[:24]
+    store = open_store(made_once(path, _Maker(dataset, names, pieces, spec.window).write))
+
+    infos = {d: [store.info(d, name) for name in store.names(d)] for d in store.domains}
+    fields = {
+        d: tuple(f for f in (*names, "p") if f in each[0].fields) for d, each in infos.items()
+    }
+    task = reconstruction(spec.frames, fields.get("sim", names))
+    windows = {
+        domain: {
+            split: Windows.within({t.name: range(t.frames) for t in each if split in t.name}, task)
+            for split in SPLITS
+        }
+        for domain, each in infos.items()
+    }
+    return dataclasses.replace(dataset, store=store, fields=fields, windows=windows)
+
+
+def _about(dataset: Dataset) -> list:
+    """What the chain uses besides the values."""
+    infos = (dataset.store.info(d, name) for d, names in dataset.contents.items() for name in names)
+    return [(t.dt, t.x, t.y, t.units) for t in infos]
+
+
+def _pieces(dataset: Dataset, domain: str, split: str) -> list[_Piece]:
+    """Stretches of the split's frames, evenly spread or repeated to a fixed number of points."""
+    windows, points, found = dataset.windows[domain][split], math.prod(dataset.grid(domain)), []
+    longest = max(_PIECE_POINTS // points, 2 * windows.frames, _SHORTEST_PIECE)
+    for name, frames in windows.covered().items():
+        for stretch in np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1):
+            parts = np.array_split(stretch, -(-len(stretch) // longest)) if len(stretch) else []
+            found += [_Piece(name, int(part[0]), int(part[-1]) + 1) for part in parts]
+    size = points * np.mean([piece.stop - piece.start for piece in found])
+    count = min(max(int(_POINTS[split] / size), _FEWEST_PIECES[split]), _MOST_REPEATS * len(found))
+    return [found[i * len(found) // count] for i in range(count)]
+
+
+class _Maker:
+    """Writes the store. A trajectory's chain is fitted once, to training frames if it has any."""
+
+    def __init__(self, dataset: Dataset, names: Sequence[str], pieces: dict, window: float) -> None:
+        self._dataset, self._names, self._pieces, self._window = dataset, names, pieces, window
+        self._chains: dict[tuple[str, str], Chain] = {}
+
+    def write(self, path: Path) -> None:
+        total = sum(len(each) for splits in self._pieces.values() for each in splits.values())
+        with tqdm(desc="Running the classical chain (once)", total=total, mininterval=5) as bar:
+            self._sensor = self._estimated_sensor()
+            self._pressure_scale = self._matched_pressure()
+            for domain in self._pieces:
+                pairs = self._pairs(domain, bar)
+                add_trajectories(path, domain, pairs, description=self._dataset.store.description)
+
+    def _estimated_sensor(self) -> SensorModel:
+        if "exp" not in self._pieces:
+            return SensorModel.typical(len(self._names), self._window)
+        sensor = SensorModel.of(self._measurements("exp", lambda raw: raw), self._window)
+        if self._window or not sensor.averaging or "sim" not in self._pieces:
+            return sensor
+        # The estimate is biased by differences and smoothing. The simulation shows by how much.
+        measure = functools.partial(sensor.measure, rng=np.random.default_rng(0))
+        again = SensorModel.of(self._measurements("sim", measure)).averaging
+        factor = np.clip(sensor.averaging / again, 0.5, 1.2) if again else 1
+        return dataclasses.replace(sensor, averaging=float(factor * sensor.averaging))
+
+    def _measurements(
+        self, domain: str, measure: Callable[[Velocity], Velocity]
+    ) -> list[Measurement]:
+        found = []
+        for piece in [*dict.fromkeys(self._pieces[domain]["train"])][:_PIECES_FOR_SENSOR]:
+            raw = measure(self._read(domain, piece)[0])
+            _, cleaner, plan = self._chain(domain, piece, raw)
+            noise = np.zeros(len(raw)) if cleaner.noise is None else cleaner.noise
+            found.append(Measurement(raw, *cleaned(cleaner, raw), noise, plan))
+        return found
+
+    def _matched_pressure(self) -> float:
+        """The factor from the chain's pressure to the simulation's, or 0 if it cannot be taught."""
+        if "p" not in self._dataset.fields.get("sim", ()):
+            return 0
+        velocity, fields = self._read("sim", piece := self._pieces["sim"]["train"][0])
+        chain = self._chain("sim", piece, self._measured(velocity, np.random.default_rng(0)))
+        if not all(each.has_pressure for each in self._chains.values()):
+            return 0
+        assert chain.plan
+        ours = chain.inputs(velocity)["p_chain"]
+        theirs = _centred(chain.plan, fields["p"])
+        ours, theirs = (q[np.isfinite(ours + theirs)].astype(float) for q in (ours, theirs))
+        is_alike = ours @ theirs > _SAME_PRESSURE * np.sqrt((ours @ ours) * (theirs @ theirs))
+        return float(ours @ theirs / (ours @ ours)) if is_alike else 0
+
+    def _pairs(self, domain: str, bar: tqdm) -> Iterator[Recording]:
+        scale, sensor = self._pressure_scale, self._sensor
+        wanted = reconstruction(1, [*self._names, *["p"] * bool(scale)]).inputs
+        about = {"averaging": sensor.averaging, "noise": float(sensor.noise.mean())}
+        for split, pieces in self._pieces[domain].items():
+            for number, piece in enumerate(pieces):
+                rng = np.random.default_rng([DOMAINS.index(domain), SPLITS.index(split), number])
+                velocity, fields = self._read(domain, piece)
+                if domain == "sim":
+                    measured = self._measured(velocity, rng)
+                    chain = self._chain(domain, piece, measured)
+                    inputs = chain.inputs(measured, scale)
+                    targets = {n: fields[n] + 0 * inputs["edge"] for n in self._names}
+                    if scale and chain.plan:
+                        targets["p"] = _centred(chain.plan, fields["p"])
+                else:
+                    hidden = clusters(velocity.shape[1:], rng)
+                    chain = self._chain(domain, piece, np.where(hidden, np.nan, velocity))
+                    inputs, targets = chain.hiding(velocity, hidden)
+                    targets = _anchored(targets, inputs, rng) if split == "train" else targets
+                inputs = {name: inputs.get(name, np.nan * velocity[0]) for name in wanted}
+                recording = self._recording(domain, piece, inputs | targets)
+                yield dataclasses.replace(recording, name=f"{split}{number}", parameters=about)
+                bar.update()
+
+    def _measured(self, velocity: Velocity, rng: np.random.Generator) -> Velocity:
+        lost = clusters(velocity.shape[1:], rng)
+        return np.where(lost, np.nan, self._sensor.measure(velocity, rng))
+
+    def _read(self, domain: str, piece: _Piece) -> tuple[Velocity, Frames]:
+        fields = self._dataset.store.read(domain, *piece)
+        return np.stack([fields[name] for name in self._names]), fields
+
+    def _recording(self, domain: str, piece: _Piece, fields: Frames) -> Recording:
+        t = self._dataset.store.info(domain, piece.name)
+        x, y = (None if axis is None else np.array(axis) for axis in (t.x, t.y))
+        return Recording.of(piece.name, fields, dt=t.dt, x=x, y=y, units=t.units)
+
+    def _chain(self, domain: str, piece: _Piece, velocity: Velocity) -> Chain:
+        if (key := (domain, piece.name)) not in self._chains:
+            if not np.isfinite(velocity).all(0).any():
+                raise UserError(
+                    f"Frames {piece.start} to {piece.stop - 1} of {domain}/{piece.name} have no "
+                    "valid vector. Import the trajectory without them."
+                )
+            cleaner, plan = fit_cleaner([velocity]), None
+            if tuple(self._names[:2]) == ("u", "v"):
+                about = self._recording(
+                    domain, piece, dict(zip(self._names, velocity, strict=True))
+                )
+                plan = plan_pressure(about, cleaner, velocity, Physics())
+            self._chains[key] = Chain(self._names, cleaner, plan)
+        return self._chains[key]
+
+
+def _centred(plan: PressurePlan, p: np.ndarray) -> np.ndarray:
+    """The pressure less its mean in each region and frame, as the chain gives it."""
+    return plan.grid.on_grid(plan.grid.centred(plan.grid.at_points(p))).astype(np.float32)
+
+
+def _anchored(targets: Frames, inputs: Frames, rng: np.random.Generator) -> Frames:
+    """Adds the chain's values at a few measured points, where the loss would otherwise be blind."""
+    chosen = rng.random(inputs["edge"].shape) < _ANCHORED
+    return {
+        name: np.where(chosen & np.isfinite(inputs[f"{name}_raw"]), inputs[f"{name}_chain"], x)
+        for name, x in targets.items()
+    }

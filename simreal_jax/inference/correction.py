@@ -1,0 +1,209 @@
+"""A run of the reconstruction task, applied to a recording's frames."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simreal_jax.classical.pairs import Chain
+from simreal_jax.classical.regions import Velocity
+from simreal_jax.classical.sensors import averaged, clusters
+from simreal_jax.classical.spreads import describe_chain
+from simreal_jax.data.recording import Frames, Recording
+from simreal_jax.data.tasks import reconstruction
+from simreal_jax.errors import UserError, listing
+from simreal_jax.evaluation import conformal
+from simreal_jax.evaluation.correction_intervals import features, half_width
+from simreal_jax.inference.bounds import output_names
+from simreal_jax.inference.sampling import differences
+from simreal_jax.models.adaptation import FITTED
+from simreal_jax.models.corrector import Corrector
+from simreal_jax.runs.loading import find_weights
+from simreal_jax.runs.weights import Weights
+
+_POINTS_AT_A_TIME = 2**14  # in the frames of all windows that the network takes at once
+_FRAMES_TO_CHECK = 100
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run, and the level of the bounds that are asked of it."""
+
+    weights: Weights
+    level: float | None
+
+    @classmethod
+    def of(cls, run: str | os.PathLike[str] | None, level: float | None) -> "Request | None":
+        """Checks both before any frame is read. Without a run, there is no request."""
+        if run is None:
+            if level is not None:
+                raise UserError("Only a trained run gives intervals. Give `run` with `level`.")
+            return None
+        request = cls(find_weights(run), level)
+        if not request.weights.manifest.config.reconstructs:
+            raise UserError(
+                f"{run} forecasts. Train one for this task with `simreal train joint:reconstruct`."
+            )
+        if level is not None:
+            conformal.check_level(level)
+            for name in request.fields:
+                if not half_width(request.calibration(name), name, np.zeros((5, 1)), level) >= 0:
+                    raise UserError(
+                        f"{run} had too few validation values of {name} for a `level` of "
+                        f"{level:g}. Give a lower one, or train on longer recordings."
+                    )
+        return request
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields of the run's data."""
+        return [scale.name for scale in self.weights.manifest.statistics.fields]
+
+    def domain_of(self, name: str) -> str:
+        """Where a field's bounds were calibrated: on the experiment if that has the field."""
+        return "exp" if name in self.weights.manifest.fields.get("exp", ()) else "sim"
+
+    def calibration(self, name: str) -> dict:
+        """The arrays for a field's bounds."""
+        return self.weights.params[FITTED][self.domain_of(name)]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The run's network, with the scales of one recording."""
+
+    request: Request
+    chain: Chain
+    model: Corrector
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, request: Request, recording: Recording, chain: Chain, sample: Velocity
+    ) -> "Correction":
+        """Checks that the run suits the recording, and scores it on a sample of its frames."""
+        manifest, model = request.weights.manifest, request.weights.forecaster
+        assert isinstance(model, Corrector)
+        _check(request, recording, chain)
+        inputs, targets = chain.hiding(
+            sample := sample[:, :_FRAMES_TO_CHECK],
+            clusters(sample.shape[1:], np.random.default_rng(0)),
+        )
+        inputs = {name: inputs[name] for name in reconstruction(1, request.fields).inputs}
+        trained = manifest.statistics.domains[-1]
+        known = describe_chain(trained.name, inputs, trained.averaging)
+        statistics = dataclasses.replace(manifest.statistics, domains=(known,))
+        job = cls(request, chain, dataclasses.replace(model, statistics=statistics))
+        for difference in differences(recording, manifest.conditions[trained.name]):
+            _log.warning("%s The correction may not suit this input.", difference)
+        return dataclasses.replace(job, notes=(job._verdict(inputs, targets), *job._notes()))
+
+    def of_block(self, velocity: Velocity) -> Frames:
+        """The corrected components, any pressure and bounds, and `measured`."""
+        inputs, plan, level = self.chain.inputs(velocity), self.chain.plan, self.request.level
+        fields = self._corrected(inputs)
+        result: Frames = {}
+        for spread in self.model.statistics.domains[0].fields:
+            x, name, width = fields[spread.name], spread.name, 0.0
+            if level is not None:
+                found = features(inputs, name, x, spread.std)
+                width = spread.std * half_width(self.request.calibration(name), name, found, level)
+            if name == "p" and plan:
+                grid, width = plan.grid, plan.density * width
+                x = plan.relative(grid.on_grid(grid.centred(grid.at_points(x))))
+            parts = output_names(name, level is not None)
+            result |= zip(parts, (x, x - width, x + width), strict=False)
+        if "p" not in result and plan and plan.dt:
+            result["p"] = plan.of_frames(np.stack([result["u"], result["v"]]))
+        return result | {"measured": np.isfinite(inputs[f"{self.chain.names[0]}_raw"])}
+
+    def _corrected(self, inputs: Frames) -> Frames:
+        """A weighted mean over overlapping windows. Their middle frames count most."""
+        depth = self.request.weights.manifest.config.data.frames
+        frames, *grid = shape = inputs["edge"].shape
+        starts = np.array([*range(0, frames - depth, max(1, depth // 2)), frames - depth])
+        weights, total = np.hanning(depth + 2)[1:-1, None, None], np.zeros((frames, 1, 1))
+        sums = {name: np.zeros(shape, np.float32) for name in self.request.fields}
+        needed = reconstruction(depth, self.request.fields).inputs
+        count = max(1, _POINTS_AT_A_TIME // (grid[0] * grid[1]))
+        for some in np.split(starts, range(count, len(starts), count)):
+            times = np.resize(some, count)[:, None] + np.arange(depth)
+            batch = {name: inputs[name][times] for name in needed}
+            found = self.model.corrected(self.request.weights.params, batch)
+            np.add.at(total, times[: len(some)], weights)
+            for name, x in found.items():
+                for start, window in zip(some, np.asarray(x), strict=False):
+                    sums[name][start : start + depth] += weights * window
+        return {name: (x / total).astype(np.float32) for name, x in sums.items()}
+
+    def _verdict(self, inputs: Frames, targets: Frames) -> str:
+        """Compares the run with the chain on vectors that were hidden from both."""
+        fields, averaging = self._corrected(inputs), self.model.statistics.domains[0].averaging
+        ours = [averaged(fields[n], averaging, self.chain.cleaner.fluid) for n in targets]
+        theirs, truth = [inputs[f"{n}_chain"] for n in targets], np.array([*targets.values()])
+        if not (valid := np.isfinite(truth)).any():
+            return "The input has too few vectors to compare the run with the classical chain."
+        run, chain = (np.sqrt(np.mean((np.array(x) - truth)[valid] ** 2)) for x in (ours, theirs))
+        text = (
+            f"On {valid[0].sum():,} vectors of this input that were hidden as a test, the RMS "
+            f"error is {run:#.3g} with the run and {chain:#.3g} with the classical chain alone."
+        )
+        if run < chain:
+            _log.info("%s", text)
+        else:
+            text += " The run does not beat the chain here, so consider leaving out `run`."
+            _log.warning("%s", text)
+        return text
+
+    def _notes(self) -> Sequence[str]:
+        request, notes = self.request, []
+        if "p" in request.fields and "p" in request.weights.fields:
+            notes.append(
+                "The pressure's correction was learned from the simulation alone. It includes the "
+                "viscous stresses and body forces of that flow."
+            )
+        elif self.chain.plan:
+            notes.append("The run has not learned to correct the pressure.")
+        if request.level is not None:
+            simulated = [name for name in request.fields if request.domain_of(name) == "sim"]
+            if measured := [name for name in request.fields if name not in simulated]:
+                notes.append(
+                    f"The bounds of {listing(measured)} were calibrated on hidden vectors of the "
+                    "experiment, so they include the noise of a measurement."
+                )
+            if simulated:
+                notes.append(
+                    f"The bounds of {listing(simulated)} were calibrated on simulation alone, so "
+                    "they may be too narrow for this flow."
+                )
+        for note in notes:
+            _log.info("%s", note)
+        return notes
+
+
+def _check(request: Request, recording: Recording, chain: Chain) -> None:
+    depth = request.weights.manifest.config.data.frames
+    if (wanted := [name for name in request.fields if name != "p"]) != [*chain.names]:
+        raise UserError(
+            f"The run corrects {listing(wanted)}, and the input has {listing(chain.names)}. "
+            "Choose the same with `fields`, or leave out `run`."
+        )
+    if recording.shape[0] < depth:
+        raise UserError(
+            f"The run takes {depth} frames at a time, and the input has {recording.shape[0]}. Give "
+            "more, or leave out `run`."
+        )
+    if chain.plan and chain.plan.factors[1] < 0:
+        raise UserError("The run needs a v that agrees with y. Read the input with `scale='v=-1'`.")
+    if "p" in request.fields and not chain.has_pressure:
+        raise UserError(
+            "The run uses the pressure of each frame, and this input gives only the mean pressure, "
+            "for the reason above. Correct that, or leave out `run`."
+        )
+    if "p" in request.weights.fields and chain.plan and chain.plan.viscosity:
+        raise UserError("The run's pressure includes viscous stresses. Leave out `viscosity`.")

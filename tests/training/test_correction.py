@@ -1,0 +1,122 @@
+"""The reconstruction task, from training to a corrected file and a report."""
+
+import jax
+import numpy as np
+import pytest
+import xarray
+
+import simreal_jax
+from simreal_jax.classical.pairs import for_task
+from simreal_jax.cli.app import main
+from simreal_jax.config import checking, get_config
+from simreal_jax.config.specs import DataSpec
+from simreal_jax.config.stages import stages_of
+from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.training.workload import Workload
+from tests.support import results, vortices
+
+AXES = {"t": 0.1 * np.arange(60), "y": 0.2 * np.arange(12), "x": 0.2 * np.arange(14)}
+TRUTH = vortices(*AXES.values())
+WINDOW = 3  # in vector spacings
+
+
+def measured():
+    """A window's effect on this flow is known exactly. A body covers one corner."""
+    rng, gain = np.random.default_rng(0), np.sinc(1.7 * 0.2 * WINDOW / 2 / np.pi) ** 2
+    lost = rng.random(TRUTH["u"].shape) < 0.05
+    lost[:, :2, :3] = True
+    fields = {n: mean + gain * (TRUTH[n] - mean) for n, mean in (("u", 1), ("v", 0))}
+    fields = {n: np.where(lost, np.nan, rng.normal(x, 0.01)) for n, x in fields.items()}
+    return xarray.Dataset({n: (tuple(AXES), x) for n, x in fields.items()}, AXES)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """The simulation's pressure is that of water, with a large constant part."""
+    path, where = tmp_path_factory.mktemp("correction") / "store", {"x": AXES["x"], "y": AXES["y"]}
+    simulated = {**TRUTH, "p": 1e4 + 1000 * TRUTH["p"]}
+    simreal_jax.add_trajectory(path, "sim", "cfd", simulated, dt=0.1, **where)
+    simreal_jax.add_trajectory(path, "exp", "piv", measured())
+    return path
+
+
+@pytest.fixture(scope="module")
+def run(store):
+    keys = f"data.store={store} data.window={WINDOW} data.frames=3 model.dim=24 steps=150"
+    flags = (f"--config.{key}" for key in keys.split())
+    main(["train", "joint:reconstruct", *flags, f"--workdir={store.with_name('run')}"])
+    return store.with_name("run")
+
+
+def test_the_experiments_targets_are_measured_vectors_that_the_input_lacks(store):
+    spec = DataSpec(str(store), 3, task="reconstruct", window=WINDOW)
+    pairs, raw = for_task(open_dataset(spec), spec), np.float32(measured().u)
+    test = pairs.store.read("exp", "test0")
+    hidden = np.isfinite(test["u"])
+    assert 0.01 < hidden.mean() < 0.2 and np.isnan(test["u_raw"][hidden]).all()
+    np.testing.assert_array_equal(test["u"][hidden], raw[48:][hidden])
+    simulated = pairs.store.read("sim", "test0")
+    np.testing.assert_allclose(simulated["v"], TRUTH["v"][48:], atol=1e-6)
+    assert simulated["p_chain"].std() == pytest.approx(simulated["p"].std(), rel=0.2)
+
+
+def test_a_run_undoes_the_window_and_so_beats_the_chain_against_the_truth(run):
+    def errors(**options):
+        found = simreal_jax.reconstruct(measured(), **options)
+        assert np.isnan(found.u[:, :2, :3]).all() and np.isfinite(found.p[:, 2:]).all()
+        p = found.p - TRUTH["p"]
+        return np.array([np.nanstd(q) for q in (found.v - TRUTH["v"], p - p.mean(("y", "x")))])
+
+    assert (errors(run=run) < 0.7 * errors()).all()
+    found = results(run)
+    assert found["stages"][0]["sim"]["rmse"] < 0.7 * found["baselines"]["chain"]["sim"]["rmse"]
+    assert found["stages"][0]["exp"]["coverage"] == pytest.approx(0.9, abs=0.07)
+
+
+def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path, capsys):
+    main(["export", str(run), f"--out={tmp_path}/model.npz"])
+    slow = (measured() / 10).assign_coords(t=10 * AXES["t"])
+    np.savez(tmp_path / "piv.npz", **slow.variables)
+    flags = f"--run={tmp_path}/model.npz", "--level=0.9", "--density=100"
+    main(["reconstruct", str(tmp_path / "piv.npz"), f"--out={tmp_path}/out.npz", *flags])
+    said, file = capsys.readouterr().err, np.load(tmp_path / "out.npz")
+    assert "bounds of p were calibrated on simulation alone" in said
+    assert "with the classical chain alone" in said and "time step is not the run's" in said
+    usual = simreal_jax.reconstruct(measured(), run, level=0.9)
+    for name, factor in {"u": 10, "v_upper": 10, "p": 1, "p_lower": 1}.items():
+        np.testing.assert_allclose(factor * file[name], usual[name], atol=2e-3)
+    assert ((usual.u_lower < TRUTH["u"]) & (TRUTH["u"] < usual.u_upper))[:, 2:].mean() > 0.85
+
+
+def test_the_report_compares_the_run_with_the_chain(run, tmp_path):
+    main(["report", str(run), f"--out={tmp_path}"])
+    page = (tmp_path / "index.html").read_text()
+    assert "beats the classical chain on the simulation" in page and "ersistence" not in page
+    assert {"frame-sim", "frame-exp", "coverage"} <= {p.stem for p in tmp_path.glob("figures/*")}
+
+
+def test_each_task_refuses_what_belongs_to_the_other(run, trained, tmp_path, refused):
+    np.savez(source := tmp_path / "piv.npz", **measured().variables)
+    out = f"--out={tmp_path}/out.npz"
+    assert "does not forecast" in refused("predict", run, source, out)
+    assert "joint:reconstruct" in refused("reconstruct", source, out, "--run", trained("joint"))
+    assert "Give --run with --level" in refused("reconstruct", source, out, "--level=0.9")
+    assert "Leave out --blocks" in refused("evaluate", run, "--blocks=2")
+    assert "does not apply" in refused("train", "joint:reconstruct", "--config.augment.noise=0.1")
+    assert "does not apply" in refused("train", "joint:lab", "--config.data.window=2")
+    for change, cause in (
+        (measured()[["u"]], "The run corrects u, v"),
+        (measured().drop_vars("t"), "only the mean pressure"),
+        (measured().isel(t=slice(2)), "3 frames at a time"),
+    ):
+        with pytest.raises(simreal_jax.UserError, match=cause):
+            simreal_jax.reconstruct(change, run)
+    assert not (tmp_path / "out.npz").exists()
+
+
+def test_a_step_is_planned_from_the_fields_of_a_store_alone():
+    spec = checking.check(get_config("joint", "reconstruct"))
+    fields = {"sim": ("u", "v", "p", "T"), "exp": ("u", "v", "p")}
+    workload = Workload(spec, dict.fromkeys(fields, (8, 9)), fields)
+    step = workload.step(stages_of(spec)[0])
+    assert jax.eval_shape(step.__call__, *workload.arguments(step))[1].keys() == {"sim", "exp"}

@@ -1,0 +1,100 @@
+"""The lab recipe, through the commands."""
+
+import numpy as np
+import pytest
+
+import simreal_jax
+from simreal_jax.cli.app import main
+from simreal_jax.config import checking, get_config
+from simreal_jax.config.stages import shared_stages
+from simreal_jax.runs.loading import find_weights
+from tests.support import (
+    assert_fields,
+    assert_same_weights,
+    command,
+    results,
+    unfinished,
+    waves,
+    write_store,
+)
+
+FLAGS = "--config.steps=8", "--config.checkpoint_every=4", "--config.validate_every=8"
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Two domains with the same fields and grid, so that only their values tell them apart."""
+    measured = {name: 50 + 3 * x[::-1] for name, x in waves("uv", seed=1).items()}
+    measured["u"][::7, 3, 4] = measured["v"][::7, 3, 4] = np.nan
+    path = tmp_path_factory.mktemp("twins") / "store"
+    return write_store(path, sim={"cfd": waves("uv")}, exp={"piv": measured})
+
+
+@pytest.fixture(scope="module")
+def run(twins):
+    main(command("joint:lab", twins, run := twins.with_name("run"), *FLAGS))
+    return run
+
+
+def test_after_a_few_updates_it_already_matches_the_best_baseline(run):
+    found = simreal_jax.evaluate(run, split="val")
+    for domain in ("sim", "exp"):
+        best = min(baseline[domain]["rmse"] for baseline in found["baselines"].values())
+        assert found["stages"][0][domain]["rmse"] <= best
+        assert best < 0.2 * found["baselines"]["persistence"][domain]["rmse"]
+
+
+@pytest.mark.parametrize(("domain", "name"), [("sim", "cfd"), ("exp", "piv")])
+def test_a_predictor_finds_the_domain_and_gives_the_scored_forecast(run, twins, domain, name):
+    truth, model = simreal_jax.open_store(twins).read(domain, name, 48), simreal_jax.load(run)
+    errors = [
+        model({n: x[t : t + 4] for n, x in truth.items()})["v"] - truth["v"][t + 4 : t + 8]
+        for t in range(5)  # the test windows
+    ]
+    scored = results(run)["stages"][0][domain]["fields"]["v"]["rmse"]
+    assert np.sqrt(np.nanmean(np.square(errors))) == pytest.approx(scored, rel=1e-3)
+
+
+def test_a_spike_in_the_input_hardly_changes_the_forecast(run):
+    model, clean = simreal_jax.load(run), waves("uv", frames=4)
+    spoiled = {name: x.copy() for name, x in clean.items()}
+    spoiled["u"][-1, 4, 5] = 300
+    assert_fields(model(spoiled), model(clean), atol=0.5)  # the wave's amplitude is 2
+
+
+def test_a_long_rollout_stays_in_range_and_an_export_repeats_it(run, tmp_path):
+    past = waves("uv", frames=4)
+    future = simreal_jax.load(run)(past, frames=200)
+    assert np.abs(future["u"] - 3).max() < 1.5 * 2.2
+    main(["export", str(run), f"--out={tmp_path}/model.npz"])
+    assert_fields(simreal_jax.load(tmp_path / "model.npz")(past, frames=200), future)
+
+
+def test_another_view_or_flow_gets_the_network_alone(run):
+    weights = find_weights(run)
+    model = weights.forecaster.on("sim")
+    for grid, offset, is_alone in ((8, 12), 0, False), ((8, 12), 15, True), ((9, 7), 0, True):
+        past = {name: x[None] + offset for name, x in waves("uv", 4, grid).items()}
+        both = (f(weights.params, past, {})["u"] for f in (model.forecast, model.network_forecast))
+        assert np.allclose(*both, atol=1e-4) == is_alone
+
+
+def test_it_resumes_bit_for_bit(run, twins, tmp_path):
+    main(command("joint:lab", twins, copy := unfinished(run, tmp_path / "copy", 4), *FLAGS))
+    assert_same_weights(find_weights(copy), find_weights(run))
+
+
+def test_a_study_does_not_share_a_stage_that_has_seen_more_of_the_experiment():
+    def spec(protocol, words, fraction):
+        config = get_config(protocol, words)
+        config.data.exp_fraction = fraction
+        return checking.check(config)
+
+    for words, shared in ("tuned", 1), ("lab", 0), ("reconstruct", 0):
+        assert shared_stages(spec("sim_only", words, 1), spec("sim_to_exp", words, 0.2)) == shared
+        assert shared_stages(spec("sim_only", words, 1), spec("sim_to_exp", words, 1)) == 1
+
+
+def test_a_source_of_another_recipe_is_refused(pair, trained, tmp_path, refused):
+    source = f"--config.init.source={trained('joint:tuned')}"
+    assert "lab.cleaning" in refused(*command("joint:lab", pair, tmp_path / "run", source))
