@@ -4,7 +4,7 @@
 
 For each domain it prints two numbers. The first is the forecast's range, measured from the middle
 of the data's, in units of the data's. The second is the RMSE on the edges of patches of 4×4 points,
-divided by that inside them. The last test frames that exist are the truth for it.
+divided by that inside them, over the frames for which the recording has a truth.
 """
 
 import sys
@@ -38,10 +38,10 @@ def reach(forecast, data):
 
 def edge_ratio(errors):
     """The outermost patches are left out, since new fluid enters there."""
-    squares = np.nanmean(np.square(errors), (0, 1))[4:-4, 4:-4]
-    y, x = np.indices(squares.shape) % 4
+    squares = np.square(errors[..., 4:-4, 4:-4])
+    y, x = np.indices(squares.shape[-2:]) % 4
     edge = np.isin(y, (0, 3)) | np.isin(x, (0, 3))
-    return np.sqrt(np.nanmean(squares[edge]) / np.nanmean(squares[~edge]))
+    return np.sqrt(np.nanmean(squares[..., edge]) / np.nanmean(squares[..., ~edge]))
 
 
 def main(picture, *runs):

@@ -75,7 +75,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "reconstruct": {**_RECURRENT, "data.task": "reconstruct", "data.frames": 5},
 }
-_RECURRENT_AT_NANO = {"steps": 8000, "checkpoint_every": 2000, "validate_every": 2000}
+_STEPS_AT_NANO = {"lab": 8000, "reconstruct": 12_000}
 _TUNED_RATE = 0.36  # over the model's dim
 
 # Each built-in network is this class in the module of that name, in models/networks/.
@@ -128,8 +128,9 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
     config.words = ",".join(filter(None, named))
     if recipe == "tuned":
         config.learning_rate = float(f"{_TUNED_RATE / config.model.dim:.2g}")
-    if size == "nano" and recipe in ("lab", "reconstruct"):
-        config.update_from_flattened_dict(_RECURRENT_AT_NANO)
+    if size == "nano" and recipe in _STEPS_AT_NANO:
+        config.steps = _STEPS_AT_NANO[recipe]
+        config.checkpoint_every = config.validate_every = config.steps // 4
     # A lazy reference: until the user sets this key, it follows any change of the protocol.
     config.sim_weight = config.get_ref("protocol")._apply_op(_sim_weight).to_float()
     return config

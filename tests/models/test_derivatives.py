@@ -25,7 +25,8 @@ def forecast_function(architecture, precision):
     model = Forecaster(build_network(spec, 3, 1, precision), Statistics((Scale("u", 0, 1),)))
     rng, seeds = np.random.default_rng(0), np.uint32([[1, 2]])
     shapes = model.shapes(RunSpec().init), np.empty((1, 3, 7, 10))
-    point = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.3, x.shape)), shapes)
+    size = 0.1 if architecture == "recurrent" else 0.3  # larger weights make its steps chaotic
+    point = jax.tree.map(lambda x: np.float32(rng.normal(0, size, x.shape)), shapes)
     return lambda p, u: model.standardised_forecast(p, {"u": u}, {}, seeds), point
 
 

@@ -66,7 +66,7 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
     links = re.findall(r'(?:href|src)="([^"#]+)"', (out / "index.html").read_text("utf-8"))
     beside = {link for link in links if not link.startswith("data:")}
     assert beside == {path.relative_to(out).as_posix() for path in out.glob("[tf]*/*")}
-    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 11
+    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 12
     with Image.open(out / "figures/animation.gif") as animation:
         assert animation.n_frames == 8  # the held-out frames after the first input
 
