@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 from lab import Flow
 from recipes import table
-from reconstruction import errors_against, synthetic_turbulence
+from reconstruction import TEST, errors_against, synthetic_turbulence
 
 from simreal_jax.parallel.compilation import cache_compilations
 
 SETTINGS = ["sim_only:reconstruct", "joint:reconstruct"]
-TEST = [f"synthetic_run{n}" for n in (4, 8, 12)]  # the trajectories that the runs hold out
 
 
 def against_truth(flow):

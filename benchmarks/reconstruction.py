@@ -26,6 +26,7 @@ from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
 
 AXES = ("t", "y", "x")
+TEST = [f"synthetic_run{n}" for n in (4, 8, 12)]  # the turbulence that training holds out
 
 
 def flow(t, y, x, **fields):
@@ -107,7 +108,7 @@ def without_body_force(truth):
 
 def on_turbulence(_):
     yield ["input", "as measured", "where measured", "in gaps", "pressure"]
-    pairs = [synthetic_turbulence(f"synthetic_run{n}") for n in (13, 14, 15)]
+    pairs = [synthetic_turbulence(name) for name in TEST]
     for title, cases in {
         "measured": pairs,
         "true": [(truth[["u", "v"]], truth) for _, truth in pairs],
