@@ -97,8 +97,8 @@ def _defeats(results: Mapping[str, Any]) -> str:
         errors = {name: s[domain].get("rmse", math.nan) for name, s in results["baselines"].items()}
         ours = last[domain].get("rmse", math.nan)
         better = [name for name, e in errors.items() if math.isfinite(e) and not ours <= e]
-        if better:
-            best = min(better, key=errors.__getitem__)
+        best = min(better, key=errors.__getitem__, default="")
+        if best and f"{ours:.3g}" != f"{errors[best]:.3g}":  # an ensemble can tie with its member
             lines.append(
                 f"On the {_GROUPS[domain].lower()}, the model at step {last['step']} loses to the "
                 f"{_BASELINES.get(best, best)} baseline: its RMSE is {ours:#.3g} against "

@@ -102,8 +102,11 @@ def _against_fitted(c: Comparison) -> Iterator[Finding]:
         )
         for model in c.ranked(domain)[:1]:
             evidence += f" {model.label} has {model.mean(domain):#.3g}."
-        if losers := _beaten(c, best, domain):
+        tied = [m for m in c.models if f"{m.mean(domain):.3g}" == f"{best.mean(domain):.3g}"]
+        if losers := [m for m in _beaten(c, best, domain) if m not in tied]:
             yield Finding(f"{_who(c, losers, 'Every model')} lost to {rival}.", evidence, True)
+        elif tied:
+            yield Finding(f"{_who(c, tied, 'Every model')} tied with {rival}.", evidence)
         else:
             everyone = "Every model" if len(c.models) > 1 else "The model"
             yield Finding(f"{everyone} beats {rival}.", evidence)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from simreal_jax.cli.app import main
+from simreal_jax.cli.tables import format_results
 from tests.evaluation.test_balanced import PUBLISHED
 from tests.study.stand_ins import domain, page_text, read_table, scores, spec_of, write_run
 from tests.support import results
@@ -121,6 +122,17 @@ def test_a_defeat_by_a_fitted_baseline_is_told_beside_an_older_run(report, run, 
     assert "Every model beats the DMD baseline on the simulation" in text
     assert "Joint lost to the Linear baseline on the experiment" in text
     assert float(read_table(out, "balanced")["DMD"]["bRMSE"]) == pytest.approx(math.sqrt(0.17))
+
+
+@pytest.mark.parametrize("dmd", [0.09999, 0.10001])
+def test_a_difference_that_no_table_shows_is_a_tie(report, run, tmp_path, dmd):
+    saved = results(tmp_path / (name := run("a", "joint", 0.1, 0.2)))
+    saved["baselines"] |= {"dmd": scores(dmd, 0.5)}
+    (tmp_path / name / "results.json").write_text(json.dumps(saved))
+    text = page_text(report(name))
+    assert "Joint tied with the DMD baseline on the simulation" in text
+    assert "The model beats the DMD baseline on the experiment" in text
+    assert "loses" not in format_results(saved)
 
 
 def test_seeds_give_a_mean_and_a_spread_and_a_copy_does_not_count(report, run):
