@@ -1,4 +1,4 @@
-"""What compiling costs the process, in time and in memory."""
+"""Compiling, and what it costs the process in time and in memory."""
 
 import ctypes
 import platform
@@ -19,6 +19,19 @@ def cache_compilations() -> None:
     ):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def compile_lowered(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compiles, with cuBLAS for the matmuls if XLA cannot tile its own fused ones for a GPU.
+
+    That happens on some grids when XLA cannot time the choices, as for a GPU that is not there.
+    """
+    try:
+        return lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "output tile sizes" not in str(error):
+            raise
+    return lowered.compile({"xla_gpu_enable_triton_gemm": False})
 
 
 def release_freed_memory() -> None:

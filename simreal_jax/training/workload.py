@@ -20,7 +20,7 @@ from simreal_jax.models.corrector import model_of
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.symmetries import cropped
 from simreal_jax.parallel import planning
-from simreal_jax.parallel.compilation import release_freed_memory
+from simreal_jax.parallel.compilation import compile_lowered, release_freed_memory
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.sources.realpdebench.catalogue import SCENARIOS
 from simreal_jax.training.augmentation import Randomness
@@ -119,7 +119,7 @@ class Workload:
         update: Any = step.layout.compile(step.__call__)
         if not step.layout.pmap:
             release_freed_memory()
-            update = update.lower(*self.arguments(step)).compile()
+            update = compile_lowered(update.lower(*self.arguments(step)))
             release_freed_memory()
         return update
 

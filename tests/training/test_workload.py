@@ -13,6 +13,7 @@ from simreal_jax.data import pipeline
 from simreal_jax.models.network import initial_params
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.parallel import planning
+from simreal_jax.parallel.compilation import compile_lowered
 from simreal_jax.sources.realpdebench.catalogue import FLOW
 from simreal_jax.training import fit
 from simreal_jax.training.workload import Workload
@@ -67,6 +68,21 @@ def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pai
     with pytest.raises(SystemExit, match="1"):
         main([*arguments, f"--memory={stage['needed_gb']}"])  # of which JAX takes three quarters
     assert "does not fit" in capsys.readouterr().out
+
+
+def test_only_a_failure_to_tile_a_matmul_is_compiled_again():
+    def failing_with(message):
+        def compile(options=None):
+            if options != {"xla_gpu_enable_triton_gemm": False}:
+                raise jax.errors.JaxRuntimeError(message)
+            return "with cuBLAS"
+
+        return types.SimpleNamespace(compile=compile)
+
+    untiled = failing_with("INTERNAL: Couldn't find output tile sizes that satisfy hlo: %dot.807")
+    assert compile_lowered(untiled) == "with cuBLAS"
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+        compile_lowered(failing_with("RESOURCE_EXHAUSTED"))
 
 
 def test_fit_writes_the_compiled_step_but_over_no_other_file(monkeypatch, refused, pair, tmp_path):
