@@ -22,7 +22,7 @@ from simreal_jax.classical.cleaning import Cleaner, cleaned, fit_cleaner
 from simreal_jax.classical.median_test import Marks, spurious
 from simreal_jax.classical.pressure_plan import Physics, PressurePlan, plan_pressure
 from simreal_jax.classical.regions import Velocity
-from simreal_jax.classical.sensors import Measurement, SensorModel, clusters
+from simreal_jax.classical.sensors import Measurement, SensorModel, clusters, spread
 from simreal_jax.config.specs import DOMAINS, DataSpec
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.outliers import VELOCITIES
@@ -41,6 +41,7 @@ _MOST_REPEATS = 8  # of a short recording, each time with other noise and gaps
 _PIECE_POINTS, _SHORTEST_PIECE = 2**19, 24
 _PIECES_FOR_SENSOR = 3
 _ANCHORED = 0.01
+_AT_REST = 1e-3  # of the flow's spread
 _EDGE_WIDTH = 3.0  # in points
 _SAME_PRESSURE = 0.5  # the least correlation of the simulation's pressure with the chain's
 
@@ -224,8 +225,13 @@ class _Maker:
         return np.where(lost, np.nan, self._sensor.measure(velocity, rng))
 
     def _read(self, domain: str, piece: _Piece) -> tuple[Velocity, Frames]:
+        """A solver may write a body as fluid at rest. PIV would see nothing there."""
         fields = self._dataset.store.read(domain, *piece)
-        return np.stack([fields[name] for name in self._names]), fields
+        velocity = np.stack([fields[name] for name in self._names])
+        if domain == "sim":
+            at_rest = (np.abs(velocity) < _AT_REST * spread(velocity)).all((0, 1))
+            velocity = np.where(at_rest, np.nan, velocity)
+        return velocity, fields
 
     def _recording(self, domain: str, piece: _Piece, fields: Frames) -> Recording:
         t = self._dataset.store.info(domain, piece.name)

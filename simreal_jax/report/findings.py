@@ -121,7 +121,9 @@ def _against_chain(c: Comparison) -> Iterator[Finding]:
             evidence += f" {model.label} has {model.mean(domain):#.3g}."
         rival = f"the classical chain on {where[domain]}"
         if losers := _beaten(c, chain, domain):
-            yield Finding(f"{_who(c, losers, 'Every model')} did not beat {rival}.", evidence, True)
+            is_all = len(losers) == len(c.models) > 1
+            who = "No model beats" if is_all else f"{_names(losers)} did not beat"
+            yield Finding(f"{who} {rival}.", evidence, True)
         else:
             everyone = "Every model" if len(c.models) > 1 else "The model"
             yield Finding(f"{everyone} beats {rival}.", evidence)

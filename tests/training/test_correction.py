@@ -60,6 +60,17 @@ def test_the_experiments_targets_are_measured_vectors_that_the_input_lacks(store
     assert simulated["p_chain"].std() == pytest.approx(simulated["p"].std(), rel=0.2)
 
 
+def test_a_simulated_body_that_is_written_as_zeros_is_not_taken_for_fluid(tmp_path):
+    body = np.zeros(TRUTH["u"].shape, bool)
+    body[:, 4:7, 5:8] = True
+    simulated = {name: np.where(body, 0, x) for name, x in TRUTH.items()}
+    simreal_jax.add_trajectory(tmp_path, "sim", "cfd", simulated, dt=0.1, x=AXES["x"], y=AXES["y"])
+    spec = DataSpec(str(tmp_path), 3, task="reconstruct")
+    test = for_task(open_dataset(spec), spec).store.read("sim", "test0")
+    for name in ("u", "u_chain", "p", "p_chain"):
+        np.testing.assert_array_equal(np.isnan(test[name]), body[48:])
+
+
 def test_a_run_undoes_the_window_and_so_beats_the_chain_against_the_truth(run):
     def errors(**options):
         found = simreal_jax.reconstruct(measured(), **options)
