@@ -106,7 +106,7 @@ def recipes(flows, out):
 
 
 def worth(flows, out):
-    figure, rows = Figure((1 + 3 * len(flows), 3), layout="constrained"), []
+    figure, rows = Figure((2 + 3 * len(flows), 3), layout="constrained"), []
     for axes, flow in zip(figure.subplots(1, len(flows), squeeze=False)[0], flows, strict=True):
         for protocol, line in WORTH.items():
             errors = np.array([flow.scores(setting, "exp") for setting in line])
