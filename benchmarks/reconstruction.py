@@ -19,9 +19,9 @@ import xarray
 from scipy import interpolate, ndimage
 
 import simreal_jax
-from simreal_jax.classical.pressure import Integrator
 from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import aligned
+from simreal_jax.piv.pressure import Integrator
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
 

@@ -18,10 +18,6 @@ import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
-from simreal_jax.classical.cleaning import Cleaner, cleaned, fit_cleaner
-from simreal_jax.classical.median_test import Marks, spurious
-from simreal_jax.classical.pressure_plan import Physics, PressurePlan, plan_pressure
-from simreal_jax.classical.regions import Velocity
 from simreal_jax.classical.sensors import Measurement, SensorModel, clusters, spread
 from simreal_jax.config.specs import DOMAINS, DataSpec
 from simreal_jax.data.dataset import Dataset
@@ -33,6 +29,10 @@ from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.tasks import reconstruction
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError, listing
+from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
+from simreal_jax.piv.median_test import Marks, spurious
+from simreal_jax.piv.pressure_plan import Physics, PressurePlan, plan_pressure
+from simreal_jax.piv.regions import Velocity
 
 _VERSION = 1  # of the cached stores; raise it whenever their numbers change
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage
 
-from simreal_jax.classical.differences import derivative
 from simreal_jax.classical.gaps import Either
-from simreal_jax.classical.median_test import Marks
-from simreal_jax.classical.pressure_plan import PressurePlan
-from simreal_jax.classical.regions import Velocity
+from simreal_jax.piv.differences import derivative
+from simreal_jax.piv.median_test import Marks
+from simreal_jax.piv.pressure_plan import PressurePlan
+from simreal_jax.piv.regions import Velocity
 from simreal_jax.sources.sensor import Sensor
 
 _SMOOTHING = (1, 2.5, 2.5)  # of the vorticity equation's terms, in frames and points

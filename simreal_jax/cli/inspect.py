@@ -40,10 +40,11 @@ def execute(args: argparse.Namespace) -> None:
 
 
 def _inspect_store(args: argparse.Namespace) -> None:
-    from simreal_jax.data import dataset, picture, survey
+    from simreal_jax.data import dataset, picture
     from simreal_jax.data.output import is_replaceable, output_path
-    from simreal_jax.data.problems import empty_splits, problems
     from simreal_jax.data.store import open_store
+    from simreal_jax.piv import survey
+    from simreal_jax.piv.problems import empty_splits, problems
 
     store = open_store(args.path)
     names = (f"{store.path.name}-inspect{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))

@@ -28,12 +28,12 @@ def _point(text: str) -> list[float]:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from simreal_jax.classical.pressure_plan import Physics
     from simreal_jax.data.output import is_replaceable, output_path
     from simreal_jax.inference import field_files
     from simreal_jax.inference.reconstruction import Reconstruction
     from simreal_jax.inference.reconstruction_file import is_reconstruction, write_reconstruction
     from simreal_jax.inference.reconstruction_picture import draw, is_picture
+    from simreal_jax.piv.pressure_plan import Physics
     from simreal_jax.sources.recordings import opened
 
     out = output_path(args.out, field_files.SUFFIXES, [args.input], is_reconstruction)

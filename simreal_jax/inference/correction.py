@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.classical.pairs import Chain
-from simreal_jax.classical.regions import Velocity
 from simreal_jax.classical.sensors import averaged, clusters
 from simreal_jax.classical.spreads import describe_chain
 from simreal_jax.data.recording import Frames, Recording
@@ -21,6 +20,7 @@ from simreal_jax.inference.bounds import output_names
 from simreal_jax.inference.sampling import differences
 from simreal_jax.models.adaptation import FITTED
 from simreal_jax.models.corrector import Corrector
+from simreal_jax.piv.regions import Velocity
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
 

@@ -17,15 +17,15 @@ import numpy as np
 import xarray
 from tqdm import tqdm
 
-from simreal_jax.classical.cleaning import Cleaner, cleaned, fit_cleaner
 from simreal_jax.classical.pairs import Chain
-from simreal_jax.classical.pressure_plan import NO_VISCOSITY, Physics, PressurePlan, plan_pressure
-from simreal_jax.classical.regions import Fluid, Velocity, fluid_points
 from simreal_jax.data.outliers import VELOCITIES, markers
 from simreal_jax.data.recording import Frames, Recording, Stream, strided
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.inference import values
 from simreal_jax.inference.field_files import checksum
+from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
+from simreal_jax.piv.pressure_plan import NO_VISCOSITY, Physics, PressurePlan, plan_pressure
+from simreal_jax.piv.regions import Fluid, Velocity, fluid_points
 from simreal_jax.sources.recordings import opened
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import numpy as np
 
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.conditions import Conditions, Range
-from simreal_jax.data.kinematics import kinematics, mirrored_message
 from simreal_jax.data.outliers import at_rest
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.units import Units, factor, in_si
 from simreal_jax.errors import listing
+from simreal_jax.piv.kinematics import kinematics, mirrored_message
 
 _FAR = 10  # standard deviations of the training data
 _LARGER, _SMALLER = 5, 20  # accepted ratios of RMS; a field with no mean may be much smaller

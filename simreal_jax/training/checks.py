@@ -13,11 +13,11 @@ from simreal_jax.config.specs import InitSpec, RunSpec, flatten
 from simreal_jax.config.stages import idle_keys, stages_of
 from simreal_jax.data.calibration import calibrate
 from simreal_jax.data.dataset import Dataset, unmeasured_fields
-from simreal_jax.data.problems import empty_splits, problems
-from simreal_jax.data.survey import survey
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.models.adaptation import EVERYTHING
 from simreal_jax.models.architectures import build_network, network_class
+from simreal_jax.piv.problems import empty_splits, problems
+from simreal_jax.piv.survey import survey
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.training.objective import loss_named
 from simreal_jax.training.origin import with_its_model

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from simreal_jax.classical.cleaning import cleaned, fit_cleaner
-from simreal_jax.classical.pressure_plan import Physics, plan_pressure
 from simreal_jax.classical.sensors import Measurement, SensorModel, averaged, spread
 from simreal_jax.data.recording import Recording
+from simreal_jax.piv.cleaning import cleaned, fit_cleaner
+from simreal_jax.piv.pressure_plan import Physics, plan_pressure
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from simreal_jax.data.calibration import Calibration
 from simreal_jax.data.conditions import time_step
-from simreal_jax.data.kinematics import mirrored_message, units_message
 from simreal_jax.data.splits import SPLITS, Windows
 from simreal_jax.data.store import Store, Trajectory
-from simreal_jax.data.survey import Found, Summary, Survey, by_field
 from simreal_jax.errors import listing
+from simreal_jax.piv.kinematics import mirrored_message, units_message
+from simreal_jax.piv.survey import Found, Summary, Survey, by_field
 
 _DOMAIN_SCALE = 3  # the largest accepted ratio of the two domains' RMS values
 _TRAJECTORY_SCALE = 5  # the same for a trajectory's RMS and its domain's median

@@ -15,8 +15,8 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage, sparse
 
-from simreal_jax.classical.median_test import Marks
-from simreal_jax.classical.regions import Fluid, Velocity
+from simreal_jax.piv.median_test import Marks
+from simreal_jax.piv.regions import Fluid, Velocity
 
 Matrix = Float[np.ndarray, "value value"]  # a patch's values are ordered by point, component, time
 Squares = Int[np.ndarray, "patch point"]  # the flat indexes of each patch's points in a frame

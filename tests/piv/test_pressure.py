@@ -6,8 +6,8 @@ from scipy.signal import savgol_filter
 
 from benchmarks.reconstruction import potential_flow, pressure_error, taylor_green
 from simreal_jax import reconstruct
-from simreal_jax.classical import pressure
-from simreal_jax.classical.differences import derivative, polynomial_fit
+from simreal_jax.piv import pressure
+from simreal_jax.piv.differences import derivative, polynomial_fit
 from tests.support import relative_error, vortices
 
 

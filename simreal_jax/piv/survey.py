@@ -9,9 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from simreal_jax.data import outliers
-from simreal_jax.data.kinematics import Kinematics, kinematics
 from simreal_jax.data.outliers import Block
 from simreal_jax.data.store import Store
+from simreal_jax.piv.kinematics import Kinematics, kinematics
 
 _BLOCK_VALUES = 2**21
 

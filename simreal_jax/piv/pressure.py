@@ -11,8 +11,8 @@ from jaxtyping import Float
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 
-from simreal_jax.classical.differences import derivative, neighbours, polynomial_fit
-from simreal_jax.classical.regions import Fluid, Velocity
+from simreal_jax.piv.differences import derivative, neighbours, polynomial_fit
+from simreal_jax.piv.regions import Fluid, Velocity
 
 AtPoints = Float[np.ndarray, "point time"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from simreal_jax.classical.regions import Velocity
+from simreal_jax.piv.regions import Velocity
 
 Marks = Bool[np.ndarray, "time y x"]
 Points = tuple[Any, ...]  # their indexes in time, y and x

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.classical import pressure
-from simreal_jax.classical.cleaning import Cleaner, cleaned
-from simreal_jax.classical.regions import Fluid, Velocity
 from simreal_jax.data.conditions import spacing, time_step
-from simreal_jax.data.kinematics import kinematics, mirrored_message, units_message
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.units import INDEX, Units, factor, in_si
 from simreal_jax.errors import UserError
+from simreal_jax.piv import pressure
+from simreal_jax.piv.cleaning import Cleaner, cleaned
+from simreal_jax.piv.kinematics import kinematics, mirrored_message, units_message
+from simreal_jax.piv.regions import Fluid, Velocity
 
 Pressure = Float[np.ndarray, "time y x"]
 

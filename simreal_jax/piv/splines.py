@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-from simreal_jax.classical.regions import Fluid, Velocity
+from simreal_jax.piv.regions import Fluid, Velocity
 
 _ITERATIONS = 300  # only large holes need so many
 _TOLERANCE = 1e-3

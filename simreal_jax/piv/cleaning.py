@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from simreal_jax.classical.median_test import Marks, spurious, tolerance
-from simreal_jax.classical.patches import Patches, denoised, learn_patches
-from simreal_jax.classical.regions import Fluid, Velocity, fluid_points
-from simreal_jax.classical.splines import Stiffness, interpolated
+from simreal_jax.piv.median_test import Marks, spurious, tolerance
+from simreal_jax.piv.patches import Patches, denoised, learn_patches
+from simreal_jax.piv.regions import Fluid, Velocity, fluid_points
+from simreal_jax.piv.splines import Stiffness, interpolated
 
 _RELATED = 0.2  # successive frames with a lower correlation are not time-resolved
 _FRAMES_FOR_MEAN = 30

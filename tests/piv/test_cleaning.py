@@ -6,9 +6,9 @@ from scipy import ndimage
 
 from benchmarks.reconstruction import hidden_errors, potential_flow, velocity
 from simreal_jax import read
-from simreal_jax.classical.cleaning import cleaned, fit_cleaner
-from simreal_jax.classical.median_test import spurious, tolerance
-from simreal_jax.classical.regions import fluid_points
+from simreal_jax.piv.cleaning import cleaned, fit_cleaner
+from simreal_jax.piv.median_test import spurious, tolerance
+from simreal_jax.piv.regions import fluid_points
 from simreal_jax.sources.sensor import Sensor
 from tests.support import shared, vortices
 

@@ -1,0 +1,1 @@
+"""One recording, without a network: its checks, its cleaning and its pressure."""
