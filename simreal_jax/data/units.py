@@ -11,7 +11,10 @@ _LENGTHS = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "km": 1e3, "in": 0.0254,
 _TIMES = {"s": 1, "ms": 1e-3, "us": 1e-6, "min": 60, "h": 3600}
 _SPEEDS = {f"{a}/{b}": m / s for a, m in _LENGTHS.items() for b, s in _TIMES.items()}
 _PRESSURES = {"Pa": 1, "hPa": 1e2, "kPa": 1e3, "MPa": 1e6, "mbar": 1e2, "bar": 1e5}
-_KINDS: tuple[Mapping[str, float], ...] = _LENGTHS, _TIMES, _SPEEDS, _PRESSURES
+_KINEMATIC = {
+    f"{unit.replace('/', '2/')}2": size**2 for unit, size in _SPEEDS.items()
+}  # p / density
+_KINDS: tuple[Mapping[str, float], ...] = _LENGTHS, _TIMES, _SPEEDS, _PRESSURES, _KINEMATIC
 _SPELLINGS = {
     r"\s+since\s.*": "",
     r"[µμ]|micro": "u",
@@ -24,6 +27,8 @@ _SPELLINGS = {
     r"pascals?\b|^pa$": "Pa",
     r"^(\w+)[\s.*·]+(\w+?)\s*(?:\^|\*\*)?-1$": r"\1/\2",
     r"\s*/\s*": "/",
+    r"(\^|\*\*)2|²": "2",
+    r"^(\w+2)[\s.*·]+(\w+?)\s*(?:\^|\*\*)?-2$": r"\1/\g<2>2",
 }
 
 
@@ -44,6 +49,11 @@ def factor(given: str | None, wanted: str | None) -> float:
     """What converts numbers from one unit to another. It is 1 unless we know both."""
     kind = next((kind for kind in _KINDS if given in kind and wanted in kind), None)
     return kind[given] / kind[wanted] if kind and given and wanted else 1.0
+
+
+def squared(speed: str | None) -> str | None:
+    """The unit of a kinematic pressure, which is p / density: "mm/s" gives "mm2/s2"."""
+    return f"{speed.replace('/', '2/')}2" if speed in _SPEEDS else None
 
 
 def after_scaling(unit: str | None, scale: float) -> str | None:
