@@ -24,7 +24,12 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
     add("--parameter", dest="parameters", metavar="Re=100", help="a flow parameter", **many)
 
     add = parser.add_argument_group(f"what the {receiver} gets").add_argument
-    add("--scale", metavar="u=F,x=F", help="unit factors; F alone scales u, v and w", **many)
+    add(
+        "--scale",
+        metavar="u=F,x=F",
+        help="factors; F alone scales u, v and w, and t=-1 reverses the frames",
+        **many,
+    )
     add("--units", metavar="u=m/s,x=mm,t=s", help="the units after any --scale", **many)
     add("--stride", type=positive, default=1, metavar="K", help="keep every K-th point in space")
     add("--time-stride", type=positive, default=1, metavar="K", help="keep every K-th frame")

@@ -51,6 +51,8 @@ class Recording:
     units: Units = dataclasses.field(default_factory=dict)
     time_stride: int = 1  # every this many frames of the source were kept
     summary: Callable[[], list[str]] = list  # how the source was understood, once it has been read
+    # The step by the file's own times, like `dt` and in its unit, if a given `dt` contradicts it.
+    recorded_dt: float | None = None
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":
@@ -110,10 +112,11 @@ def slices(
     """
     length = array.shape[axis]
     numbers = range(length) if numbers is None else numbers
-    count = max(1, _BLOCK_VALUES * length // max(1, arrays * numbers.step * math.prod(array.shape)))
+    step = abs(numbers.step)
+    count = max(1, _BLOCK_VALUES * length // max(1, arrays * step * math.prod(array.shape)))
     for block in (numbers[i : i + count] for i in range(0, len(numbers), count)):
-        index = (slice(None),) * axis + (slice(block[0], block[-1] + 1, block.step),)
-        yield from np.moveaxis(np.asarray(array[index]), axis, 0)
+        index = (slice(None),) * axis + (slice(min(block), max(block) + 1, step),)
+        yield from np.moveaxis(np.asarray(array[index]), axis, 0)[:: numbers.step // step]
 
 
 def with_nan(values: ArrayLike) -> np.ndarray:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import math
 import os
 import re
@@ -16,7 +17,7 @@ from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.recording import Recording, check_grid
 from simreal_jax.data.store import open_store
 from simreal_jax.data.units import Units
-from simreal_jax.errors import UserError
+from simreal_jax.errors import UserError, unknown
 from simreal_jax.sources.files.arrays import array_series
 from simreal_jax.sources.files.containers import dataset_arrays, reading
 from simreal_jax.sources.files.frames import Options
@@ -73,8 +74,12 @@ def all_opened(
     store: str | os.PathLike[str] | None = None,
     plane: Listed | None = None,
     trajectory: int | None = None,
+    **others: object,
 ) -> Iterator[list[Callable[[], Recording]]]:
     """A function to open each of the source's trajectories. `docs/importing.md` has the options."""
+    if others:
+        names = inspect.signature(all_opened).parameters.keys() - {"source", "others"}
+        raise unknown("option for reading:", min(others), sorted({*names, "stride"}))
     if dt is not None and not 0 < dt < math.inf:
         raise UserError(f"`dt` is {dt:g}. Give the time between frames, above zero.")
     if time_stride < 1:

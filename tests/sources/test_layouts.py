@@ -112,6 +112,9 @@ def test_matlab_without_coordinates_names_both_readings(tmp_path):
     with pytest.raises(UserError, match=r"`axes='yxt'` for 6 frames of 8×12.*'tyx'` for 8 frames"):
         read(tmp_path / "a.mat")
     assert_fields(read(tmp_path / "a.mat", axes="yxt"), UV)
+    scipy.io.savemat(tmp_path / "tall.mat", {name: values.T for name, values in UV.items()})
+    with pytest.raises(UserError, match="`axes='yxt'` for 6 frames of 12×8"):
+        read(tmp_path / "tall.mat")
 
 
 def save_cells(path, variables, version):

@@ -140,7 +140,8 @@ def test_uneven_times_are_refused_wherever_they_are_recorded(tmp_path, times):
     for name in ("a.npz", "column", *["names", "folders"] * has_names):
         with pytest.raises(UserError, match="even"):
             read(tmp_path / name)
-        assert read(tmp_path / name, dt=2)["t"][-1] == 22
+        if np.diff(times).max() < 2:  # a skipped frame stays a gap: see test_times.py
+            assert read(tmp_path / name, dt=2)["t"][-1] == 22
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from simreal_jax.errors import UserError, listing
 from simreal_jax.sources.files import frames
 from simreal_jax.sources.files.axes import SPACE, at_points, in_order, infer_axes, misfit
 from simreal_jax.sources.files.containers import reading
-from simreal_jax.sources.files.frames import Frame, Options, Series, bare, find, is_flag, usual
+from simreal_jax.sources.files.frames import Frame, Options, Series, bare, is_flag, usual
 from simreal_jax.sources.files.lazy import Arrays, lazy, picked
-from simreal_jax.sources.files.times import time_step
-from simreal_jax.sources.files.velocity import is_velocity, velocity_vector
+from simreal_jax.sources.files.times import at_times
+from simreal_jax.sources.files.velocity import find_field, is_velocity, velocity_vector
 
 _log = logging.getLogger(__name__)
 
@@ -73,14 +73,14 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
                 variables = position | dict(zip(fields, planes, strict=True))
                 yield Frame(origin, variables, named.get("t"), units)
 
-    dt, t0 = named.get("dt"), named.get("t", 0.0)
-    if not options.dt and "t" in known:  # a scalar dt beside t may be the solver's own step
-        times = np.ravel(known["t"][...])
-        if len(times) != count:
-            raise misfit(origin, "t", times.shape, first.shape)
-        dt, t0 = time_step(origin, times), float(times[0])
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
-    return Series(count, read, dt, t0, parameters, not one_frame, axes.replace("-", ""))
+    dt, t0 = named.get("dt"), named.get("t", 0.0)
+    series = Series(count, read, dt, t0, parameters, not one_frame, axes.replace("-", ""))
+    if "t" in known and sizes[str(keys["t"])] == count:  # a dt beside t may be the solver's own
+        return at_times(origin, series, np.ravel(known["t"][...]).astype(float), options)
+    if "t" in known and not options.dt:
+        raise misfit(origin, "t", known["t"].shape, first.shape)
+    return series
 
 
 def _unit(key: str, array: Any) -> str:
@@ -169,7 +169,7 @@ def _asked(options: Options) -> list[str]:
 
 def _fields(origin: str, arrays: Arrays, options: Options) -> dict[str, Any]:
     """All arrays with the shape of the requested fields, else of the flow, else of the largest."""
-    keys = [find(name, arrays, origin) for name in _asked(options)]
+    keys = [find_field(name, arrays, origin) for name in _asked(options)]
     keys = keys or [key for key in arrays if usual(key) in ("u", "v", "w", "p")]
     keys = keys or list(velocity_vector(arrays).values())
     keys = keys or sorted(arrays, key=lambda key: math.prod(arrays[key].shape))[-1:]

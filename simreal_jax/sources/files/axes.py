@@ -1,6 +1,5 @@
 """Finding the time and space axes of an array, from `axes`, dimension names or coordinates."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +13,6 @@ from simreal_jax.sources.files.lazy import lazy
 
 SPACE = "zyxn"  # in the order that a frame has them
 
-_log = logging.getLogger(__name__)
-
 
 def infer_axes(
     origin: str,
@@ -28,6 +25,8 @@ def infer_axes(
     """A letter for each axis: t, z, y, x, n (scattered points), or - (length 1)."""
     shape = tuple(field.shape)
     if options.axes:
+        if one_frame and len(options.axes.replace("t", "")) == len(shape):
+            return options.axes.replace("t", "")  # the files of the folder are the axis of time
         if len(options.axes) != len(shape):
             raise UserError(f"{origin} has fields of shape {shape}. Give `axes` a letter for each.")
         return options.axes
@@ -49,7 +48,7 @@ def infer_axes(
         layouts += [axes for axes in ("tn", "nt", "n") if len(axes) == len(shape)]
     fitting = [axes for axes in layouts if all(_fits(a, c, axes, shape) for a, c in known.items())]
     if "yxt" in fitting[1:] and origin.lower().endswith(".mat") and not _cells(field):
-        _check_matlab(origin, shape)
+        raise _unclear_time(origin, shape)
     if fitting and (fitting[0] == layouts[0] or len(fitting) == 1):
         if fitting[0] == "tyx" and _is_depth(known.get("z"), shape) and "t" not in known:
             return "zyx"
@@ -69,16 +68,13 @@ def _cells(field: Any) -> bool:
     return "cells" in lazy(field).attrs
 
 
-def _check_matlab(origin: str, shape: tuple[int, ...]) -> None:
+def _unclear_time(origin: str, shape: tuple[int, ...]) -> UserError:
     """MATLAB's users mostly put time last, and nothing in the file says whether this one did."""
     first, last = "{} frames of {}×{}".format(*shape), "{2} frames of {0}×{1}".format(*shape)
-    if shape[0] < max(shape):
-        raise UserError(
-            f"{origin} has fields of shape {shape}, and no coordinates that tell which axis is "
-            f"time. Add `axes='yxt'` for {last}, as is usual in MATLAB, or `axes='tyx'` for "
-            f"{first}."
-        )
-    _log.warning(f"{origin} is read as {first}. If it is {last}, add `axes='yxt'`.")
+    return UserError(
+        f"{origin} has fields of shape {shape}, and no coordinates that tell which axis is time. "
+        f"Add `axes='yxt'` for {last}, as is usual in MATLAB, or `axes='tyx'` for {first}."
+    )
 
 
 def _is_depth(z: Any, shape: tuple[int, ...]) -> bool:
@@ -111,6 +107,10 @@ def at_points(
     grid = tuple(length[a] for a in order)
     if tuple(coordinates.shape) == shape and "t" in axes:
         return in_order(next(slices(coordinates, axes.index("t"), range(1))), axes).reshape(grid)
+    if spatial == "xy" and axis in "xy" and tuple(coordinates.shape) == grid:
+        mesh = np.asarray(coordinates[...])
+        if not np.ptp(mesh, axis="xy".index(axis)).any():  # it is (y, x), unlike the fields
+            return mesh
     if tuple(coordinates.shape) == tuple(length[a] for a in spatial):
         return in_order(np.asarray(coordinates[...]), spatial)
     along = axis if axis in length else "n"

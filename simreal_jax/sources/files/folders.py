@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files.times import uneven_step
+from simreal_jax.sources.files import times
 
 _NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]\d+)?"
+# In "t-2.4", the dash may be a minus. Not so in "t-0001" or "t-0.0", nor after another word.
+_AFTER_TIME = re.compile(r"(?<![a-z])(?:t|time|tau|phase)-(?!0\d)(?=[0.]*[1-9])", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +70,19 @@ def in_order(folder: Path, files: list[Path]) -> tuple[list[Path], np.ndarray]:
     numbers = [signed] if is_mixed or has_minus else [signed, r"\d+"]
     if not (readings := [found for number in numbers if (found := _sorted(files, number))]):
         raise _several(folder, files, files, [files[0], files[-1]])
-    return min(readings, key=lambda reading: np.abs(_jumps(reading[1]) - 1).sum().round(6))
+    return min(readings, key=lambda reading: np.abs(times.jumps(reading[1]) - 1).sum().round(6))
+
+
+def check_direction(folder: Path, files: list[Path]) -> None:
+    """Stops if the names may also be negative times, which would reverse their order."""
+    found = [_AFTER_TIME.search(_stem(path)) for path in files]
+    numbers = {re.findall(_NUMBER, each.string[each.end() :])[0] for each in found if each}
+    if all(found) and len(numbers) > 1:
+        raise UserError(
+            f"In {folder}, the dash in {files[0].name} may be a minus or a separator, and the "
+            f"files record no times. Add `scale='t=-1'` if the times are negative and "
+            f"{files[-1].name} comes first, or `scale='t=1'` if {files[0].name} comes first."
+        )
 
 
 def _sorted(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | None:
@@ -83,45 +97,35 @@ def _sorted(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | N
     return [files[i] for i in order], numbers[:, (steps > 0).sum(axis=0).argmax()]
 
 
-def _jumps(counter: np.ndarray) -> np.ndarray:
-    """The steps in units of the lower median, so that of two steps the shorter is the usual one."""
-    steps = np.diff(counter)
-    rises = np.sort(steps[steps > 0])
-    return steps / rises[(len(rises) - 1) // 2]
-
-
 def with_gaps(
-    folder: Path, files: list[Path], counter: np.ndarray, is_timed: bool
+    folder: Path, files: list[Path], counter: np.ndarray, is_timed: bool, dt: float | None
 ) -> list[Path | None]:
     """The files, with None for each number that is skipped.
 
-    Uneven numbers are refused, unless the frames have their own times or the user gave the step.
+    Uneven numbers only order the frames, if these have their own times or the user gave the step.
     """
-    jumps = np.maximum(_jumps(counter).round(), 1).astype(int)
-    gaps, missing = np.flatnonzero(jumps > 1), int((jumps - 1).sum())
-    if missing > len(files):
-        uneven: int | None = int(jumps.argmax())
-    else:
-        uneven = uneven_step(counter, np.cumsum([0, *jumps]))
-    if uneven is not None:
-        between = f"between {files[uneven].name} and {files[uneven + 1].name}"
-        if not is_timed:
-            raise UserError(
-                f"In {folder}, the numbering is uneven {between}. If the frames are uneven in time "
-                "too, import each even stretch by itself. If they are even, give the step as `dt`."
-            )
-        _log.warning(f"{folder}: the numbering is uneven {between}, and only orders the frames.")
-        return list(files)
-    if missing:
+    if (numbers := times.frame_numbers(counter)) is None:
+        gap = times.longest_gap(counter)
+        if is_timed or (dt and gap is None):
+            return list(files)
+        i = int(np.abs(times.jumps(counter) - 1).argmax()) if gap is None else gap
+        advice = (
+            "If the frames are uneven in time too, import each even stretch by itself. If they are "
+            "even, give the step as `dt`."
+        )
+        raise UserError(
+            f"In {folder}, the numbering is uneven between {files[i].name} and "
+            f"{files[i + 1].name}. {advice if gap is None else times.GAP_ADVICE}"
+        )
+    if missing := numbers[-1] + 1 - len(files):
+        gaps = np.flatnonzero(np.diff(numbers) > 1)
         where = listing((f"{files[i].name} and {files[i + 1].name}" for i in gaps), 5)
         _log.warning(
             f"{folder}: the numbering has a gap between {where}. The {missing} missing frame(s) "
             "are stored as invalid, so the others keep their times."
         )
-    spaced: list[Path | None] = [files[0]]
-    for path, jump in zip(files[1:], jumps, strict=True):
-        spaced += [None] * (jump - 1) + [path]
-    return spaced
+    by_number = dict(zip(numbers.tolist(), files, strict=True))
+    return [by_number.get(number) for number in range(numbers[-1] + 1)]
 
 
 def _several(folder: Path, files: list[Path], alike: list[Path], examples: list[Path]) -> UserError:

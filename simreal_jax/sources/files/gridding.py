@@ -2,14 +2,15 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from simreal_jax.data.recording import Plane, Recording, Stream
-from simreal_jax.data.units import Units, after_scaling, factor, spelled
+from simreal_jax.data.units import INDEX, Units, after_scaling, factor, in_si, spelled
 from simreal_jax.errors import UserError, listing, unknown
-from simreal_jax.sources.files import placement, planes
+from simreal_jax.sources.files import placement, planes, times
 from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name
 from simreal_jax.sources.files.placement import Placement, Points
 from simreal_jax.sources.files.selection import Selection
@@ -17,6 +18,7 @@ from simreal_jax.sources.files.summary import Summary
 from simreal_jax.sources.files.validity import variable
 
 _OPENING = 4  # frames that decide the fields
+_SAME_STEP = 0.05  # how far a given time step may be from the recorded one
 _SAME_FACES = 0.05  # how far the two faces of a thin mesh may differ, as a share of a field's range
 
 _log = logging.getLogger(__name__)
@@ -24,12 +26,15 @@ _log = logging.getLogger(__name__)
 
 def to_recording(name: str, series: Series, options: Options) -> Recording:
     """The first frames decide the fields and the grid, and the other frames must match them."""
+    series = times.rescaled(name, series, options)
     numbers = range(0, series.count, options.time_stride)
     opening = list(series.read(numbers[:_OPENING]))
     first = opening[0]
     assert first is not None, "a series starts with a frame that exists"
     selection = Selection.of(list(filter(None, opening)), options, series.take_all)
+    t_unit, recorded_dt = _time_unit(first, series, options)
     scale, units = _scale_and_units(first, selection, options)
+    units = {**units, "t": t_unit} if t_unit else units
     placer = _Placer(selection, scale, options)
     placed = placer(first)
     grid = next(iter(placed.values())).shape
@@ -59,7 +64,31 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
         units=units,
         time_stride=options.time_stride,
         summary=summary.lines,
+        recorded_dt=recorded_dt and recorded_dt * options.time_stride,
     )
+
+
+def _time_unit(first: Frame, series: Series, options: Options) -> tuple[str | None, float | None]:
+    """The unit of t, and in that unit the recorded step, if the user's `dt` contradicts it."""
+    own = after_scaling(spelled(first.units.get("t", "")), options.scale.get("t", 1))
+    unit, dt, step = spelled(options.units.get("t", "")), options.dt, series.dt
+    if not dt:
+        return unit or own, None
+    if not step or own == INDEX:
+        return unit or (own if own == "s" else None), None
+
+    def distance(unit: str | None) -> float:
+        return abs(math.log(abs(step) * factor(own, unit) / dt))
+
+    if not unit and own and in_si(own):
+        # Beside a recorded step of 2 ms, a dt of 2 or 4 is in ms, and 0.002 or 0.004 is in s.
+        same = [each for each in (own, "s", "ms", "us") if distance(each) < _SAME_STEP]
+        near = [each for each in (own, "s") if own == "s" or distance(each) < math.log(8)]
+        unit = next(iter(same + near), "")
+    recorded = step * factor(own, unit)
+    if abs(dt / recorded - 1) <= _SAME_STEP:
+        return unit or own, None
+    return unit, recorded
 
 
 def _scale_and_units(
@@ -67,21 +96,24 @@ def _scale_and_units(
 ) -> tuple[dict[str, float], Units]:
     """The factor for each field and coordinate, and the units as they are after scaling."""
     keys, scale = {**selection.fields, **selection.position}, dict(options.scale)
+    scale.pop("t", None)
     if "velocity" in scale and (velocity := {"u", "v", "w"} & keys.keys()):
         scale = dict.fromkeys(velocity, scale.pop("velocity")) | scale
     if absent := scale.keys() - keys.keys():
-        raise unknown("name in `scale`:", min(absent), keys)
+        raise unknown("name in `scale`:", min(absent), [*keys, "t"])
     keys.pop("z", None)
     if absent := options.units.keys() - {*keys, "t"}:
         raise unknown("name in `units`:", min(absent), [*keys, "t"])
     found = {name: first.units.get(key) or unit_in_name(key) for name, key in keys.items()}
-    if not options.dt:
-        found["t"] = first.units.get("t", "")
     scaled = {name: after_scaling(spelled(u), scale.get(name, 1)) for name, u in found.items()}
-    given = {name: spelled(unit) for name, unit in options.units.items()}
+    given = {name: spelled(unit) for name, unit in options.units.items() if name != "t"}
+    # The unit of u is that of v and w too, unless they were written or scaled in another way.
+    for name, other in (*itertools.permutations("uvw", 2), *itertools.permutations("xy")):
+        if name in options.units and other in keys and found[other] in ("", found[name]):
+            if abs(scale.get(name, 1)) == abs(scale.get(other, 1)):
+                given.setdefault(other, given[name])
     units = {name: unit for name, unit in (scaled | given).items() if unit}
     for axis, other in ("xy", "yx"):
-        # A user who gives the unit of x alone means it for y too.
         ours, theirs = (u.get(axis) or u.get(other, "") for u in (units, options.grid_units))
         if (change := factor(ours, theirs)) != 1:
             _log.info(f"{first.origin}: converting {axis} from {ours} to the grid's {theirs}.")

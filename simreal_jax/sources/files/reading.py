@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +18,8 @@ from simreal_jax.sources.files.parts import gathered, joined
 from simreal_jax.sources.files.times import checked_series, timed_series
 
 SUFFIXES = (*text.SUFFIXES, ".vc7", *meshes.VTK, *containers.SUFFIXES)
+
+_log = logging.getLogger(__name__)
 
 
 def open_trajectories(
@@ -97,8 +100,14 @@ def _folder_series(folder: Path, files: list[Path], options: Options) -> Series:
     ends = {path: _one_frame(path, options) for path in files[:1]}
     if ends[files[0]].time is not None:
         ends[files[-1]] = _one_frame(files[-1], options)
-    is_timed = len({frame.time for frame in ends.values()} - {None}) > 1 or bool(options.dt)
-    spaced = folders.with_gaps(folder, files, counter, is_timed)
+    times = [frame.time for frame in ends.values() if frame.time is not None]
+    is_timed = len(set(times)) > 1
+    if not is_timed and "t" not in options.scale:
+        folders.check_direction(folder, files)
+    if is_timed and times[0] > times[1]:
+        _log.info(f"{folder}: by the recorded times, {files[-1].name} comes first.")
+        files, counter = files[::-1], -counter[::-1]
+    spaced = folders.with_gaps(folder, files, counter, is_timed, options.dt)
 
     def frame(number: int) -> Frame | None:
         return (ends.get(path) or _one_frame(path, options)) if (path := spaced[number]) else None

@@ -13,14 +13,13 @@ from simreal_jax.sources.files.frames import (
     bare,
     calibrated,
     coordinate,
-    find,
     is_flag,
     usual,
 )
 from simreal_jax.sources.files.planes import plane_axes
 from simreal_jax.sources.files.programs import program_of
 from simreal_jax.sources.files.validity import Validity, stated_rules, variable
-from simreal_jax.sources.files.velocity import check_velocity, velocity_vector
+from simreal_jax.sources.files.velocity import check_velocity, find_field, velocity_vector
 
 _FLOW = ("u", "v", "w", "p")
 _ALONG = {"x": "u", "y": "v", "z": "w"}
@@ -118,7 +117,7 @@ def _requested(variables: list[str], options: Options, origin: str) -> dict[str,
     for entry in options.fields:
         name, equals, wanted = entry.partition("=")
         if not (equals and name in ("x", "y", "z", "t")):
-            key = find(wanted or name, variables, origin)
+            key = find_field(wanted or name, variables, origin)
             pairs.append((_our_name(name if equals else key), key))
     return _distinct(pairs, origin)
 

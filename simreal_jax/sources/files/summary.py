@@ -69,6 +69,8 @@ class Summary:
         if not (dt := self.options.dt or self.series.dt):
             return "not recorded (give it with `dt`)"
         source = "as you gave it" if self.options.dt else "from the recorded times"
+        if not self.options.dt and (scale := self.options.scale.get("t", 1)) != 1:
+            source += f" multiplied by {scale:g}"
         if (stride := self.options.time_stride) > 1:
             return f"{dt * stride:g}, which is {stride} × {dt:g} {source}"
         return f"{dt:g}, {source}"

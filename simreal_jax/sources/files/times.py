@@ -1,11 +1,14 @@
-"""Deciding whether frames are evenly spaced in time, although their times may be rounded."""
+"""Putting frames in the order of their times, which may be rounded and may skip frames."""
 
+import dataclasses
+import logging
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 from tqdm import tqdm
 
+from simreal_jax.data.units import factor
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files.frames import Frame, Options, Series
 
@@ -16,6 +19,13 @@ _ADVICE = (
     "Frames must be evenly spaced and in order, so import each even stretch by itself. If only "
     "the recorded times are wrong, give the true step as `dt`."
 )
+GAP_ADVICE = (
+    "Frames are missing there, and `dt` does not close a gap. Import each even stretch by itself; "
+    "`pattern` picks some of a folder's files. If no frame is missing, correct the times or the "
+    "numbers in the files' names."
+)
+
+_log = logging.getLogger(__name__)
 
 
 def uneven_step(times: Times, numbers: Int[np.ndarray, " frames"]) -> int | None:
@@ -52,15 +62,117 @@ def _last_digit(times: Times) -> float:
     return max(10 ** (top - 5) if has_six else digit, noise)
 
 
-def time_step(origin: str, times: np.ndarray) -> float | None:
-    """The spacing of frames at these times, which must be even."""
-    times = np.asarray(times, float)
-    if (i := uneven_step(times, np.arange(len(times)))) is not None:
+def jumps(times: Times) -> Times:
+    """The steps in units of the lower median, so that of two steps the shorter is the usual one."""
+    steps = np.diff(times)
+    rises = np.sort(steps[steps > 0])
+    return steps / rises[(len(rises) - 1) // 2] if len(rises) else np.ones_like(steps)
+
+
+def frame_numbers(times: Times) -> Int[np.ndarray, " frames"] | None:
+    """Each frame's number, where 0, 1, 3 shows that frame 2 is missing.
+
+    None if the times are uneven even so, or if more frames would be missing than present.
+    """
+    if not np.isfinite(times).all():
+        return None
+    numbers = np.cumsum([0, *np.maximum(jumps(times).round(), 1)])
+    is_even = numbers[-1] < 2 * len(times) and uneven_step(times, numbers) is None
+    return numbers.astype(int) if is_even else None
+
+
+def longest_gap(times: Times) -> int | None:
+    """The index of the longest step, if it skips frames of an otherwise regular clock or counter.
+
+    1, 2, 3, 50 skips frames, and so does 1, 2, 9, 13. The counter of a solver that adapts its own
+    step, such as 0, 137, 204, 420, does not.
+    """
+    steps = np.nan_to_num(np.diff(times))
+    if not (rises := steps[steps > 0]).size:
+        return None
+    multiples, usual = rises / rises.min(), jumps(np.cumsum([0, *rises]))
+    skips = multiples.max() > 1.5 and np.abs(multiples - multiples.round()).max() < _JITTER
+    skips |= usual.max() > 1.5 and np.mean(np.abs(usual - 1) < 0.2) > 0.5
+    return int(steps.argmax()) if skips else None
+
+
+def _is_rounded(times: Times, numbers: Int[np.ndarray, " frames"], dt: float | None) -> bool:
+    """Whether the times are multiples of `dt`, rounded: 0, 1, 3, 4, 5 ms for steps of 1.25 ms."""
+    if not dt or not np.isfinite(times).all():
+        return False
+    digits = times / (digit := _last_digit(times))
+    steps = (dt * factor("s", unit) / digit for unit in ("s", "ms", "us"))
+    return any(
+        abs(step - round(step)) > 1e-3 and np.ptp(digits - step * numbers) < 1.001 for step in steps
+    )
+
+
+def at_times(origin: str, series: Series, times: Times, options: Options) -> Series:
+    """The series in the order of its times. They must be even, unless the user gave the step."""
+    order = np.argsort(times, kind="stable")
+    if (np.diff(times) < 0).all() or uneven_step(times[order], np.arange(len(times))) is None:
+        if (np.diff(order) < 0).any():
+            _log.info(f"{origin}: the frames are put in the order of their recorded times.")
+            series, times = arranged(series, order.tolist()), times[order]
+    if (i := uneven_step(times, np.arange(len(times)))) is None:
+        dt = float(np.diff(times).mean()) if len(times) > 1 else None
+        return dataclasses.replace(series, dt=dt, t0=float(times[0]))
+    if not options.dt:
+        raise _uneven(origin, times, i, _ADVICE)
+    gap = longest_gap(times)
+    if gap is None or _is_rounded(times, np.arange(len(times)), options.dt):
+        return dataclasses.replace(series, dt=None)
+    if (numbers := frame_numbers(times)) is None:
+        raise _uneven(origin, times, gap, GAP_ADVICE)
+    _log.warning(
+        f"{origin}: t jumps from {times[gap]:g} to {times[gap + 1]:g}. The "
+        f"{numbers[-1] + 1 - len(times)} missing frame(s) are stored as invalid, so the others "
+        "keep their times."
+    )
+    sources = dict(zip(numbers.tolist(), range(len(times)), strict=True))
+    series = arranged(series, [sources.get(number) for number in range(numbers[-1] + 1)])
+    return dataclasses.replace(series, dt=float(np.ptp(times) / numbers[-1]), t0=float(times[0]))
+
+
+def _uneven(origin: str, times: Times, i: int, advice: str) -> UserError:
+    return UserError(
+        f"In {origin}, t goes from {times[i]:g} to {times[i + 1]:g} after frame {i}, and the "
+        f"usual step is {np.median(np.diff(times)):g}. {advice}"
+    )
+
+
+def arranged(series: Series, sources: Sequence[int | None]) -> Series:
+    """The frames of `series` that have these numbers. None stands for a missing frame."""
+
+    def read(numbers: range) -> Iterator[Frame | None]:
+        wanted = [sources[number] for number in numbers]
+        runs: list[range] = []  # an array file is much quicker to read a run at a time
+        for source in (source for source in wanted if source is not None):
+            if runs and (len(runs[-1]) == 1 or source == runs[-1].stop):
+                step = source - runs[-1][-1]
+                runs[-1] = range(runs[-1].start, source + step, step)
+            else:
+                runs.append(range(source, source + 1))
+        frames = (frame for run in runs for frame in series.read(run))
+        return (None if source is None else next(frames) for source in wanted)
+
+    return dataclasses.replace(series, count=len(sources), read=read)
+
+
+def rescaled(origin: str, series: Series, options: Options) -> Series:
+    """Multiplies the recorded times by the `scale` of t. A negative one reverses the frames."""
+    scale = options.scale.get("t", 1)
+    if not scale or (abs(scale) != 1 and not series.dt):
         raise UserError(
-            f"In {origin}, t goes from {times[i]:g} to {times[i + 1]:g} after frame {i}, and the "
-            f"usual step is {np.median(np.diff(times)):g}. {_ADVICE}"
+            f"`scale` cannot multiply the times of {origin} by {scale:g}: that needs recorded "
+            "times and a factor other than 0. Give the step as `dt`. `scale='t=-1'` reverses the "
+            "frames."
         )
-    return float(np.diff(times).mean()) if len(times) > 1 else None
+    t0 = series.t0
+    if scale < 0:
+        t0 += (series.dt or 0) * (series.count - 1)
+        series = arranged(series, range(series.count)[::-1])
+    return dataclasses.replace(series, dt=series.dt and series.dt * abs(scale), t0=t0 * scale or 0)
 
 
 def timed_series(
@@ -69,14 +181,12 @@ def timed_series(
     """Frames whose times, if they have any, are known before they are read."""
     is_timed = None not in times and len(set(times)) > 1
     order = sorted(range(len(times)), key=lambda i: times[i] or 0 if is_timed else i)
-    dt = None
-    if is_timed and not options.dt:
-        dt = time_step(origin, np.array([times[i] for i in order]))
 
     def read(numbers: range) -> Iterator[Frame]:
         return (frame(order[number]) for number in _progress(numbers))
 
-    return Series(len(times), read, dt, times[order[0]] or 0 if is_timed else 0)
+    series = Series(len(times), read)
+    return at_times(origin, series, np.array(times, float)[order], options) if is_timed else series
 
 
 def checked_series(count: int, frame: Callable[[int], Frame | None], options: Options) -> Series:
@@ -89,11 +199,14 @@ def checked_series(count: int, frame: Callable[[int], Frame | None], options: Op
             seen[number] = np.nan if found.time is None else found.time, found.origin
         return found
 
+    def clock() -> tuple[Times, np.ndarray]:
+        numbers = np.array(sorted(seen))
+        return np.array([seen[number][0] for number in numbers]), numbers
+
     def check() -> None:
         tried = set(seen)
         while True:
-            numbers = np.array(sorted(seen))
-            times = np.array([seen[number][0] for number in numbers])
+            times, numbers = clock()
             if (i := uneven_step(times, numbers)) is None:
                 return
             between = [n for n in range(numbers[i], numbers[i + 1]) if n not in tried]
@@ -101,23 +214,34 @@ def checked_series(count: int, frame: Callable[[int], Frame | None], options: Op
                 break
             tried.add(middle := between[len(between) // 2])  # bisects, to name the right file
             noted(middle)
+        steps = np.diff(times) / np.diff(numbers)
+        if options.dt:  # it replaces times that are uneven, but not times that skip frames
+            gap = longest_gap(np.interp(np.arange(count), numbers, times))
+            if gap is None or _is_rounded(times, numbers, options.dt):
+                return
+            i = int(np.searchsorted(numbers, gap, "right")) - 1
         (before, earlier), (after, later) = seen[numbers[i]], seen[numbers[i + 1]]
         raise UserError(
             f"{later} is at t = {after:g} and follows {earlier} at t = {before:g}, but the usual "
-            f"step is {np.nanmedian(np.diff(times) / np.diff(numbers)):g}. {_ADVICE}"
+            f"step is {np.nanmedian(steps):g}. {GAP_ADVICE if options.dt else _ADVICE}"
         )
 
     assert first is not None, "a series starts with a frame that exists"
     t0, dt = first.time, None
-    if t0 is not None and not options.dt:
+    if t0 is not None:
         noted(0)
         if (last := noted(count - 1)) and last.time not in (t0, None):  # or there is no clock
             dt = (seen[count - 1][0] - t0) / (count - 1)
+    has_clock = dt is not None
+    if has_clock and options.dt:  # uneven times are then allowed, and have no step
+        for number in {1, count // 3, 2 * count // 3}:
+            noted(number)
+        dt = dt if uneven_step(*clock()) is None else None
 
     def read(numbers: range) -> Iterator[Frame | None]:
         for number in _progress(numbers):
             found = noted(number)
-            if dt is not None and number == numbers[-1]:
+            if has_clock and number == numbers[-1]:
                 check()
             yield found
 

@@ -2,10 +2,10 @@
 
 import collections
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files.frames import bare, usual
+from simreal_jax.sources.files.frames import bare, find, usual
 
 _COMPONENT = re.compile(
     r"(.+?)[\s_:.,\-\[]*([xyz]|(?<!\d)\d|(?<=\[)[ijk]|(?<=[\s_.])[uvw])(?:\]|[ -]component)?",
@@ -36,6 +36,13 @@ def velocity_vector(variables: Iterable[str]) -> dict[str, str]:
     """The components of the only vector that is named like a velocity, or else nothing."""
     found = [keys for stem, keys in _vectors(variables).items() if is_velocity(stem)]
     return found[0] if len(found) == 1 else {}
+
+
+def find_field(wanted: str, variables: Collection[str], origin: str) -> str:
+    """Like `find`, but u, v and w may also mean the components of a velocity such as Ub."""
+    is_named = any(wanted in (usual(key), bare(key).lower()) for key in variables)
+    component = None if is_named else velocity_vector(variables).get(wanted)
+    return component or find(wanted, variables, origin)
 
 
 def check_velocity(origin: str, found: Mapping[str, str], others: Iterable[str]) -> None:
