@@ -7,6 +7,7 @@
 """
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -88,6 +89,20 @@ def kind_of(folder: Path) -> str:
     return ""
 
 
+def lack_of_room(error: BaseException) -> str:
+    """The system's words, if the error is that of a full disk, a quota or a limit on file size."""
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return next((cause for cause in causes if cause in str(error)), "")
+
+
+def not_written(folder: Path, cause: object) -> OSError:
+    """The error for a result that found no room."""
+    return OSError(
+        f"Cannot write in {folder} ({cause}). Free some disk space, raise the limit on the size "
+        "of a file (ulimit -f), or write somewhere else."
+    )
+
+
 def write_file(path: Path, content: str | bytes) -> None:
     """Writes the file in one step, so that a reader never sees half of it."""
     content = content.encode() if isinstance(content, str) else content
@@ -129,7 +144,12 @@ def scratch(parent: Path) -> Iterator[Path]:
                 (folder / "new").mkdir()
             except FileNotFoundError:
                 continue
-            yield folder / "new"
+            try:
+                yield folder / "new"
+            except Exception as error:  # each format's library has its own type of error
+                if isinstance(error, UserError) or not (cause := lack_of_room(error)):
+                    raise
+                raise not_written(parent, cause) from None
             return
 
 

@@ -1,9 +1,12 @@
 """Writing fields as .npz, NetCDF or HDF5, a slab at a time. `simreal import` reads each of them."""
 
+import errno
 import functools
 import json
 import logging
+import os
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +17,13 @@ import h5py
 import numpy as np
 import xarray
 
-from simreal_jax.data.output import replacing
+from simreal_jax.data.output import not_written, replacing
 from simreal_jax.data.recording import slices
 from simreal_jax.errors import require
 
 Slabs = Callable[[str], Iterable[np.ndarray]]  # a variable's values, in pieces along its first axis
+
+_METADATA_BYTES = 2**15  # more than any format adds to the arrays
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +44,24 @@ def write_fields(path: Path, dataset: xarray.Dataset, slabs: Slabs | None = None
     dataset = dataset.rename({str(key): names[str(key)] for key in dataset})
     dataset.attrs = {names[key]: value for key, value in dataset.attrs.items()}
     with replacing(path) as partial:
-        _WRITERS[path.suffix.lower()](partial, dataset, slabs or (lambda n: [dataset[n].values]))
+        _check_room(partial, dataset.nbytes + _METADATA_BYTES)
+        try:
+            _WRITERS[path.suffix.lower()](
+                partial, dataset, slabs or (lambda n: [dataset[n].values])
+            )
+        except (OSError, RuntimeError) as error:
+            if path.suffix.lower() == ".nc":  # its library never says why writing failed
+                raise not_written(path.parent, error) from None
+            raise
+
+
+def _check_room(path: Path, size: int) -> None:
+    """The HDF5 library can crash when a write fails, so we try the file's size before it does."""
+    if shutil.disk_usage(path.parent).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with path.open("wb") as file:
+        file.truncate(size)
+    path.unlink()
 
 
 def checksum(variables: Iterable[Iterable[Any]]) -> str:
