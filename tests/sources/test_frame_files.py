@@ -82,6 +82,12 @@ def test_text_gives_the_same_arrays_however_it_was_saved(tmp_path, imported, sty
         ),
         ("# x y u v flags mask\n", lambda bad: [bad * (X < 0), bad * (X >= 0)], []),
         ("x y u v isValid\n", lambda bad: [1 - bad], []),
+        ("x y u v valid\n", lambda bad: [1 - bad], []),
+        (
+            "# status flag: 0=Disabled, 3=ValidData, 5=Interpolated\nx y u v flag\n",
+            lambda bad: [np.where(bad, 5 * (X < 0), 3 + (X < 0))],
+            [],
+        ),
         ("x y u v status\n", lambda bad: [1 + 4 * bad], ["--invalid=status&4"]),
         ("", lambda bad: [3 - 2 * bad], ["--columns=x,y,u,v,snr", "--invalid=snr<1.5"]),
     ],
@@ -115,10 +121,22 @@ def test_the_frames_own_times_give_the_step_and_must_be_even(tmp_path, imported,
     assert info.dt == 0.5
 
 
-def test_an_unknown_flag_is_reported_and_not_applied(tmp_path, imported, capsys):
-    path = write(tmp_path / "a.csv", "x,y,u,v,flag\n" + table(more=[np.eye(4, 5)]))
+@pytest.mark.parametrize("name", ["flag", "Mask", "status", "type"])
+def test_an_unknown_flag_stops_and_names_both_cures(tmp_path, imported, not_imported, name):
+    path = write(tmp_path / "a.csv", f"x,y,u,v,{name}\n" + table(more=[bad := np.eye(4, 5)]))
+    message = not_imported(path)
+    assert f"--invalid {name}=1" in message and "--invalid none" in message
+    masked = {k: np.where(bad, np.nan, v) for k, v in FIRST.items()}
+    assert_fields(imported(path, f"--invalid={name}=1")[0], masked)
+    assert_fields(imported(path, "--invalid=none")[0], FIRST)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("flag", 0 * X + 3), ("cell-type", np.eye(4, 5)), ("flag", Y + 0.1)]
+)
+def test_a_flag_that_marks_no_vector_is_no_reason_to_stop(tmp_path, imported, name, values):
+    path = write(tmp_path / "a.csv", f"x,y,u,v,{name}\n" + table(more=[values]))
     assert_fields(imported(path)[0], FIRST)
-    assert "meaning of 'flag' is unknown" in capsys.readouterr().err
 
 
 def test_empty_cells_and_absent_rows_are_invalid(tmp_path, imported):

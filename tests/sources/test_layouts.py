@@ -72,12 +72,15 @@ def test_pdebench_compressible(tmp_path):
     np.testing.assert_allclose([*found["t"], *found["x"]], [*T, *X])
 
 
-def test_pdebench_with_a_group_for_each_run(tmp_path):
+@pytest.mark.parametrize("columns", [8, 12])
+def test_pdebench_diffusion_reaction_has_two_concentrations_with_y_first(tmp_path, columns):
+    expected = {"activator": UV["u"][..., :columns], "inhibitor": UV["v"][..., :columns]}
+    data = np.stack(list(expected.values()), -1)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        for i, data in enumerate(np.stack([two_runs(values) for values in UV.values()], -1)):
+        for i, run in enumerate([-data, data]):
             group = file.create_group(f"{i:04}")
-            group.update({"data": data, "grid/x": X, "grid/y": Y, "grid/t": T})
-    assert_fields(read(tmp_path / "a.h5", trajectory=1), UV)
+            group.update({"data": run, "grid/x": X[:columns], "grid/y": Y, "grid/t": T})
+    assert_fields(dict(sorted(read(tmp_path / "a.h5", trajectory=1).items())), expected)
 
 
 def test_an_axis_of_runs(tmp_path):

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import json
+import math
 import shutil
 import tempfile
 import warnings
@@ -14,6 +16,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from simreal_jax.data.output import lack_of_room
 from simreal_jax.errors import UserError, require
 from simreal_jax.sources.files.frames import usual
 from simreal_jax.sources.files.lazy import Arrays, Index, Lazy, lazy, npy_array, transposed
@@ -21,6 +24,7 @@ from simreal_jax.sources.files.matlab import matlab_arrays
 
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
 _SMALL = 2**24  # bytes of an array in an .npz file that is simply loaded
+_MOST_COMPRESSION = 2000  # values in a byte. Zip and HDF5's gzip reach 1,032 bytes in one
 
 
 def is_container(path: Path) -> bool:
@@ -33,7 +37,27 @@ def is_container(path: Path) -> bool:
 def open_arrays(path: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
     """The file's arrays of real numbers. If the format allows, they are read only on demand."""
     arrays = (_zarr if path.is_dir() else _READERS[path.suffix.lower()])(path, stack)
-    return {k: a for k, a in arrays.items() if a.dtype.kind in "fiub" and a.shape is not None}
+    arrays = {k: a for k, a in arrays.items() if a.dtype.kind in "fiub" and a.shape is not None}
+    return {k: _refused(path, k, a) if _is_hollow(path, a) else a for k, a in arrays.items()}
+
+
+def _is_hollow(path: Path, array: Any) -> bool:
+    """Whether the array is far larger than any compression lets the file or folder hold."""
+    if (values := math.prod(array.shape)) <= _SMALL or "is_linked" in lazy(array).attrs:
+        return False
+    files = path.rglob("*") if path.is_dir() else [path]
+    sizes = itertools.accumulate(file.stat().st_size for file in files if file.is_file())
+    return all(_MOST_COMPRESSION * size < values for size in sizes)
+
+
+def _refused(path: Path, key: str, array: Any) -> Lazy:
+    def read(index: Index) -> np.ndarray:
+        raise UserError(
+            f"{path} declares the shape {tuple(array.shape)} for {key}, and is far too small to "
+            "hold it. Perhaps its writing was interrupted. Export or copy it again."
+        )
+
+    return lazy(array, read=read)
 
 
 def dataset_arrays(dataset: Any) -> Arrays:
@@ -58,6 +82,12 @@ def reading(path: object) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
+        if cause := lack_of_room(error):
+            raise UserError(
+                f"Reading {path} needs a temporary file in {tempfile.gettempdir()}, which cannot "
+                f"be written ({cause}). Free some space, raise the limit on the size of a file, or "
+                "set TMPDIR to another folder."
+            ) from None
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise UserError(f"Cannot read {path} ({cause}). Export or copy it again.") from None
 
@@ -111,6 +141,8 @@ def _hdf5(path: Path, stack: contextlib.ExitStack) -> Arrays:
             arrays[key] = _unpacked(node, {"_FillValue": node.fillvalue} if is_filled else {})
             if "spatial_dims" in (group := node.parent.attrs):  # The Well's order of the axes
                 arrays[key] = lazy(arrays[key], attrs={**group, **node.attrs})
+            if node.is_virtual or node.external:  # its values are in other files
+                arrays[key] = lazy(arrays[key], attrs={**arrays[key].attrs, "is_linked": True})
 
     file.visititems(add)
     return arrays
@@ -183,7 +215,8 @@ def _zarr(path: Path, stack: contextlib.ExitStack) -> Arrays:
     if isinstance(root, zarr.Array):
         return {_lone_name(path): root}
     arrays = {k: a for k, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
-    if not all(_has_named_axes(array) or not array.shape for array in arrays.values()):
+    is_named = all(_has_named_axes(array) or not array.shape for array in arrays.values())
+    if not is_named or any(_is_hollow(path, a) for a in arrays.values()):  # xarray would load t
         return _numbers(root.attrs) | {key: _unpacked(a, {}) for key, a in arrays.items()}
     import xarray  # it is slow to import
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class Frame:
     units: Units = dataclasses.field(default_factory=dict)  # by the file's own names, and "t"
     header: str = ""  # the text above the numbers, which may name the program
     has_cells: bool = False  # whether the points are the corners of one mesh
+    mesh: Any = None  # pyvista's, whose cells show where the fluid is
+    block_axes: tuple[str, ...] = ()  # the coordinates, if other blocks of a mesh may share points
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]
     velocity += [f"{k}{word}" for k in (axis, letter) for word in ("velocity", "component")]
     position = [axis, f"{axis}coordinate", f"{axis}star", f"points{number}", f"position{number}"]
     position += [f"{word}{axis}" for word in ("coordinate", "pos", "position", "centroid")]
+    position += [f"point{axis}", f"face{axis}"]  # OpenFOAM's sampled surfaces
     return dict.fromkeys(velocity, letter) | dict.fromkeys(position, axis)
 
 

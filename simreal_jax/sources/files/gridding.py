@@ -1,5 +1,6 @@
 """Turning a reader's frames into a recording: fields are selected, scaled and put on one grid."""
 
+import functools
 import itertools
 import logging
 import math
@@ -10,7 +11,7 @@ import numpy as np
 from simreal_jax.data.recording import Plane, Recording, Stream
 from simreal_jax.data.units import INDEX, Units, after_scaling, factor, in_si, spelled
 from simreal_jax.errors import UserError, listing, unknown
-from simreal_jax.sources.files import placement, planes, times
+from simreal_jax.sources.files import holes, pivlab, placement, planes, times
 from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name
 from simreal_jax.sources.files.placement import Placement, Points
 from simreal_jax.sources.files.selection import Selection
@@ -26,11 +27,12 @@ _log = logging.getLogger(__name__)
 
 def to_recording(name: str, series: Series, options: Options) -> Recording:
     """The first frames decide the fields and the grid, and the other frames must match them."""
-    series = times.rescaled(name, series, options)
+    (start,) = series.read(range(1))
+    assert start is not None, "a series starts with a frame that exists"
+    series = times.rescaled(name, pivlab.without_unnamed_statistics(name, series, start), options)
     numbers = range(0, series.count, options.time_stride)
     opening = list(series.read(numbers[:_OPENING]))
-    first = opening[0]
-    assert first is not None, "a series starts with a frame that exists"
+    first = opening[0] or start
     selection = Selection.of(list(filter(None, opening)), options, series.take_all)
     t_unit, recorded_dt = _time_unit(first, series, options)
     scale, units = _scale_and_units(first, selection, options)
@@ -85,7 +87,7 @@ def _time_unit(first: Frame, series: Series, options: Options) -> tuple[str | No
         same = [each for each in (own, "s", "ms", "us") if distance(each) < _SAME_STEP]
         near = [each for each in (own, "s") if own == "s" or distance(each) < math.log(8)]
         unit = next(iter(same + near), "")
-    recorded = step * factor(own, unit)
+    recorded = abs(step) * factor(own, unit)
     if abs(dt / recorded - 1) <= _SAME_STEP:
         return unit or own, None
     return unit, recorded
@@ -109,9 +111,9 @@ def _scale_and_units(
     given = {name: spelled(unit) for name, unit in options.units.items() if name != "t"}
     # The unit of u is that of v and w too, unless they were written or scaled in another way.
     for name, other in (*itertools.permutations("uvw", 2), *itertools.permutations("xy")):
-        if name in options.units and other in keys and found[other] in ("", found[name]):
-            if abs(scale.get(name, 1)) == abs(scale.get(other, 1)):
-                given.setdefault(other, given[name])
+        is_alike = name in given and other in keys and found[other] in ("", found[name])
+        if is_alike and abs(scale.get(name, 1)) == abs(scale.get(other, 1)):
+            given.setdefault(other, given[name])
     units = {name: unit for name, unit in (scaled | given).items() if unit}
     for axis, other in ("xy", "yx"):
         ours, theirs = (u.get(axis) or u.get(other, "") for u in (units, options.grid_units))
@@ -148,7 +150,7 @@ class _Placer:
         points = [variable(frame, key) for key in position.values()]
         pairs = itertools.zip_longest(points, self._points)
         if not all(new is old or np.array_equal(new, old) for new, old in pairs):
-            self._locate(frame.origin, *(np.ravel(axis).astype(float) for axis in points))
+            self._locate(frame, *(np.ravel(axis).astype(float) for axis in points))
             self._points = points
         assert self._placement is not None
         fields = {name: np.ravel(values) for name, values in fields.items()}
@@ -158,7 +160,8 @@ class _Placer:
             fields = {name: cut(values) for name, values in fields.items()}
         return {name: self._placement.place(values) for name, values in fields.items()}
 
-    def _locate(self, origin: str, x: Points, y: Points, z: Points | None = None) -> None:
+    def _locate(self, frame: Frame, x: Points, y: Points, z: Points | None = None) -> None:
+        origin = frame.origin
         if not np.isfinite([x, y]).all():
             raise UserError(f"{origin} has a point with no x or y. Correct it, or export it again.")
         if z is not None and self._options.plane:
@@ -169,7 +172,8 @@ class _Placer:
             x, y = self._cut(x), self._cut(y)
         x, y = x * self._scale.get("x", 1), y * self._scale.get("y", 1)
         if self._options.grid:
-            self._placement = placement.resampled(origin, x, y, *self._target(x, y))
+            covers = self._cells(frame)
+            self._placement = placement.resampled(origin, x, y, *self._target(x, y), covers)
         elif self.first:
             may_end_early = "absent" in self._options.invalid
             self._placement = placement.on_same_grid(origin, x, y, self.first, may_end_early)
@@ -180,6 +184,15 @@ class _Placer:
                     f"{origin} has only {len(x)} points of a {found} grid; the rest are invalid."
                 )
         self.first = self.first or self._placement
+
+    def _cells(self, frame: Frame) -> holes.Covers | None:
+        """The test of which nodes lie in a cell, if the points are those of a mesh."""
+        axes = "".join(self._selection.position.values())
+        if frame.mesh is None or sorted(axes) != [*"xyz"]:
+            return None
+        scale = [self._scale.get(axis, 1) for axis in "xy"]
+        level = self._options.plane[1] if self._options.plane else None
+        return functools.partial(holes.in_cells, frame.mesh, axes, scale, level)
 
     def _target(self, x: Points, y: Points) -> tuple[np.ndarray, np.ndarray]:
         if self.first:

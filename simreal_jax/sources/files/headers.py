@@ -10,6 +10,7 @@ import numpy as np
 from simreal_jax.data.recording import check_grid
 from simreal_jax.data.units import in_si, spelled
 from simreal_jax.errors import UserError, listing
+from simreal_jax.sources.files import pivlab
 from simreal_jax.sources.files.frames import Options, unit_in_name, usual
 from simreal_jax.sources.files.tables import Column, split
 
@@ -122,7 +123,8 @@ def declared_units(header: Sequence[str], names: Sequence[str]) -> dict[str, str
             break
     length = _search(r'(?:Length unit:?|DaVis.*?position)[\s",;]*([^\s",;]+)', header)
     speed = _search(r'DaVis.*(?:velocity|displacement)[\s",;]+([^\s",;]+)[\s",;]*$', header)
-    for found, letters in ((length, {*"xyz"}), (speed, {*"uvw"})):
-        if found:
-            units |= {name: found[1] for name in names if usual(name) in letters}
+    stated = pivlab.units("\n".join(header)) or [found and found[1] for found in (length, speed)]
+    for unit, letters in zip(stated, ({*"xyz"}, {*"uvw"}), strict=True):
+        if unit:
+            units |= {name: unit for name in names if usual(name) in letters}
     return units

@@ -8,12 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from simreal_jax.data.recording import check_grid
-from simreal_jax.errors import listing
+from simreal_jax.errors import UserError, listing
 from simreal_jax.sources.files.arrays import array_series
 from simreal_jax.sources.files.frames import Options, Series, bare, usual
 from simreal_jax.sources.files.lazy import Arrays, lazy, picked, stacked
 
 _PIVVIEW_ACTIVE = 1
+_MOST_RUNS = 10**6
 
 _log = logging.getLogger(__name__)
 
@@ -31,9 +32,10 @@ def trajectories(
         axes = options.axes.replace("r", "")
     elif groups:
         count, pick = len(groups), lambda number: _pdebench_group(arrays, groups[number])
-        axes = "txyc"
-        if shapes[f"{groups[0]}/data"][-1] == 1:  # the depth of shallow water
-            options = dataclasses.replace(options, columns=options.columns or ["h"])
+        # Shallow water has its depth, with x before y. Diffusion-reaction has y before x.
+        is_water = shapes[f"{groups[0]}/data"][-1] == 1
+        axes, names = ("txyc", ["h"]) if is_water else ("tyxc", ["activator", "inhibitor"])
+        options = dataclasses.replace(options, columns=options.columns or names)
     elif "dimensions/time" in arrays and "n_trajectories" in arrays:
         count, pick = int(arrays["n_trajectories"][...]), functools.partial(_the_well, arrays)
     elif len(shapes.get("velocity", ())) == 5 and ("force" in arrays or "particles" in arrays):
@@ -43,6 +45,9 @@ def trajectories(
     else:
         plain = _pivview(arrays) or _pivlab(origin, arrays) or _points_by_time(arrays) or arrays
         return [lambda: array_series(origin, plain, options, one_frame)]
+
+    if count > _MOST_RUNS:
+        raise UserError(f"{origin} declares {count:,} trajectories. Export or copy it again.")
 
     def series(number: int) -> Series:
         found = array_series(origin, pick(number), dataclasses.replace(options, axes=axes))

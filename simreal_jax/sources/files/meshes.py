@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simreal_jax.data.recording import check_grid
+from simreal_jax.data.recording import MOST_POINTS, check_grid
 from simreal_jax.errors import UserError, require
 from simreal_jax.sources.files.containers import reading
 from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name, usual
@@ -19,6 +20,15 @@ from simreal_jax.sources.files.velocity import is_velocity
 
 VTK = (".vtk", ".vtu", ".vtp", ".vts", ".vtr", ".vti", ".vtm", ".pvtu")
 SERIES = (".foam", ".openfoam", ".pvd")
+
+_COUNTS = re.compile(
+    rb"^(?:POINTS|CELLS|CELL_TYPES|POLYGONS|LINES|VERTICES|TRIANGLE_STRIPS|POINT_DATA|CELL_DATA"
+    rb"|[XYZ]_COORDINATES)[ \t]+(?:\d+[ \t]+(?=\d))?(\d+)"  # the legacy format
+    rb"|^DIMENSIONS((?:[ \t]+\d+){3})|^\S+((?:[ \t]+\d+){2})[ \t]+(?:float|double|int)"
+    rb"|NumberOf\w+=\"\s*(\d+)|Extent=\"([-\d\s]+)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_PIECES = re.compile(rb'<(?:DataSet|Piece)\b[^>]*\b(?:file|Source)="([^"]+)"')
 
 
 def is_case(path: Path) -> bool:
@@ -35,6 +45,7 @@ def _pyvista() -> Iterator[Any]:
 
 def read_vtk(path: Path) -> list[Frame]:
     """The data at a mesh's points, or at its cells' centres if only those have a velocity."""
+    _check_counts(path)
     with _pyvista() as pyvista:
         frame = _frame(str(path), pyvista.read(path))
     with path.open("rb") as file:
@@ -42,8 +53,28 @@ def read_vtk(path: Path) -> list[Frame]:
     if found:
         speed = found[1].decode(errors="replace")
         units = {key: speed.split("/")[0] if usual(key) else speed for key in frame.variables}
-        frame = dataclasses.replace(frame, units=units)
+        frame = dataclasses.replace(frame, units=units, header="VTK from PIVlab")
     return [frame]
+
+
+def _check_counts(path: Path, depth: int = 2) -> None:
+    """VTK allocates whatever a header asks for, before it finds that the file has ended."""
+    with path.open("rb") as file:
+        head, size = file.read(2**16), path.stat().st_size
+    pieces = [path.parent / name.decode(errors="replace") for name in _PIECES.findall(head)]
+    for piece in pieces:
+        if depth and piece.is_file():
+            _check_counts(piece, depth - 1)
+            size += piece.stat().st_size
+    for *counts, extent in _COUNTS.findall(head):
+        bounds = list(map(int, extent.split()))
+        lengths = [high - low + 1 for low, high in zip(bounds[::2], bounds[1::2], strict=False)]
+        count = math.prod(lengths or map(int, b" ".join(counts).split()))
+        if count > max(MOST_POINTS, size * (1000 if b"compressor" in head else 1)):
+            raise UserError(
+                f"{path} declares {count:,} values, and has only {size:,} bytes. Export or copy "
+                "it again."
+            )
 
 
 def mesh_series(path: Path, options: Options, stack: contextlib.ExitStack) -> Series:
@@ -59,6 +90,8 @@ def mesh_series(path: Path, options: Options, stack: contextlib.ExitStack) -> Se
         origin = f"{path} at t = {times[number]:g}"
         with reading(origin), _pyvista():
             reader.set_active_time_value(times[number])
+            for piece in getattr(reader, "active_datasets", ()):
+                _check_counts(path.parent / piece.path)
             found = _frame(origin, reader.read())
         units = {**found.units, **dict.fromkeys("xyz", "m"), "t": "s"} if is_foam else found.units
         return dataclasses.replace(found, units=units)
@@ -120,4 +153,5 @@ def _frame(origin: str, mesh: Any) -> Frame:
         names = [f"{name}:{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
         variables |= dict(zip(names, np.array(values).reshape(len(points), -1).T, strict=True))
         units |= dict.fromkeys(names, unit_in_name(key))
-    return Frame(origin, variables, time, units, has_cells=at_nodes)
+    (mesh := mesh.copy(deep=False)).clear_data()
+    return Frame(origin, variables, time, units, has_cells=at_nodes, mesh=mesh)

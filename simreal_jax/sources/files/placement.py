@@ -10,6 +10,7 @@ from scipy.spatial import Delaunay, QhullError
 
 from simreal_jax.data.recording import Plane
 from simreal_jax.errors import UserError
+from simreal_jax.sources.files.holes import Covers, in_holes
 
 Points = Float[np.ndarray, " points"]
 
@@ -126,9 +127,9 @@ def _is_even(lines: np.ndarray) -> bool:
 
 
 def resampled(
-    origin: str, x: Points, y: Points, rows: np.ndarray, columns: np.ndarray
+    origin: str, x: Points, y: Points, rows: np.ndarray, columns: np.ndarray, covers: Covers | None
 ) -> Placement:
-    """Linear interpolation over the points' triangulation; nodes outside it become invalid."""
+    """Linear interpolation over the points' triangulation. Holes and the outside are invalid."""
     try:
         mesh = Delaunay(np.stack([x, y], -1))
     except QhullError:
@@ -144,6 +145,8 @@ def resampled(
             f"the grid x {columns[0]:g} to {columns[-1]:g} and y {rows[0]:g} to {rows[-1]:g} lies "
             "outside it. Bring them to the same units with `scale='x=F,y=F'`, or change `view`."
         )
+    is_covered = covers(nodes) if covers else None
+    outside |= in_holes(mesh, nodes, triangle) if is_covered is None else ~is_covered
     if outside.any():
         _log.warning(f"{origin} does not cover {outside.mean():.1%} of the grid, which is invalid.")
     transform = mesh.transform[triangle]

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from simreal_jax.sources.files.frames import Frame, bare
 
 
@@ -26,6 +28,7 @@ PROGRAMS = (
     ),
     Program("DaVis", ("speed=0", "isvalid=0"), header=r"^\W*#\W*DaVis\W.*vector"),
     Program("DaVis", ("isvalid=0",), ("isvalid",)),
+    Program("DaVis", ("filled=1",), ("active_choice,filled",), quality=("active_choice",)),
     Program("DaVis", ("speed=0",), ("velocity u,velocity |v|", "velocity u [m/s],x [mm]")),
     Program(
         "OpenPIV",
@@ -41,11 +44,14 @@ PROGRAMS = (
     ),
     Program("ParaView", ("vtkvalidpointmask=0",), ("vtkvalidpointmask",)),
     Program("PIVlab", ("vector type=0", "vector type=2"), ("vector type",)),
-    Program("PIVlab", ("isnan!=0",), ("isnan", "isnan?")),
+    Program("PIVlab", ("isnan!=0",), ("isnan", "isnan?"), r"^VTK from PIVlab"),
     # The bits are: masked, no result, disabled and interpolated.
     Program("PIVview", (f"piv_flags&{2 | 4 | 8 | 32}",), ("piv_flags",)),
+    Program("PIVview", ("flag<3", "flag=5"), header=r"status flag: 0=Disabled.*5=Interpolated"),
     Program("TSI Insight", ("chc<=0", "u>9e9"), ("chc",)),
+    Program("by its name", ("valid=0", "is_valid=0"), ("valid", "is_valid")),
 )
+_BARE_PIVLAB = Program("PIVlab", ("flag_5=0", "flag_5=2"))
 
 
 def program_of(frame: Frame) -> Program | None:
@@ -56,4 +62,14 @@ def program_of(frame: Frame) -> Program | None:
             return program
         if program.header and re.search(program.header, frame.header, re.I | re.M):
             return program
-    return None
+    return _BARE_PIVLAB if _has_vector_types(frame) else None
+
+
+def _has_vector_types(frame: Frame) -> bool:
+    """Whether a fifth column without a name is PIVlab's, in which type 0 has no velocity.
+
+    In OpenPIV's fifth column, 0 marks the good vectors.
+    """
+    if (codes := frame.variables.get("flag_5")) is None or "flag_6" in frame.variables:
+        return False
+    return bool(np.isin(codes[np.isfinite(frame.variables.get("u", codes))], (1, 2, 3)).all())

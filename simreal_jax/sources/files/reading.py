@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files import containers, folders, layouts, meshes, text
+from simreal_jax.sources.files import containers, folders, layouts, meshes, pivlab, text
 from simreal_jax.sources.files.davis import read_vc7
 from simreal_jax.sources.files.frames import Frame, Options, Series, usual
 from simreal_jax.sources.files.parts import gathered, joined
@@ -42,9 +42,12 @@ def open_trajectories(
             return name, [lambda: meshes.mesh_series(collections[0], options, stack)]
         if not files:
             raise _no_frames(path, options)
-        if len(files := folders.one_recording(path, files, _is_data)) > 1:
+        files = pivlab.without_named_statistics(path, folders.one_recording(path, files, _is_data))
+        if len(files) > 1:
             return name, [lambda: _folder_series(path, files, options)]
         (path,) = files  # a folder with one file is that file
+    elif path.is_file():
+        pivlab.without_named_statistics(path.parent, [path])
     if containers.is_container(path):
         with containers.reading(path):
             arrays = containers.open_arrays(path, stack)
@@ -130,7 +133,7 @@ def _time_series(folder: Path, times: dict[float, Path], options: Options) -> Se
                 if not np.array_equal(variables.setdefault(key, values), values, equal_nan=True):
                     raise _several_surfaces(places[number], files)
             units |= {key: unit for key, unit in each.units.items() if unit}
-        if any(path.suffix == ".raw" for path in files):  # OpenFOAM works in SI units
+        if any(path.suffix in (".raw", ".xy") for path in files):  # OpenFOAM works in SI units
             units = {key: "m" for key in variables if usual(key) in ("x", "y")} | units
             units = {key: "m/s" for key in variables if usual(key) in ("u", "v", "w")} | units
         origin = str(places[number]) if len(frames) > 1 else frames[0].origin

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
+from simreal_jax.sources.files.davis import report_smoothing
 from simreal_jax.sources.files.frames import (
     Frame,
     Options,
@@ -72,7 +73,7 @@ class Selection:
         if rule := validity.inferred:
             tested.add(rule.key)
             fields = {name: key for name, key in fields.items() if key != rule.key}
-        validity.describe([v for v in watched if is_flag(v)])
+        report_smoothing(frame)
         used = {*fields.values(), *tested, zero_w}
         if unused := [v for v in rest if not is_flag(v) and v not in used and usual(v) != "t"]:
             _log.info("%s: leaving out %s. Use `fields` to choose more.", origin, listing(unused))

@@ -85,7 +85,9 @@ class Summary:
         if self.missing:
             shares["missing frames"] = self.missing / frames
         if (rest := self.invalid / frames - sum(shares.values())) > 1e-9:
-            shares["outside the data" if self.options.grid else "rows absent from a file"] = rest
+            shares[
+                "outside the data, or in a hole" if self.options.grid else "rows absent from a file"
+            ] = rest
         text = f"{_percent(self.invalid / frames)} of the points" if shares else "none"
         text += "".join(f"; {cause}: {_percent(share)}" for cause, share in shares.items())
         if validity.zeros:

@@ -1,17 +1,19 @@
 """Tecplot ASCII, with point or block packing, repeat counts, and variables shared among zones."""
 
+import collections
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.spatial import KDTree
 
 from simreal_jax.data.recording import check_grid
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files import headers, tables
-from simreal_jax.sources.files.frames import Frame, Options, usual
+from simreal_jax.sources.files.frames import Frame, Options, coordinate
 from simreal_jax.sources.files.tables import Column, Section
 
 
@@ -32,11 +34,16 @@ def zone_record(header: str) -> str:
     return found[1] if found else ""
 
 
-def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[int, Frame]]:
-    """Each zone, with the number of its frame. Blocks of a mesh at one time share a number."""
+def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[Hashable, Frame]]:
+    """Each zone, after the key of its frame.
+
+    Zones at one time, or without a time, are blocks of one mesh if they lie in different places.
+    Each further zone in the same place belongs to a further frame.
+    """
     first: Frame | None = None
     previous: Frame | None = None
-    number = 0
+    places: list[np.ndarray] = []
+    seen: collections.Counter[Hashable] = collections.Counter()
     for count, section in enumerate(_whole(sections)):
         record, path = zone_record(header := "\n".join(section.header)), section.path
         names = list(first.variables) if first else list(options.columns) or variable_names(header)
@@ -62,15 +69,17 @@ def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[int, 
         columns = dict(zip(own, found, strict=True)) | shared
         zeros = np.zeros_like(columns[own[0]])
         time = re.search(r"SOLUTIONTIME\s*=\s*([-+]?\d*[.,]?\d+\.?(?:[ED][-+]?\d+)?)", record)
+        axes = tuple(filter(None, (coordinate(a, names, options, str(path)) for a in "xyz")))
         frame = Frame(
             str(path),
             {name: columns.get(name, zeros) for name in names},
             float(time[1].replace(",", ".").replace("D", "E")) if time else None,
             first.units if first else headers.declared_units(section.header, names),
             header,
+            block_axes=axes,
         )
-        number += bool(previous and not _is_next_block(previous, frame))
-        yield number, frame
+        seen[zone_key := (frame.time, _place(frame, places))] += 1
+        yield (frame.time, seen[zone_key]), frame
         first, previous = first or frame, frame
 
 
@@ -86,10 +95,35 @@ def _whole(sections: Iterable[Section]) -> Iterator[Section]:
     yield from filter(None, [zone])
 
 
-def _is_next_block(previous: Frame, frame: Frame) -> bool:
-    keys = [key for key in frame.variables if usual(key) in ("x", "y", "z")]
-    is_moved = not all(np.array_equal(previous.variables[k], frame.variables[k]) for k in keys)
-    return frame.time is not None and frame.time == previous.time and is_moved
+def _place(frame: Frame, places: list[np.ndarray]) -> int:
+    """A number that zones in the same place share. `places` has the latest points of each."""
+    points = np.array([frame.variables[key] for key in frame.block_axes]).T
+    if frame.time is not None or not points.size:  # at one time, even zones that overlap are blocks
+        return hash(points.tobytes())
+    same = (
+        i for test in (np.array_equal, _overlap) for i, p in enumerate(places) if test(p, points)
+    )
+    number = next(same, len(places))
+    places[number : number + 1] = [points]
+    return number
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two sets of points cover the same region, as those of a moving mesh do."""
+    first, second = np.nan_to_num(first), np.nan_to_num(second)
+    box, other = (np.array([points.min(0), points.max(0)]) for points in (first, second))
+    common = np.minimum(box[1], other[1]) - np.maximum(box[0], other[0])
+    if (common < 0.6 * np.maximum(box[1] - box[0], other[1] - other[0]) - 1e-9).any():
+        return False
+    if len(first) == len(second) and (np.abs(box - other) <= 0.01 * (box[1] - box[0])).all():
+        return True
+    trees = KDTree(first), KDTree(second)
+    for ours, theirs in (trees, trees[::-1]):
+        sample = ours.data[:: 1 + len(ours.data) // 1000]
+        spacing = ours.query(sample, [5])[0][:, 0]  # to the fourth neighbour
+        if np.mean(theirs.query(sample)[0] < 0.99 * spacing) < 0.6:
+            return False
+    return True
 
 
 def _indices(text: str) -> list[int]:

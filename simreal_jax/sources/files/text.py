@@ -1,6 +1,7 @@
 """Frames from a text file, which is read in parts so that it need not fit in memory."""
 
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator
@@ -149,7 +150,7 @@ def _by_time(parts: Iterable[Part], options: Options) -> Iterator[Part]:
             variables = {k: values[rows] for k, values in frame.variables.items()}
             now = float(t[rows[0]])
             # Zones stay apart even at one time, because a constant T may be a temperature.
-            yield (key, now), Frame(frame.origin, variables, now, units, frame.header)
+            yield (key, now), dataclasses.replace(frame, variables=variables, time=now, units=units)
 
 
 def _is_time(frame: Frame, column: str, options: Options) -> bool:

@@ -110,10 +110,10 @@ def _is_rounded(times: Times, numbers: Int[np.ndarray, " frames"], dt: float | N
 def at_times(origin: str, series: Series, times: Times, options: Options) -> Series:
     """The series in the order of its times. They must be even, unless the user gave the step."""
     order = np.argsort(times, kind="stable")
-    if (np.diff(times) < 0).all() or uneven_step(times[order], np.arange(len(times))) is None:
-        if (np.diff(order) < 0).any():
-            _log.info(f"{origin}: the frames are put in the order of their recorded times.")
-            series, times = arranged(series, order.tolist()), times[order]
+    is_even = uneven_step(times[order], np.arange(len(times))) is None
+    if (np.diff(order) < 0).any() and (is_even or (np.diff(times) < 0).all()):
+        _log.info(f"{origin}: the frames are put in the order of their recorded times.")
+        series, times = arranged(series, order.tolist()), times[order]
     if (i := uneven_step(times, np.arange(len(times)))) is None:
         dt = float(np.diff(times).mean()) if len(times) > 1 else None
         return dataclasses.replace(series, dt=dt, t0=float(times[0]))

@@ -1,7 +1,6 @@
 """Finding the invalid vectors of a frame, and counting them by their cause."""
 
 import collections
-import logging
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,10 +23,9 @@ _TESTS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
 }
 _RULE = re.compile(rf"(.+?)\s*({'|'.join(_TESTS)})=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 _QUALITY = re.compile(r"snr|s2n|noise|corr|peak|quality", re.IGNORECASE)
+_MESH_TYPE = re.compile(r"(?:cell|ghost|boundary|node|element|face|zone|point)[\W_]*type", re.I)
 _MOST_CODES = 64  # a column with more whole numbers than this is a measurement or an index
 _FILL = np.float32(1e30)  # NetCDF and many solvers write a larger number where they have none
-
-_log = logging.getLogger(__name__)
 
 
 def variable(frame: Frame, key: str) -> np.ndarray:
@@ -80,7 +78,9 @@ class Validity:
     def __init__(
         self, opening: Sequence[Frame], velocity: list[str], rules: list[Rule], unknown: list[str]
     ) -> None:
-        self._velocity, self._rules, self._first = velocity, rules, opening[0]
+        self._velocity, self._rules = velocity, rules
+        self._flags = [key for key in unknown if velocity and is_flag(key)]
+        self._flags = [key for key in self._flags if not _MESH_TYPE.search(key)]
         # For each column that may still be a flag: its values at zero vectors, and at the others.
         self._codes: dict[str, tuple[set[float], set[float]]] = {
             key: (set(), set()) for key in unknown if len(velocity) > 1
@@ -98,17 +98,6 @@ class Validity:
             if at_zeros:
                 return Rule(key, "=", min(at_zeros), "it goes with every zero vector, and no other")
         return None
-
-    def describe(self, flags: Sequence[str]) -> None:
-        """Warns of the variables that look like flags, but mark nothing."""
-        for flag in (key for key in flags if not (self.inferred and self.inferred.key == key)):
-            values, counts = np.unique(self._first.variables[flag], return_counts=True)
-            common = (f"{values[i]:.10g} ({counts[i]}×)" for i in np.argsort(-counts))
-            _log.warning(
-                f"{self._first.origin}: the meaning of {flag!r} is unknown, so it marks no vector "
-                f"invalid. It holds {listing(common, 5)}. If your program's manual says that a "
-                f"value means invalid, add `invalid='{bare(flag)}=VALUE'`."
-            )
 
     def masked(self, frame: Frame, fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The fields, with NaN where they are invalid."""
@@ -129,6 +118,7 @@ class Validity:
             invalid |= mark
         kept = {name: (np.abs(values) < _FILL) & ~invalid for name, values in fields.items()}
         valid = np.logical_and.reduce(list(kept.values()))
+        self._check_flags(frame, valid)
         self.causes["NaN, empty or a fill value"] += _count(~valid & ~invalid)
         self.points += valid.size
         if len(self._velocity) > 1:
@@ -136,6 +126,28 @@ class Validity:
         if valid.all():
             return dict(fields)
         return {name: np.where(kept[name], values, np.nan) for name, values in fields.items()}
+
+    def _check_flags(self, frame: Frame, valid: np.ndarray) -> None:
+        """Stops if an unknown flag tells some vectors from others, and all count as measured."""
+        for key in self._flags:
+            if key not in frame.variables or (self._applied and self._applied.key == key):
+                continue
+            flag = frame.variables[key].astype(float)
+            kept = valid & np.isfinite(flag)
+            codes, which, counts = np.unique(flag[kept], return_inverse=True, return_counts=True)
+            if len(codes) > _MOST_CODES or (codes != codes.round()).any():
+                continue  # a measure of quality
+            # A code of zero vectors marks a wall or a mask, and the zeros show that by themselves.
+            moving = np.flatnonzero(np.bincount(which, self._is_zero(frame)[kept]) < 0.9 * counts)
+            if len(moving) > 1:
+                order = moving[np.argsort(counts[moving], stable=True)]
+                rarest = codes[order[0]]
+                raise UserError(
+                    f"In {frame.origin}, {bare(key)!r} may mark invalid vectors. It holds "
+                    f"{listing((f'{codes[i]:.10g} ({counts[i]}×)' for i in order), 5)}. Give each "
+                    f"value that means invalid, as in `invalid='{bare(key)}={rarest:.10g}'`, or "
+                    "add `invalid='none'` if no value does."
+                )
 
     def _marks(self, frame: Frame) -> dict[str, np.ndarray]:
         def tested(key: str | None) -> np.ndarray:
