@@ -16,8 +16,8 @@ from simreal_jax.sources.files.velocity import velocity_vector
 
 Vectors = Float[np.ndarray, "2 points"]
 
-_FACTOR = r"conversion factor {}\W+px[^:]*:\W*?([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
-_STATISTIC = re.compile(rb"filenames:\W*(MEAN|STDEV|SUM|TKE) of frames", re.IGNORECASE)
+_FACTOR = r"factor\s+{}\W+px[^:]*:\W*?([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
+_STATISTIC = re.compile(rb"filenames:\W*(MEAN|STDEV|SUM|TKE)\W+of\W+frames", re.IGNORECASE)
 _MOST_STATISTICS = 8  # at the end of a recording that does not name them
 _SAMPLE = 32  # frames that tell whether it is worth reading all the others
 
