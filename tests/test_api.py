@@ -230,3 +230,10 @@ def test_a_key_is_kept_where_any_run_uses_it_or_the_run_exists(
     (tmp_path / "old" / "results.json").unlink()
     main(arguments)
     assert results(tmp_path / "old")["config"]["blend"] == 0.2
+
+
+def test_dpot_refuses_a_rank_for_attention(refused, tmp_path, monkeypatch):
+    monkeypatch.setattr("simreal_jax.training.checks.with_its_model", lambda spec: spec)
+    flags = [f"--config.init.{flag}" for flag in ("source=run", "level=1", "attention_rank=4")]
+    message = refused("train", "joint:dpot", *flags, f"--workdir={tmp_path}/run")
+    assert "LoRA adapts only the MLPs of dpot" in message

@@ -38,6 +38,7 @@ class Network(nn.Module):
     frames_are_tokens: ClassVar[bool] = False
     # Whether it treats every place alike, so that it can train on a part of the view.
     is_convolutional: ClassVar[bool] = False
+    has_attention_layers: ClassVar[bool] = True  # linear ones, for `init.attention_rank`
     has_fused_kernels: ClassVar[bool] = False
     # Whether it trains faster in bfloat16 on a CPU that has such instructions, from size Ti up.
     gains_from_bfloat16: ClassVar[bool] = False

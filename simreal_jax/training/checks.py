@@ -62,6 +62,10 @@ def _ignored(spec: RunSpec) -> dict[str, str]:
     reasons = dict.fromkeys(unused, f"no stage of this {spec.protocol} run uses it")
     if spec.init.level == EVERYTHING:
         reasons |= dict.fromkeys(("init.attention_rank", "init.mlp_rank"), "level 4 has no LoRA")
+    elif "init.attention_rank" in changed:
+        architecture = with_its_model(spec).model.architecture
+        if not network_class(architecture).has_attention_layers:
+            reasons["init.attention_rank"] = f"LoRA adapts only the MLPs of {architecture}"
 
     names = {key.removeprefix("model.") for key in changed if key.startswith("model.")}
     if spec.init.source:  # it decides the network, except for the dropout

@@ -34,6 +34,7 @@ class DPOT(Network):
     positions: int = 16  # along each side of the learned table, which is resampled to any grid
 
     keys = ("dim", "depth", "heads", "mlp_dim", "patch")
+    has_attention_layers = False
 
     @nn.compact
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:
