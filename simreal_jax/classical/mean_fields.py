@@ -21,6 +21,8 @@ def mean_fields(dataset: Dataset, domain: str) -> dict[str, Float[np.ndarray, "y
     windows, fields = dataset.windows[domain]["train"], dataset.fields[domain]
     contents = [dataset.contents[domain][name] for name in windows.names]
     source = [fields, contents, windows.frames, windows.trajectory.tolist(), windows.start.tolist()]
+    corrections = dataset.store.corrections.get(domain, {})
+    source += [repr(corrections.get(name)) for name in windows.names]
     key = hashlib.sha256(json.dumps(source).encode()).hexdigest()
     path = cache_folder() / f"mean-fields-{FORMAT}" / f"{key}.npz"
     with contextlib.suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:

@@ -125,7 +125,7 @@ def for_task(dataset: Dataset, spec: DataSpec) -> Dataset:
 def _about(dataset: Dataset) -> list:
     """What the chain uses besides the values."""
     infos = (dataset.store.info(d, name) for d, names in dataset.contents.items() for name in names)
-    return [(t.dt, t.x, t.y, t.units) for t in infos]
+    return [repr(dataset.store.corrections), *((t.dt, t.x, t.y, t.units) for t in infos)]
 
 
 def _pieces(dataset: Dataset, domain: str, split: str) -> list[_Piece]:

@@ -44,6 +44,7 @@ class Conditions:
     time_stride: int
     ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
     never_valid: str = ""  # see `mask`; one bit for each point, compressed, in base 64
+    has_zeros: bool | None = None  # whether it had valid patches exactly at rest; None if unknown
 
     def __post_init__(self) -> None:
         try:
@@ -53,11 +54,14 @@ class Conditions:
 
     @classmethod
     def of(
-        cls, trajectories: Sequence[Trajectory], moments: Mapping[str, Moments] | None = None
+        cls,
+        trajectories: Sequence[Trajectory],
+        moments: Mapping[str, Moments] | None = None,
+        has_zeros: bool | None = None,
     ) -> "Conditions":
         """The conditions of these trajectories. Without `moments`, it has no ranges and no mask."""
         first, ranges, never = trajectories[0], {}, np.zeros(0, bool)
-        units = {name: unit for name, unit in first.units.items() if unit != INDEX}
+        units = declared_units(trajectories)
         steps = (time_step(t.dt, t.units, units) for t in trajectories)
         spacings = (spacing(t.y, t.x, t.units, units) for t in trajectories)
         if moments:
@@ -67,8 +71,16 @@ class Conditions:
                 ranges[name] = Range(scale.mean, scale.std, float(m.low), float(m.high))
         packed = base64.b64encode(zlib.compress(np.packbits(never).data)) if never.any() else b""
         return cls(
-            *(first.fields, first.grid, _distinct(steps), _distinct(spacings), units),
-            *(first.stride, first.time_stride, ranges, packed.decode()),
+            fields=first.fields,
+            grid=first.grid,
+            time_steps=_distinct(steps),
+            spacings=_distinct(spacings),
+            units=units,
+            stride=first.stride,
+            time_stride=first.time_stride,
+            ranges=ranges,
+            never_valid=packed.decode(),
+            has_zeros=has_zeros,
         )
 
     def mask(self) -> Bool[np.ndarray, "y x"]:
@@ -84,6 +96,14 @@ class Conditions:
         parts += [f"{self.mask().sum()} points never valid"] if self.never_valid else []
         parts += [listing(f"{k} in {unit}" for k, unit in self.units.items())] if self.units else []
         return "; ".join(parts)
+
+
+def declared_units(described: Sequence[Trajectory] | Sequence[Conditions]) -> Units:
+    """For each name, the first unit that any of them declares."""
+    units: dict[str, str] = {}
+    for each in described:
+        units |= {k: unit for k, unit in each.units.items() if unit != INDEX and k not in units}
+    return units
 
 
 def time_step(dt: float | None, units: Units, wanted: Units) -> float | None:

@@ -1,5 +1,6 @@
 """A store as one run sees it: its trajectories, split into windows."""
 
+import dataclasses
 import hashlib
 import json
 import logging
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.splits import SPLITS, Windows, split_domain
-from simreal_jax.data.store import Store, Trajectory
+from simreal_jax.data.store import Corrections, Store, Trajectory
 from simreal_jax.data.tasks import Task, forecasting, reconstruction
 from simreal_jax.errors import UserError, listing, unknown
 
@@ -40,6 +41,10 @@ class Dataset:
         """Every field once, the shared ones first. This is the order of the decoder's slots."""
         every = (field for fields in self.fields.values() for field in fields)
         return tuple(dict.fromkeys([*self.shared_fields, *every]))
+
+    def corrected(self, corrections: Corrections) -> "Dataset":
+        """The same windows, seen through these corrections. Its `contents` do not change."""
+        return dataclasses.replace(self, store=self.store.corrected(corrections))
 
     def trajectories(self, domain: str) -> list[Trajectory]:
         """The descriptions of the domain's training trajectories."""

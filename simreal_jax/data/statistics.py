@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
+from scipy import ndimage
 
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.outliers import at_rest
 from simreal_jax.errors import UserError
 
 _BLOCK_FRAMES = 64
+_WINDOWS_FOR_ZEROS = 16
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Statistics:
     fields: tuple[Scale, ...]
     parameters: tuple[Scale, ...] = ()
     domains: tuple[DomainStatistics, ...] = ()  # only if the run `is_fitted`
+    origins: tuple[tuple[str, float], ...] = ()  # by field, what augmentation takes for zero
 
 
 class Moments:
@@ -107,6 +111,14 @@ def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
                 for field, each in moments.items():
                     each.add(frames[field], weights)
     return moments
+
+
+def has_zeros(dataset: Dataset, domain: str) -> bool:
+    """Whether some training inputs have a valid patch that is exactly at rest, such as a body."""
+    windows = dataset.windows[domain]["train"].thinned(_WINDOWS_FOR_ZEROS)
+    starts = (windows[i] for i in range(len(windows)))
+    inputs = (dataset.store.read(domain, name, t, t + windows.frames) for name, t in starts)
+    return any(ndimage.binary_erosion(at_rest(x), np.ones((1, 2, 2))).any() for x in inputs)
 
 
 def compute_statistics(

@@ -1,9 +1,10 @@
 """Reading a store, which holds each domain's trajectories as named fields."""
 
+import copy
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data import zarr
 from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.recording import Frames
+from simreal_jax.data.screen import Screen
 from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import UserError, local_path, location, unknown
 
@@ -63,6 +65,23 @@ class Trajectory:
 
 
 @dataclass(frozen=True)
+class Correction:
+    """What is done to a trajectory's values as they are read. The files stay as they are."""
+
+    screen: Screen = dataclasses.field(default_factory=Screen)  # it sees the stored numbers
+    factors: Mapping[str, float] = dataclasses.field(default_factory=dict)  # by field
+    units: Units = dataclasses.field(default_factory=dict)  # of the fields that were multiplied
+
+    def apply(self, frames: Frames) -> None:
+        """Changes the arrays in place."""
+        for name, values in self.screen(frames).items():
+            np.multiply(values, np.float32(self.factors.get(name, 1)), out=frames[name])
+
+
+Corrections = Mapping[str, Mapping[str, Correction]]  # by domain and name, of those that need one
+
+
+@dataclass(frozen=True)
 class _Root:
     """The attributes of the store itself."""
 
@@ -98,6 +117,7 @@ class Store:
         # For a RealPDEBench scenario: its name, data version, strides, frames and probes.
         self.benchmark: dict[str, Any] = attributes.get("benchmark", {})
         self.description: str = attributes["description"]
+        self.corrections: Corrections = {}
         self._arrays: dict[tuple[Path, str], ts.TensorStore] = {}
         self._folders: dict[tuple[str, str], Path] = {}
         self._trajectories: dict[str, dict[str, Trajectory]] = {}
@@ -115,6 +135,19 @@ class Store:
         """The domains, "sim" or "exp", that have trajectories."""
         return tuple(domain for domain in DOMAINS if self._trajectories[domain])
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it holds a RealPDEBench scenario, and no trajectory that was added to it."""
+        shipped = {d: self.shipped(d).get("splits") for d in self.domains if self.benchmark}
+        is_whole = all({*self.names(d)} <= {*s["names"]} for d, s in shipped.items() if s)
+        return bool(self.benchmark) and is_whole
+
+    def corrected(self, corrections: Corrections) -> "Store":
+        """The same store, seen through these corrections instead of any others."""
+        view = copy.copy(self)
+        view.corrections = corrections
+        return view
+
     def names(self, domain: str) -> list[str]:
         """The names of the domain's trajectories, sorted by number (run2 before run10)."""
         if domain not in DOMAINS:
@@ -125,7 +158,10 @@ class Store:
         """A trajectory's fields, size, parameters, coordinates and time step."""
         if name not in self._trajectories.get(domain, ()):
             raise unknown(f"{domain} trajectory", name, self.names(domain))
-        return self._trajectories[domain][name]
+        info = self._trajectories[domain][name]
+        if correction := self.corrections.get(domain, {}).get(name):
+            return dataclasses.replace(info, units={**info.units, **correction.units})
+        return info
 
     def shipped(self, domain: str) -> dict[str, Any]:
         """The "splits" and "test_modes" that came with a domain's data, if any did."""
@@ -147,8 +183,11 @@ class Store:
         return self._arrays[folder, field]
 
 
-def fill(store: Store, domain: str, name: str, spans: Iterable[tuple[int, Frames]]) -> None:
-    """Reads a trajectory into existing arrays. A span is a first frame and the arrays to fill."""
+def fill(store: Store, domain: str, name: str, spans: Sequence[tuple[int, Frames]]) -> None:
+    """Reads a trajectory into existing arrays. A span is a first frame and the arrays to fill.
+
+    A span with one component of the velocity needs them all, since a correction judges vectors.
+    """
     folder, reads = store._folders[domain, name], []
     try:
         with ts.Batch() as batch:  # so that neighbouring spans share their reads
@@ -163,6 +202,9 @@ def fill(store: Store, domain: str, name: str, spans: Iterable[tuple[int, Frames
             read.result()
     except (ValueError, IndexError) as error:
         raise zarr.damaged(folder, error) from None
+    if correction := store.corrections.get(domain, {}).get(name):
+        for _, out in spans:
+            correction.apply(out)
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:

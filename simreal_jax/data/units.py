@@ -64,3 +64,17 @@ def after_scaling(unit: str | None, scale: float) -> str | None:
     alike = (u for kind in _KINDS if unit in kind for u in kind)
     alike = (u for u in alike if u.partition("/")[2] == str(unit).partition("/")[2])
     return next((u for u in alike if abs(factor(unit, u) - abs(scale)) < 1e-6 * abs(scale)), None)
+
+
+def is_convertible(given: str | None, wanted: str | None) -> bool:
+    """Whether we know both units, and they measure the same kind of quantity."""
+    return any(given in kind and wanted in kind for kind in _KINDS)
+
+
+def with_partners(units: Units) -> Units:
+    """The units, where v or w without a unit has that of u, and y has that of x, or the reverse."""
+    more: dict[str, str] = {}
+    for group in ("uvw", "xy"):
+        if known := [units[name] for name in group if units.get(name, INDEX) != INDEX]:
+            more |= dict.fromkeys(group, known[0])
+    return {**more, **units}
