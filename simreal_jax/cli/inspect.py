@@ -1,4 +1,4 @@
-"""Describe a run or a store. For a store, also draw the flow and warn of problems in the data."""
+"""Describe a run or a store. For a store, also draw the flow and check it as training does."""
 
 import argparse
 import itertools
@@ -17,6 +17,7 @@ from simreal_jax.errors import UserError, listing, location
 
 if TYPE_CHECKING:
     from simreal_jax.data.calibration import Calibration
+    from simreal_jax.data.dataset import Dataset
     from simreal_jax.data.store import Trajectory
 
 
@@ -41,10 +42,12 @@ def execute(args: argparse.Namespace) -> None:
 
 def _inspect_store(args: argparse.Namespace) -> None:
     from simreal_jax.data import dataset, picture
+    from simreal_jax.data.corrections import corrections_of, described
     from simreal_jax.data.output import is_replaceable, output_path
     from simreal_jax.data.store import open_store
     from simreal_jax.piv import survey
-    from simreal_jax.piv.problems import empty_splits, problems
+    from simreal_jax.piv.problems import notes
+    from simreal_jax.piv.refusals import empty_splits, refusals
 
     store = open_store(args.path)
     names = (f"{store.path.name}-inspect{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
@@ -58,7 +61,8 @@ def _inspect_store(args: argparse.Namespace) -> None:
     if not store.domains:
         raise UserError(f"{store.path} is empty. Add trajectories with `simreal import`.")
     frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
-    found, windows, warnings = survey.survey(store), {}, []
+    store = store.corrected(corrections_of(store))
+    found, windows, faults = survey.survey(store), {}, []
     print(f"{store.path}\n{store.description}" if store.description else store.path)
     for domain, trajectories in found.items():
         infos = [store.info(domain, name) for name in trajectories]
@@ -71,26 +75,34 @@ def _inspect_store(args: argparse.Namespace) -> None:
         try:
             kind, windows[domain] = dataset.split(store, domain, infos, DataSpec(frames=frames))
         except UserError as error:
-            warnings.append(str(error))
+            faults.append(str(error))
         else:
             counts = listing(f"{len(w)} {split}" for split, w in windows[domain].items())
             print(f"  windows of {frames} + {frames} frames, {kind} split: {counts}")
 
-    calibration = _print_calibration(str(store.path), frames) if len(windows) == 2 else None
-    warnings += [*empty_splits(store, windows), *problems(store, found, windows, calibration)]
-    lines = [f"warning: {with_flags(warning)}" for warning in warnings]
-    print("\n" + ("\n".join(lines) or "No problem found."))
+    calibration = None
+    if len(windows) == 2:
+        try:
+            calibration = _print_calibration(dataset.split_store(store, DataSpec(frames=frames)))
+        except UserError as error:
+            faults.append(str(error))
+    faults += [*empty_splits(store, windows, ("train", "test")), *refusals(store, found, windows)]
+    lines = [f"corrected: {line}" for line in described(store.corrections)]
+    lines += [f"note: {note}" for note in notes(store, found, windows, calibration)]
+    lines += [f"warning: Training will refuse this store. {fault}" for fault in faults]
+    if not faults:
+        lines.append("Training accepts this store." if lines else "No problem found.")
+    print("", *map(with_flags, lines), sep="\n")
     if path:
         picture.draw(store, path)
     print(f"\nPicture: {out if path else 'none; give --out a place outside this folder'}")
 
 
-def _print_calibration(store: str, frames: int) -> "Calibration | None":
+def _print_calibration(dataset: "Dataset") -> "Calibration | None":
     from simreal_jax.data.calibration import calibrate
-    from simreal_jax.sources.datasets import open_dataset
 
     try:
-        found = calibrate(open_dataset(DataSpec(store, frames)))
+        found = calibrate(dataset)
         text = (
             f"{describe(found)}\n`simreal calibrate STORE --out DIR` applies them to the simulation"
         )

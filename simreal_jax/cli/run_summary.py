@@ -6,8 +6,10 @@ import json
 import textwrap
 from pathlib import Path
 
+from simreal_jax.cli.flags import with_flags
 from simreal_jax.cli.tables import aligned, format_results
 from simreal_jax.config.specs import flatten
+from simreal_jax.data.corrections import described
 from simreal_jax.errors import listing
 from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
 from simreal_jax.runs.curves import curve
@@ -74,4 +76,6 @@ def _data(manifest: Manifest) -> str:
         )
         if domain in manifest.conditions:
             lines.append(f"  {manifest.conditions[domain]}")
+    lines += described(manifest.corrections)
+    lines += [with_flags(f"Accepted with `force`: {fault}") for fault in manifest.accepted]
     return "\n".join(lines)

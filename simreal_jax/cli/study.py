@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stores", default="stores", metavar="DIR", help="the scenarios' stores; default: stores")
     add("--list", action="store_true", help="print the runs and their cost, and run nothing")
     add("--index", type=int, metavar="N", help="only run N of --list; the last to finish reports")
+    add("--force", action="store_true", help="train on data that would be refused")
     parser.set_defaults(overrides={})
 
 
@@ -74,7 +75,7 @@ def execute(args: argparse.Namespace) -> None:
 
     check_destination(out)
     cache_compilations()
-    failures = run_jobs(jobs, out, args.index)
+    failures = run_jobs(jobs, out, args.index, args.force)
     runs = {job.name: out / RUNS / job.name for job in jobs}
     states = [state_of(run)[0] for run in runs.values()]
     left = len(states) - states.count("finished") - states.count("failed")

@@ -42,6 +42,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description, parser.epilog = __doc__, _EPILOG
     parser.add_argument("--workdir", metavar="DIR", help="default: a folder under runs/")
+    parser.add_argument("--force", action="store_true", help="train on data that would be refused")
     add = parser.add_argument_group("several processes; see launch/").add_argument
     add("--distributed", action="store_true", help="find the other processes on a cluster or TPU")
     add("--coordinator", metavar="HOST:PORT", help="otherwise, the address of process 0")
@@ -93,7 +94,7 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     cache_compilations()
     if not hosts.is_first():
         logging.getLogger("simreal_jax").setLevel(logging.ERROR)
-    results = train(config, workdir)
+    results = train(config, workdir, args.force)
     if hosts.is_first():
         print(format_results(results))
         _suggest_lab(spec, results)

@@ -16,6 +16,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "foil": {"data.frames": 20, "batch_size": 3},
     "combustion": {"data.frames": 20, "augment.mask_probability": 0.5, "augment.noise": 0.0},
 }
+PAPER_SCENARIOS = ("cylinder", "controlled_cylinder", "fsi", "foil")
 
 # The data sets that a run without a store can use. sources/datasets.py makes them.
 BUILTINS = {name: {"data.builtin": name} for name in ("wake", "turbulence")}

@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.conditions import Conditions
+from simreal_jax.data.conditions import Conditions, declared_units
+from simreal_jax.data.corrections import corrections_of, described
 from simreal_jax.data.dataset import Dataset, changes
+from simreal_jax.data.leaks import leaks, parts_of
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, is_remote, listing, location
+from simreal_jax.piv.refusals import refusals, unlike_a_run
+from simreal_jax.piv.survey import SAMPLE_VALUES, survey
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources.datasets import open_dataset
 
@@ -40,7 +45,7 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
     )
     dataset = open_dataset(data, only=manifest.contents)
     refuse(changes(manifest.contents, dataset.contents))
-    return dataset
+    return dataset.corrected(manifest.corrections)
 
 
 def conditions_of(manifest: Manifest) -> Mapping[str, Conditions]:
@@ -54,7 +59,7 @@ def conditions_of(manifest: Manifest) -> Mapping[str, Conditions]:
 
 
 def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
-    """Another store, split as a run on it would split it."""
+    """Another store, split and corrected as a run on it would do, but in this run's units."""
     data = dataclasses.replace(_on_store(manifest, str(location(store))), val=(), test=())
     dataset = open_dataset(data)
     if not scored_fields(manifest, dataset):
@@ -63,10 +68,45 @@ def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
             f"{listing(dataset.shared_fields)}. Import the data with names that match, as in "
             "`simreal import --fields u=Vx,v=Vy`."
         )
-    known = {sha for domain in manifest.contents.values() for sha in domain.values()}
-    if again := [f"{d}/{n}" for d, c in dataset.contents.items() for n in c if c[n] in known]:
-        _log.warning("%s may have trained on %s, which is scored here.", run, listing(again, 4))
+    trained = conditions_of(manifest)
+    dataset = dataset.corrected(corrections_of(dataset.store, declared_units([*trained.values()])))
+    other, found = dataset.store, survey(dataset.store, SAMPLE_VALUES)
+    for line in described(other.corrections):
+        _log.info("%s", line)
+    faults = [*unlike_a_run(other, found, run, trained), *_seen(run, manifest, dataset)]
+    if not manifest.accepted:  # a run that was forced may be scored on data like its own
+        faults += refusals(other, found, dataset.windows)
+    if faults:
+        raise UserError(" ".join(faults))
     return dataset
+
+
+def _seen(run: object, manifest: Manifest, other: Dataset) -> Iterator[str]:
+    """A message if the run has trained on frames that the other store holds out."""
+    cure = f"Delete that trajectory from a copy of {other.store.path}, or leave out `transfer_to`."
+    domains = sorted(manifest.domains_by(max(manifest.stage_ends.values())))
+    if other.store.is_published:  # its splits stay as they are shipped
+        return
+    try:
+        own = own_dataset(run, manifest)
+    except UserError:  # without the run's store, we can only know a whole copy
+        known = {sha for domain in domains for sha in manifest.contents[domain].values()}
+        for domain, splits in other.windows.items():
+            if again := [n for n in splits["test"].names if other.contents[domain][n] in known]:
+                yield (
+                    f"{run} may have trained on {domain}/{again[0]}, and its own store is not at "
+                    f"hand to tell. {cure}"
+                )
+        return
+    fields = scored_fields(manifest, other)
+    for ours, theirs in itertools.product(domains, other.fields):
+        if own.grid(ours) == other.grid(theirs):
+            trained = parts_of(own.store, ours, {"": own.windows[ours]["train"]}, fields)[""]
+            held_out = {split: other.windows[theirs][split] for split in ("test", "val")}
+            tested = [*itertools.chain(*parts_of(other.store, theirs, held_out, fields).values())]
+            renamed = [part._replace(name=f"{part.name} in its own store") for part in trained]
+            if leak := next(leaks(tested, renamed), None):
+                yield f"{run} has trained on frames that are held out here: {leak}. {cure}"
 
 
 def scored_fields(manifest: Manifest, dataset: Dataset) -> tuple[str, ...]:

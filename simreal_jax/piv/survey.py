@@ -1,24 +1,22 @@
-"""Reading a store to sum up each field, with the signs of faults that `problems.py` reports."""
+"""Reading a store to sum up each field, with the signs of faults that the checks look for."""
 
-import collections
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from tqdm import tqdm
 
-from simreal_jax.data import outliers
 from simreal_jax.data.outliers import Block
 from simreal_jax.data.store import Store
 from simreal_jax.piv.kinematics import Kinematics, kinematics
 
+SAMPLE_VALUES = 2**27  # of a larger store, a run surveys a sample of this size
 _BLOCK_VALUES = 2**21
 
 
 @dataclass
 class Summary:
-    """Sums over one field's valid values. All but the first four leave out the markers."""
+    """Sums over one field's valid values."""
 
     size: int = 0
     valid: int = 0
@@ -27,10 +25,6 @@ class Summary:
     squares: float = 0.0
     changes: float = 0.0  # squared, from each frame to the next
     variation: float = 0.0  # squared, about each point's mean in time
-    spikes: int = 0
-    zeros: int = 0  # where all components of the velocity are exactly zero, away from the edges
-    markers: collections.Counter[float] = dataclasses.field(default_factory=collections.Counter)
-    usual: tuple[float, ...] = ()  # the range without the spikes, for each block of frames
 
     def __add__(self, other: "Summary") -> "Summary":
         total = Summary(*(value + getattr(other, name) for name, value in vars(self).items()))
@@ -40,7 +34,7 @@ class Summary:
     @property
     def rms(self) -> float:
         """The root mean square."""
-        return (self.squares / max(self.valid - self.markers.total(), 1)) ** 0.5
+        return (self.squares / max(self.valid, 1)) ** 0.5
 
     @property
     def pace(self) -> float:
@@ -70,9 +64,8 @@ def survey(store: Store, most_values: float = np.inf) -> Survey:
         result[domain][info.name] = found = Found({field: Summary() for field in info.fields})
         for start in range(0, info.frames, length * skip):
             block = store.read(domain, info.name, start, start + length)
-            zeros = int(outliers.at_rest(block)[:, 1:-1, 1:-1].sum())
             for field, values in block.items():
-                found.fields[field] += _summarise(values, zeros)
+                found.fields[field] += _summarise(values)
             found.motion = found.motion or kinematics(block, info)
     return result
 
@@ -83,17 +76,11 @@ def by_field(trajectories: Mapping[str, Found]) -> dict[str, Summary]:
     return {f: sum((t.fields[f] for t in trajectories.values()), Summary()) for f in fields}
 
 
-def _summarise(block: Block, zeros: int) -> Summary:
-    """Also writes NaN over the markers and spikes of `block`, so that no later check sees them."""
+def _summarise(block: Block) -> Summary:
     if not (values := block[~np.isnan(block)]).size:
         return Summary(block.size)
     summary = Summary(block.size, values.size, float(values.min()), float(values.max()))
-    for marker in outliers.markers(block):
-        summary.markers[marker], block[block == marker] = int((block == marker).sum()), np.nan
     summary.squares = float(np.nansum(np.square(block, dtype=float)))
-    block[spikes := outliers.spikes(block)] = np.nan
-    summary.zeros, summary.spikes = zeros, int(spikes.sum())
-    summary.usual = float(np.nanmin(block)), float(np.nanmax(block))
     wide = block.astype(float)
     mean = np.nansum(wide, axis=0) / np.maximum((~np.isnan(block)).sum(0), 1)
     summary.changes = float(np.nansum(np.diff(wide, axis=0) ** 2))

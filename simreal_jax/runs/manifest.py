@@ -13,11 +13,12 @@ from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Contents, unmeasured_fields
 from simreal_jax.data.json_files import check_format, damaged, parsed, read_json
 from simreal_jax.data.statistics import Statistics
+from simreal_jax.data.store import Corrections
 from simreal_jax.errors import UserError
 from simreal_jax.runs.environment import Environment
 
 # Earlier formats lack some keys, which then take their defaults. Format 1 has no file checksums.
-FORMAT = 6
+FORMAT = 7
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -39,6 +40,8 @@ class Manifest:
     precision: str = ""  # used for the updates, never "auto"; empty if it was not recorded
     kernels: str = "plain"  # used for the latest updates, never "auto"
     conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
+    corrections: Corrections = dataclasses.field(default_factory=dict)  # how it sees its store
+    accepted: tuple[str, ...] = ()  # the faults of its data that `force` let pass
 
     def continued_in(self, environment: Environment, step: int) -> "Manifest":
         """This manifest with the environment recorded, if it differs from the previous one."""

@@ -12,7 +12,7 @@ from simreal_jax.config.specs import RunSpec, flatten
 from simreal_jax.config.stages import idle_keys, shared_stages, stages_of
 from simreal_jax.errors import UserError
 
-PAPER = "cylinder,controlled_cylinder,fsi,foil,Ti,S"
+PAPER = ",".join([*presets.PAPER_SCENARIOS, "Ti", "S"])
 RUNS = "runs"  # the folder of a study that holds its work directories
 
 

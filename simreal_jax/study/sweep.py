@@ -17,7 +17,7 @@ from simreal_jax.training.run import complete
 _log = logging.getLogger(__name__)
 
 
-def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str]:
+def run_jobs(jobs: Sequence[Job], out: Path, index: int | None, force: bool) -> dict[str, str]:
     """Completes every job, or only job `index`. Returns the failed jobs' errors by name."""
     for job in jobs:
         _check_settings(job, out)
@@ -35,19 +35,19 @@ def run_jobs(jobs: Sequence[Job], out: Path, index: int | None) -> dict[str, str
         forget_failure(workdir)
         if problem and state_of(workdir)[0] == "finished":
             continue  # a finished run no longer needs its store
-        if message := problem or _attempt(job, workdir):
+        if message := problem or _attempt(job, workdir, force):
             _log.error("%s failed: %s", job.name, message)
             failures[job.name] = message
             note_failure(workdir, message)
     return failures
 
 
-def _attempt(job: Job, workdir: Path) -> str:
+def _attempt(job: Job, workdir: Path, force: bool) -> str:
     """Runs the job. Returns its error message, or "" if it succeeded."""
     first = workdir.with_name(job.first_stage) if job.first_stage else None
     try:
         can_copy = first and state_of(first)[0] == "finished" and list_checkpoints(first)
-        complete(job.spec, workdir, first if can_copy else None)
+        complete(job.spec, workdir, first if can_copy else None, force)
     except (UserError, OSError) as error:
         return str(error).replace("`workdir`", "`out`")
     except Exception as error:  # such as running out of memory; the next job may still succeed

@@ -32,6 +32,7 @@ class Randomness:
     unmeasured: tuple[str, ...]  # the fields that only the simulation has
     mirrors: Mapping[str, tuple[str, ...]] | None = None  # by domain; None turns symmetries off
     crop: bool = False
+    origins: Mapping[str, float] | None = None  # see offsets.py
 
     def bits(self, domain: str, number: Array, windows: int) -> UInt32[Array, "windows 4"]:
         """A window's row is the same however many rows follow it, so padding changes nothing."""
@@ -45,27 +46,37 @@ class Randomness:
             others = jax.vmap(jax.random.fold_in, (0, None))(keys, 4)
             batch = transformed(batch, others, self.mirrors.get(domain, ()), self.crop)
         if domain == "sim" and batch.inputs.keys() == batch.targets.keys():  # as in a forecast
-            batch = augment(batch, keys, self.augmentation, self.unmeasured)
+            batch = augment(batch, keys, self.augmentation, self.unmeasured, self.origins)
         return batch._replace(seeds=bits[:, 2:])
 
 
 def augment(
-    batch: Batch, keys: Key[Array, " batch"], spec: AugmentSpec, unmeasured: Collection[str]
+    batch: Batch,
+    keys: Key[Array, " batch"],
+    spec: AugmentSpec,
+    unmeasured: Collection[str],
+    origins: Mapping[str, float] | None = None,
 ) -> Batch:
     """Applies the paper's masking and noise, then a random sensor, then withholding.
 
     Masking sets the `unmeasured` fields to physical zero in the input and the target. Withholding
     makes them invalid in the input only, so that the model learns to infer them. NaN stays NaN.
+    For the masks and the noise, a field in `origins` is measured from that value and not from zero.
     """
     names = sorted(batch.inputs)
     hidden = np.array([name in unmeasured for name in names])
+    zeros = np.array([(origins or {}).get(n, 0) for n in names], np.float32)[:, None, None, None]
 
     def one_window(key: Array, window: Window) -> Window:
         mask_key, noise_key = jax.random.split(key)
         masked = jax.random.bernoulli(mask_key, spec.mask_probability) & hidden
+        if origins:
+            window -= zeros
         window *= (1.0 - masked)[:, None, None, None]
         if spec.noise:
             window *= 1 + spec.noise * jax.random.normal(noise_key, window.shape)
+        if origins:
+            window += zeros
         if spec.sensor:
             window = _measured(jax.random.fold_in(key, 2), window, names, spec.sensor)
         if spec.withhold and hidden.any():

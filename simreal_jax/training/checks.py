@@ -1,8 +1,6 @@
 """Refusing a run before it starts, if its settings would be ignored or do not suit its data."""
 
-import contextlib
 import dataclasses
-import logging
 import math
 from collections.abc import Sequence
 
@@ -11,23 +9,15 @@ import jax
 from simreal_jax.config import get_config
 from simreal_jax.config.specs import InitSpec, RunSpec, flatten
 from simreal_jax.config.stages import idle_keys, stages_of
-from simreal_jax.data.calibration import calibrate
-from simreal_jax.data.dataset import Dataset, unmeasured_fields
+from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.models.adaptation import EVERYTHING
 from simreal_jax.models.architectures import build_network, network_class
-from simreal_jax.piv.problems import empty_splits, problems
-from simreal_jax.piv.survey import survey
-from simreal_jax.runs.manifest import Manifest
 from simreal_jax.training.objective import loss_named
 from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.workload import Workload
 
 _FOR_EVERY_NETWORK = ("architecture", "residual", "options")
-_SURVEYED_VALUES = 2**27  # of a larger store, training checks a sample of this size
-_FAR_FROM_ZERO = 30  # standard deviations
-
-_log = logging.getLogger(__name__)
 
 
 def check_settings(specs: Sequence[RunSpec]) -> None:
@@ -112,34 +102,3 @@ def check_size(workload: Workload, shares: int, memory: float = 0) -> None:
     copies = 4 if spec.init.level == EVERYTHING else 1  # with the gradient and Adam's two moments
     advice = "Choose a smaller size, or lower the config.model keys."
     check_memory(f"Training {count:,} weights", 4 * copies * count, advice, memory)
-
-
-def check_values(dataset: Dataset) -> None:
-    """Shows the findings of `simreal inspect`, and refuses data that cannot be scored."""
-    store, windows, calibration = dataset.store, dataset.windows, None
-    if empty := next(empty_splits(store, windows, ("train", "test")), ""):
-        raise UserError(empty)
-    with contextlib.suppress(UserError):
-        calibration = calibrate(dataset)
-    found = problems(store, survey(store, _SURVEYED_VALUES), windows, calibration)
-    for problem in (*empty_splits(store, windows, ("val",)), *found):
-        _log.warning("warning: %s", problem)
-
-
-def warn_of_offsets(manifest: Manifest) -> None:
-    """The paper's augmentation is relative to zero, which does not suit an absolute pressure."""
-    spec, unmeasured = manifest.config, unmeasured_fields(manifest.fields)
-    if not any("sim" in stage.weights for stage in stages_of(spec)):
-        return
-    for scale in manifest.statistics.fields:
-        keys = {"augment.noise": spec.augment.noise}
-        if scale.name in unmeasured:
-            keys["augment.mask_probability"] = spec.augment.mask_probability
-        cures = [f"config.{key}=0" for key, value in keys.items() if value]
-        if cures and (offset := abs(scale.mean) / scale.std) > _FAR_FROM_ZERO:
-            _log.warning(
-                f"warning: The mean of {scale.name} is {offset:,.0f} deviations from zero. "
-                "RealPDEBench's augmentation masks a field to zero and adds noise in proportion to "
-                f"its value, so {scale.name} will dominate the loss. To avoid that, set "
-                f"{' and '.join(cures)}, or subtract a reference value from the data."
-            )

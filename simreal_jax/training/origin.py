@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -11,18 +12,20 @@ from simreal_jax.config.presets import SIZES
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.statistics import Statistics, compute_statistics, training_moments
+from simreal_jax.data.statistics import Statistics, compute_statistics, has_zeros, training_moments
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
 from simreal_jax.models.corrector import model_of
 from simreal_jax.models.layers import Params
 from simreal_jax.runs import released
-from simreal_jax.runs.loading import find_weights
+from simreal_jax.runs.loading import find_checkpoints, find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.torch_import import read_checkpoint
 from simreal_jax.runs.weights import Weights
 from simreal_jax.training.fitting import fit_domains
+
+_TORCH = ".pth", ".pt"
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +34,10 @@ def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
     """The manifest and first weights of a new run. Any `init.source` decides the network."""
     model, params, run = _source(spec)
     moments = {domain: training_moments(dataset, domain) for domain in dataset.fields}
-    conditions = {d: Conditions.of(dataset.trajectories(d), m) for d, m in moments.items()}
+    conditions = {
+        d: Conditions.of(dataset.trajectories(d), m, has_zeros(dataset, d))
+        for d, m in moments.items()
+    }
     statistics = compute_statistics(dataset, moments)
     manifest = Manifest(spec, statistics, dataset.fields, dataset.contents, conditions=conditions)
     if run:
@@ -71,6 +77,16 @@ def with_its_model(spec: RunSpec) -> RunSpec:
     return dataclasses.replace(spec, model=_grown(_source(spec)[0], spec, 0))
 
 
+def source_conditions(spec: RunSpec) -> Mapping[str, Conditions]:
+    """What `init.source` was trained on, if it is a run or an export that recorded this."""
+    source = spec.init.source
+    if not source or released.is_name(source) or not (path := location(source)).exists():
+        return {}
+    if path.is_dir():
+        return find_checkpoints(path)[-1].manifest.conditions
+    return {} if path.suffix.lower() in _TORCH else find_weights(path).manifest.conditions
+
+
 def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:
     if not (source := spec.init.source):
         return spec.model, {}, None
@@ -80,7 +96,7 @@ def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:
             f"init.source is {source!r}, which does not exist. Give a run, a checkpoint's folder, "
             f"an exported .npz, a .pth file, or one of {listing(released.FILES)}."
         )
-    if path.suffix.lower() in (".pth", ".pt"):
+    if path.suffix.lower() in _TORCH:
         return *_from_torch(path, spec.model), None
     weights = find_weights(path)
     return weights.manifest.config.model, merged(weights.params), weights

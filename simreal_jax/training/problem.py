@@ -8,7 +8,6 @@ import jax
 from jax import Array
 from ml_collections import ConfigDict
 
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.checking import check
 from simreal_jax.config.stages import stages_of
 from simreal_jax.data.pipeline import Batch, replicated, training_batches
@@ -17,19 +16,18 @@ from simreal_jax.evaluation.scoring import Scores, validate
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.training.admission import admit
 from simreal_jax.training.checks import check_settings
 from simreal_jax.training.fitting import refitted
-from simreal_jax.training.origin import begin
 from simreal_jax.training.workload import Workload
 
 
 class Problem:
     """The `objective`, first `params` and batches that `train` would use for this config."""
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, force: bool = False) -> None:
         check_settings([spec := check(config)])
-        self._dataset = for_task(open_dataset(spec.data), spec.data)
-        self._manifest, params = begin(spec, self._dataset)
+        self._dataset, self._manifest, params = admit(spec, open_dataset(spec.data), force)
         workload = Workload.of(self._manifest.config, self._dataset, self._manifest.statistics)
         # With these two settings, the mesh splits only whole windows, as plain `jax.jit` expects.
         self._step = workload.using(kernels="plain", parallelism="pmap").step(stages_of(spec)[0])

@@ -35,37 +35,36 @@ from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest
 from simreal_jax.runs.results import read_results
 from simreal_jax.runs.workdir import PARAMETERS, adopt_stages, existing_run, locked
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.training.admission import admit
 from simreal_jax.training.arithmetic import settled
-from simreal_jax.training.checks import (
-    check_data,
-    check_settings,
-    check_size,
-    check_values,
-    warn_of_offsets,
-)
+from simreal_jax.training.checks import check_data, check_settings, check_size
 from simreal_jax.training.logs import open_log
 from simreal_jax.training.loop import Loop
-from simreal_jax.training.origin import begin, with_its_model
+from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.recovery import newest_sound_checkpoint
 from simreal_jax.training.workload import Workload
 
 _log = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def train(
+    config: ConfigDict, workdir: str | os.PathLike[str] | None = None, force: bool = False
+) -> dict[str, Any]:
     """Trains and scores the run that a config describes, and returns its `results.json`.
 
     If `workdir` holds a part of this run, training resumes. By default it is a folder under `runs/`
-    that is named for the settings.
+    that is named for the settings. With `force`, a new run accepts data that it would refuse.
     """
     spec = check(config)
     workdir = location(workdir or default_workdir(spec))
     if not checkpoints.checkpoint_folders(workdir) and not (workdir / RESULTS).exists():
         check_settings([spec])  # a run of an earlier release may have a key that is now refused
-    return complete(spec, workdir)
+    return complete(spec, workdir, force=force)
 
 
-def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> dict[str, Any]:
+def complete(
+    spec: RunSpec, workdir: Path, first_stage: Path | None = None, force: bool = False
+) -> dict[str, Any]:
     """Does whatever remains of the run, and returns the content of its `results.json`.
 
     `first_stage` is a finished run with the same first stages, which are copied and not repeated.
@@ -81,7 +80,7 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
         _describe(dataset)
         latest = newest_sound_checkpoint(workdir)
         if not (saved and latest):
-            _start(spec, dataset, workdir, first_stage)
+            _start(spec, dataset, workdir, first_stage, force)
         elif latest.step < max(saved.stage_ends.values()):
             _log.info("Resuming %s from step %d.", workdir, latest.step)
             manifest = dataclasses.replace(
@@ -90,9 +89,7 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
                 resumed_at=tuple(dict.fromkeys([*saved.resumed_at, latest.step])),
                 environments=saved.environments,
             )
-            _train(
-                manifest, for_task(dataset, spec.data), workdir, weights_of(latest).params, latest
-            )
+            _continue(manifest, dataset, workdir, latest)
         _calibrate(dataset, workdir)
         results = evaluate(workdir, store=spec.data.store)
         if hosts.is_first():
@@ -103,28 +100,32 @@ def complete(spec: RunSpec, workdir: Path, first_stage: Path | None = None) -> d
 def _calibrate(dataset: Dataset, workdir: Path) -> None:
     """Saves what the last model needs to give intervals. Every host takes part in the forecasts."""
     weights = dataclasses.replace(find_weights(workdir), error_models=())
+    dataset = dataset.corrected(weights.manifest.corrections)
     models, _ = error_models_of(dataset, weights)  # the scores say why a domain has none
     if hosts.is_first():
         write_error_models(workdir, models, weights.step)
     hosts.meet("calibrated")
 
 
-def _start(spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | None) -> None:
+def _start(
+    spec: RunSpec, dataset: Dataset, workdir: Path, first_stage: Path | None, force: bool
+) -> None:
     if first_stage:
         _log.info("Starting %s from the end of %s.", workdir, first_stage)
         latest = adopt_stages(first_stage, workdir, spec, dataset.contents)
-        dataset = for_task(dataset, spec.data)
-        _train(latest.manifest, dataset, workdir, weights_of(latest).params, latest)
+        _continue(latest.manifest, dataset, workdir, latest)
     else:
         _log.info("Starting %s.", workdir)
         check_size(Workload.of(with_its_model(spec), dataset), jax.process_count())
-        check_values(dataset)
-        dataset = for_task(dataset, spec.data)
+        dataset, manifest, params = admit(spec, dataset, force)
         if spec.reconstructs:
             _describe_pairs(dataset)
-        manifest, params = begin(spec, dataset)
-        warn_of_offsets(manifest)
         _train(manifest, dataset, workdir, params)
+
+
+def _continue(manifest: Manifest, dataset: Dataset, workdir: Path, latest: Checkpoint) -> None:
+    dataset = for_task(dataset.corrected(manifest.corrections), manifest.config.data)
+    _train(manifest, dataset, workdir, weights_of(latest).params, latest)
 
 
 def _describe(dataset: Dataset) -> None:

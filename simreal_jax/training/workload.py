@@ -93,7 +93,11 @@ class Workload:
         mirrors = {known.name: known.mirrors for known in model.statistics.domains}
         symmetries = mirrors if spec.lab.symmetries else None, _crops(model)
         randomness = Randomness(
-            spec.seed, spec.augment, unmeasured_fields(self.fields), *symmetries
+            spec.seed,
+            spec.augment,
+            unmeasured_fields(self.fields),
+            *symmetries,
+            dict(model.statistics.origins),
         )
         layout, cosine = self._layout(model, devices, memory), len(stage.weights) == 2
         return Step(

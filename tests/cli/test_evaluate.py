@@ -105,6 +105,19 @@ def test_transfer_scores_the_fields_in_common_on_the_other_stores_split(
     assert "names that match" in refused("evaluate", run, "--transfer-to", unlike)
 
 
+def test_transfer_refuses_other_units_and_frames_that_the_run_trained_on(
+    trained, tmp_path, refused
+):
+    run, flow = trained("joint"), waves("uvp")
+    larger = write_store(
+        tmp_path / "mm", exp={"a": {f: 1e3 * x for f, x in waves("uv", seed=7).items()}}
+    )
+    assert "is not in the units of" in refused("evaluate", run, "--transfer-to", larger)
+    early = write_store(tmp_path / "early", exp={"a": {f: x[:36] for f, x in flow.items()}})
+    message = refused("evaluate", run, "--transfer-to", early)
+    assert "frame 24 of exp/a is frame 24 of sim/cfd in its own store" in message
+
+
 def test_the_update_ratio_comes_from_the_logged_validations(trained, tmp_path, capsys):
     def logged(protocol, curve):
         run = shutil.copytree(trained(protocol), tmp_path / protocol, dirs_exist_ok=True)

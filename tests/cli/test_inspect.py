@@ -38,29 +38,29 @@ def changed(function, seed=3):
     return {name: function(values) for name, values in waves("uvp", seed=seed).items()}
 
 
-def spiked(values):
-    values[7, 3, 4] = 500
-    return values
+REFUSED = "warning: Training will refuse this store."
 
 
 @pytest.mark.parametrize(
-    ("domain", "fields", "dt", "warning"),
+    ("domain", "fields", "dt", "kind", "text"),
     [
-        ("exp", changed(lambda v: 10 * v), 0.1, "different scales"),
-        ("exp", changed(lambda v: v), 0.2, "different clocks"),
-        ("exp", changed(lambda v: np.repeat(v, 20, axis=0)), None, "may be on different clocks"),
-        ("sim", changed(lambda v: v), 0.5, "sim trajectories are on different clocks"),
-        ("sim", changed(lambda v: v / 100), 0.1, "far off the usual scale"),
-        ("sim", changed(lambda v: v, seed=1), 0.1, "sim/b, sim/c are duplicates"),
-        ("sim", changed(spiked), 0.1, "spikes in c (1)"),
-        ("sim", changed(lambda v: 0 * v + v.mean()), 0.1, "constant in c"),
-        ("exp", changed(lambda v: v[:30]), 0.1, "too short"),
+        ("exp", changed(lambda v: 10 * v), 0.1, REFUSED, "different scales"),
+        ("exp", changed(lambda v: 4 * v), 0.1, "note:", "differ in speed"),
+        ("exp", changed(lambda v: v), 0.2, "note:", "different clocks"),
+        ("exp", changed(lambda v: np.repeat(v, 20, axis=0)), None, "note:", "may be on different"),
+        ("sim", changed(lambda v: v), 0.5, REFUSED, "sim trajectories are on different clocks"),
+        ("sim", changed(lambda v: v / 100), 0.1, REFUSED, "are in different units"),
+        ("sim", changed(lambda v: v, seed=1), 0.1, "note:", "sim/b, sim/c are duplicates"),
+        ("sim", changed(lambda v: 0 * v + v.mean()), 0.1, "note:", "constant in c"),
+        ("exp", changed(lambda v: v[:30]), 0.1, REFUSED, "too short"),
     ],
 )
-def test_each_fault_gets_its_own_warning_alone(inspect, domain, fields, dt, warning):
+def test_each_finding_says_what_training_will_do(inspect, domain, fields, dt, kind, text):
     add_trajectory("store", domain, "c", fields, dt=dt)
-    warnings = [line for line in inspect().splitlines() if line.startswith("warning")]
-    assert warnings and all(warning in line for line in warnings)
+    lines = inspect().splitlines()
+    assert any(line.startswith(kind) and text in line for line in lines)
+    assert sum(line.startswith("warning") for line in lines) == (kind == REFUSED)
+    assert ("Training accepts this store." in lines) == (kind != REFUSED)
 
 
 def test_leaking_splits_are_reported(inspect):

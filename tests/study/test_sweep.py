@@ -27,7 +27,7 @@ def errors(monkeypatch):
     """What the training of a protocol raises."""
     raised = {}
 
-    def train(spec, workdir, first_stage):
+    def train(spec, workdir, first_stage, force):
         with locked(workdir):
             if spec.protocol in raised:
                 raise raised[spec.protocol]

@@ -1,0 +1,149 @@
+"""What would spoil training on a store or its scores. `train` refuses it, and `inspect` says so."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from simreal_jax.data.conditions import Conditions, declared_units, spacing, time_step
+from simreal_jax.data.leaks import leaks, parts_of
+from simreal_jax.data.splits import Windows
+from simreal_jax.data.store import Store, Trajectory
+from simreal_jax.data.units import with_partners
+from simreal_jax.errors import listing
+from simreal_jax.piv import sizes
+from simreal_jax.piv.sizes import Size, ratio
+from simreal_jax.piv.survey import Survey
+
+Splits = Mapping[str, Mapping[str, Windows]]  # by domain, then split
+
+SAME = 1.05  # the largest accepted ratio of two time steps, or of two spacings
+_UNITS = (
+    "Import again with `replace=True`, and state the units with `units` or convert with `scale`."
+)
+
+
+def refusals(store: Store, found: Survey, windows: Splits) -> Iterator[str]:
+    """A message for each fault that a user may still accept. A benchmark stays as it is."""
+    if store.is_published:
+        return
+    every = sizes_of(store, found)
+    for domain, each in every.items():
+        infos = [store.info(domain, name) for name in found[domain]]
+        if unlike := sizes.unlike_within(each):
+            yield f"The {domain} trajectories are in different units: {unlike}. {_UNITS}"
+        if mixed := mixed_time_steps(domain, infos, [size.speed for size in each]):
+            yield mixed
+        yield from _mixed_spacings(domain, infos)
+        yield from _shared_frames(store, domain, windows.get(domain, {}))
+    if len(every) == 2 and (
+        unlike := sizes.unlike_between(every["sim"], every["exp"], sizes.BETWEEN_DOMAINS)
+    ):
+        yield (
+            f"The domains are on different scales: {unlike}. {_UNITS} If the simulation has no "
+            "dimensions, match it with `simreal calibrate`."
+        )
+    yield from empty_splits(store, windows, ["val"])
+
+
+def unlike_a_run(
+    store: Store, found: Survey, run: object, trained: Mapping[str, Conditions]
+) -> Iterator[str]:
+    """A message if the store is not in the units in which a run has learned."""
+    theirs = [
+        Size(f"the {domain} data of {run}", {f: r.rms for f, r in c.ranges.items()}, c.units)
+        for domain, c in trained.items()
+    ]
+    for ours in sizes_of(store, found).values():
+        alike = [size for size in theirs if size.rms.keys() & ours[0].rms.keys()]
+        each = (sizes.unlike_between(ours, [size], sizes.IN_A_SWEEP) for size in alike)
+        if unlike := min(each, default=""):
+            yield f"The store {store.path.name} is not in the units of {run}: {unlike}. {_UNITS}"
+
+
+def empty_splits(store: Store, windows: Splits, among: Collection[str]) -> Iterator[str]:
+    """A message for each split without a valid target. It stops reading at the first valid one."""
+
+    def has_target(domain: str, split: Windows, index: int) -> bool:
+        name, start = split[index]
+        target = store.read(domain, name, start + split.task.lead, start + split.task.span)
+        return any(np.isfinite(values).any() for values in target.values())
+
+    for domain, splits in windows.items():
+        for name, split in splits.items():
+            if name in among and not any(has_target(domain, split, i) for i in range(len(split))):
+                yield (
+                    f"The {name} split of {domain} has no valid target value, in "
+                    f"{listing(split.names, 4)}. Import the data without its invalid frames, or "
+                    "hold out other trajectories with config.data.val and config.data.test."
+                )
+
+
+def mixed_time_steps(domain: str, infos: Sequence[Trajectory], speeds: Sequence[float] = ()) -> str:
+    """A message if the time steps differ, unless they make up for different `speeds`.
+
+    A lab often records a faster flow at a higher rate, so that it moves as far in each frame.
+    """
+    units = declared_units(infos)
+    steps = [time_step(t.dt, t.units, units) for t in infos]
+    known = sorted((dt, t.name) for dt, t in zip(steps, infos, strict=True) if dt)
+    if not known or (apart := known[-1][0] / known[0][0]) <= SAME:
+        return ""
+    moves = [dt * speed for dt, speed in zip(steps, speeds, strict=False) if dt]
+    if moves and 0 < max(moves) < min(moves) * apart**0.5:
+        return ""
+    return (
+        f"The {domain} trajectories are on different clocks, with time steps from {known[0][0]:g} "
+        f"to {known[-1][0]:g} ({known[0][1]} and {known[-1][1]}), which a model cannot tell apart. "
+        "Import again with `replace=True`, and match them with `time_stride` or correct `dt`."
+    )
+
+
+def sizes_of(store: Store, found: Survey) -> dict[str, list[Size]]:
+    """The size of each trajectory, by domain."""
+    return {
+        domain: [
+            Size(
+                f"{domain}/{name}",
+                {field: summary.rms for field, summary in each.fields.items()},
+                store.info(domain, name).units,
+            )
+            for name, each in trajectories.items()
+        ]
+        for domain, trajectories in found.items()
+    }
+
+
+def _mixed_spacings(domain: str, infos: Sequence[Trajectory]) -> Iterator[str]:
+    units = with_partners(declared_units(infos))
+    found = {t.name: s for t in infos if (s := spacing(t.y, t.x, with_partners(t.units), units))}
+    for axis, steps in zip("yx", zip(*found.values(), strict=True), strict=False):
+        named = list(zip(steps, found, strict=True))
+        (low, fine), (high, coarse) = min(named), max(named)
+        if ratio(low, high) > SAME:
+            yield (
+                f"The {domain} trajectories have different spacings, from {low:g} to {high:g} in "
+                f"{axis} ({fine} and {coarse}), which a model cannot tell apart. Import again with "
+                f"`replace=True`, and state `units` or resample with `grid='{domain}'`."
+            )
+            return
+
+
+def _shared_frames(store: Store, domain: str, splits: Mapping[str, Windows]) -> Iterator[str]:
+    names = {name for windows in splits.values() for name in windows.names}
+    if not names or (domain == "sim" and len(names) == 1):
+        return
+    parts = parts_of(store, domain, splits, sorted(store.info(domain, min(names)).fields))
+    for first, second in itertools.combinations(parts, 2):
+        if leak := next(leaks(parts[second], parts[first]), None):
+            cure = (
+                "Import it again without the repeated frames."
+                if leak.held_out == leak.other
+                else "Import each recording once: delete the folders of the duplicates, or hold "
+                "out other trajectories with config.data.val and config.data.test."
+            )
+            yield (
+                f"The {second} and {first} splits of {domain} hold the same frames, so the scores "
+                f"would be too good: {leak}. {cure}"
+            )
+            return
