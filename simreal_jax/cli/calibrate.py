@@ -26,9 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.calibration import calibrate
+    from simreal_jax.data.corrections import corrections_of, described
+    from simreal_jax.data.dataset import split_store
     from simreal_jax.data.rescaling import check_destination, write_rescaled
     from simreal_jax.data.store import open_store
-    from simreal_jax.sources.datasets import open_dataset
+    from simreal_jax.piv.refusals import mixed_time_steps
 
     store, scale, clock = open_store(local_path(args.store)), args.scale, args.clock
     if len(store.domains) < 2:
@@ -36,10 +38,17 @@ def execute(args: argparse.Namespace) -> None:
     if (scale is not None and scale <= 0) or (clock is not None and not 0.01 <= clock <= 100):
         raise UserError("Give a --scale above zero, and a --clock from 0.01 to 100.")
     check_destination(local_path(args.out))
+    infos = {d: [store.info(d, name) for name in store.names(d)] for d in store.domains}
+    for domain, each in infos.items():  # one clock ratio cannot serve several time steps
+        if mixed := mixed_time_steps(domain, each):
+            raise UserError(mixed)
+    store = store.corrected(corrections_of(store, infos["exp"][0].units))
+    for line in described(store.corrections):
+        print(line)
     if scale is None or clock is None:
         frames = args.frames or store.benchmark.get("frames") or SIZES["nano"]["data.frames"]
         spec = DataSpec(str(store.path), frames, val=tuple(args.val), test=tuple(args.test))
-        found = calibrate(open_dataset(spec))
+        found = calibrate(split_store(store, spec))
         print(describe(found))
         if clock is None and found.is_doubtful:
             raise UserError(
@@ -48,6 +57,10 @@ def execute(args: argparse.Namespace) -> None:
         scale, clock = scale or found.scale, clock or found.clock
     write_rescaled(store, local_path(args.out), scale, clock)
     print(f"{args.out}: velocities × {scale:.4g}, pressure × {scale**2:.4g}, clock {clock:.4g}")
+    new = open_store(local_path(args.out)).info("sim", infos["sim"][0].name)
+    if new.x and new.x != infos["sim"][0].x:
+        extent = f"{min(new.x):.4g} to {max(new.x):.4g} {new.units.get('x', '')}".strip()
+        print(f"The lengths follow the speed and the clock: x now runs from {extent}.")
 
 
 def describe(found: "Calibration") -> str:

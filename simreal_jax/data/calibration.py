@@ -9,6 +9,7 @@ from jaxtyping import Float
 from simreal_jax.data import outliers
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.store import Trajectory
+from simreal_jax.data.units import in_si
 from simreal_jax.errors import UserError
 
 Positions = Float[np.ndarray, "2 points"]  # y and x, in the units of the experiment
@@ -84,6 +85,10 @@ def _common_points(sim: Trajectory, exp: Trajectory) -> tuple[Positions | None, 
     assumed = "so we assume that the two whole views show the same region of the flow."
     if not (ours and theirs):
         return None, f"A domain has no coordinates, {assumed}"
+    # The side without a unit may have no dimensions, unless one view lies within the other.
+    is_nested = all(map(_is_within, ours, theirs)) or all(map(_is_within, theirs, ours))
+    if bool(in_si(sim.units.get("x"))) != bool(in_si(exp.units.get("x"))) and not is_nested:
+        return None, f"Only one domain declares its unit of length, {assumed}"
     inside = []
     for a, b in zip(ours, theirs, strict=True):
         slack = 1e-3 * np.ptp(b) / len(b)
@@ -98,6 +103,11 @@ def _common_points(sim: Trajectory, exp: Trajectory) -> tuple[Positions | None, 
     points = np.reshape(np.meshgrid(y, x), (2, -1))
     region = f"x from {x.min():.4g} to {x.max():.4g} and y from {y.min():.4g} to {y.max():.4g}"
     return points[:, _sample(points.shape[1])], f"We compared the common region, {region}."
+
+
+def _is_within(inner: np.ndarray, outer: np.ndarray) -> bool:
+    slack = np.ptp(outer) / len(outer)
+    return bool(outer.min() - slack <= inner.min() and inner.max() <= outer.max() + slack)
 
 
 def _sample(count: int) -> np.ndarray:

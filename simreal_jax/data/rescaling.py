@@ -1,4 +1,4 @@
-"""Copying a store while rescaling the simulation's velocities and resampling it in time."""
+"""Copying a store while rescaling the simulation's velocities, clock and lengths."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from simreal_jax.data.calibration import power_of_velocity
+from simreal_jax.data.conditions import time_step
 from simreal_jax.data.output import check_outside, replacing
 from simreal_jax.data.recording import Recording
-from simreal_jax.data.store import Store
+from simreal_jax.data.store import Store, Trajectory
+from simreal_jax.data.units import INDEX, Units, factor, in_si, is_convertible, with_partners
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError
 
@@ -26,7 +28,9 @@ def check_destination(out: Path) -> None:
 def write_rescaled(store: Store, out: Path, scale: float, clock: float) -> None:
     """Multiplies the simulated velocities by `scale` and the pressure by its square.
 
-    A frame is interpolated every `clock` frames. The experiment is copied unchanged.
+    A frame is interpolated every `clock` frames. The lengths grow so that the flow still crosses as
+    many cells in a frame as its velocities say. The experiment is copied unchanged. Any declared
+    units of the simulation's fields must have been converted to the experiment's.
     """
     check_destination(out)
     note = f"simulation rescaled by {scale:.4g} and resampled every {clock:.4g} frames"
@@ -53,15 +57,61 @@ def _rescaled(store: Store, name: str, scale: float, clock: float) -> Recording:
                     for field, x in fields.items()
                 }
 
-    x, y = (None if axis is None else np.array(axis) for axis in (info.x, info.y))
-    # The simulation now has the experiment's time step, and its units of time and velocity.
     exp = store.info("exp", store.names("exp")[0])
-    speed = next((unit for key, unit in exp.units.items() if power_of_velocity(key) == 1), None)
-    units = {**info.units, "t": exp.units.get("t")}
-    if speed != info.units.get("u"):
-        units |= {f: speed if n == 1 else None for f in info.fields if (n := power_of_velocity(f))}
+    units = _new_units(info, exp)
+    axes, has_clocks = {}, all(time_step(t.dt, t.units, {}) for t in (info, exp))
+    for axis, values in {"x": info.x, "y": info.y}.items():
+        stretch = 1.0
+        if values and has_clocks and info.units.get(axis) != INDEX:
+            assert info.dt and exp.dt
+            before = _distance(axis, clock * info.dt, with_partners(info.units))
+            units[axis] = _length_unit(axis, info, exp)
+            stretch = scale * _distance(axis, exp.dt, with_partners(units)) / before
+        axes[axis] = None if values is None else stretch * np.array(values)
     known, shape = {key: unit for key, unit in units.items() if unit}, (len(times), *info.grid)
-    return Recording(name, info.fields, shape, frames(), info.parameters, exp.dt, x, y, units=known)
+    return Recording(
+        name,
+        info.fields,
+        shape,
+        frames(),
+        info.parameters,
+        exp.dt,
+        axes["x"],
+        axes["y"],
+        units=known,
+    )
+
+
+def _new_units(sim: Trajectory, exp: Trajectory) -> dict[str, str]:
+    """The simulation's units, with the experiment's for time and velocity. "" is no unit."""
+    speed, before = (with_partners(t.units).get("u", "") for t in (exp, sim))
+    units = {**sim.units, "t": exp.units.get("t", "")}
+    units |= {name: speed for name in (*sim.fields, *sim.units) if power_of_velocity(name) == 1}
+    if "p" in units and speed != before and not is_convertible(speed, before):
+        if in_si(speed) and in_si(units["p"]):
+            raise UserError(
+                f"The pressure of {sim.name} is in {units['p']}, and its velocity has no unit that "
+                "we know, so we cannot tell how much the pressure grows. Import it again with "
+                "`replace=True` and `units='u=m/s'`, or whichever unit it has."
+            )
+        units["p"] = ""
+    return units
+
+
+def _length_unit(axis: str, sim: Trajectory, exp: Trajectory) -> str:
+    """The experiment's. If it has none, a known speed lets the simulation keep or derive one."""
+    ours, theirs = with_partners(sim.units), with_partners(exp.units)
+    if theirs.get(axis, INDEX) != INDEX:
+        return theirs[axis]
+    if not in_si(theirs.get("u")):
+        return ""
+    return ours[axis] if in_si(ours.get(axis)) else theirs["u"].partition("/")[0]
+
+
+def _distance(axis: str, time: float, units: Units) -> float:
+    """How far along the axis a velocity of 1 goes in this time. Unknown units count as equal."""
+    length, _, clock = units.get("u", "").partition("/")
+    return time * factor(units.get("t"), clock) * factor(length, units.get(axis))
 
 
 def _cubic(time: float, length: int) -> tuple[np.ndarray, np.ndarray]:

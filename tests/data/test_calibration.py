@@ -8,7 +8,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.calibration import calibrate
 from simreal_jax.sources.datasets import open_dataset
-from tests.support import assert_fields, files, shared, write_store
+from tests.support import assert_fields, files, shared, vortices, write_store
 
 
 def flow(times, grid, speed=1.0):
@@ -114,3 +114,51 @@ def test_calibration_says_which_region_it_compared(tmp_path, factor, shift, unit
     simreal_jax.add_trajectory(tmp_path, "exp", "b", {"u": u[..., :12]}, **axes)
     found = calibrate(open_dataset(DataSpec(str(tmp_path), 4)))
     assert said in found.region and (abs(found.scale - 1) < 1e-6) == (said == "common region")
+
+
+X, Y = np.linspace(0, 6, 24), np.linspace(-2, 2, 16)
+LAB = {"u": "m/s", "v": "m/s", "x": "mm", "y": "mm", "t": "ms"}
+
+
+def with_piv(path, sim_units, speed=1.0, length=1.0, pressure=1.0):
+    """The PIV has 0.2 m/s and 5 mm for the simulation's 1 and 1, and half its frame rate."""
+    sim = vortices(0.1 * np.arange(200), Y, X)
+    sim = {"u": speed * sim["u"], "v": speed * sim["v"], "p": pressure * sim["p"]}
+    where = {"x": length * X, "y": length * Y, "dt": 0.1 * length / speed}
+    simreal_jax.add_trajectory(path, "sim", "cfd", sim, units=sim_units, **where)
+    exp = vortices(1 + 0.2 * np.arange(100), Y, X)
+    measured = {name: np.random.default_rng(0).normal(0.2 * exp[name], 1e-3) for name in "uv"}
+    simreal_jax.add_trajectory(path, "exp", "piv", measured, x=5 * X, y=5 * Y, dt=5, units=LAB)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("units", "sizes", "scale", "p_unit", "density"),
+    [
+        ({}, (1, 1, 1), 0.2, None, 1),
+        ({"u": "cm/s", "x": "cm", "t": "s"}, (10, 0.5, 100), 2, None, 1),
+        ({"u": "cm/s", "x": "cm", "t": "s", "p": "cm2/s2"}, (10, 0.5, 100), 2, "m2/s2", 1),
+        ({"u": "cm/s", "x": "cm", "t": "s", "p": "Pa"}, (10, 0.5, 10), 2, "Pa", 1000),
+    ],
+)
+def test_the_new_simulation_is_in_the_experiments_units(
+    tmp_path, capsys, units, sizes, scale, p_unit, density
+):
+    store, out = with_piv(tmp_path / "store", units, *sizes), tmp_path / "out"
+    main(["calibrate", str(store), f"--out={out}"])
+    shown = re.search(r"velocities × ([\d.]+)", capsys.readouterr().out)
+    assert float(shown[1]) == pytest.approx(scale, rel=0.01)
+    info = (new := simreal_jax.open_store(out)).info("sim", "cfd")
+    assert info.units == LAB | ({"p": p_unit} if p_unit else {}) and info.dt == 5
+    np.testing.assert_allclose([*info.x, *info.y], 5 * np.r_[X, Y], rtol=0.02)
+    p = 0.04 * density * vortices(0, Y, X)["p"]
+    np.testing.assert_allclose(new.read("sim", "cfd", 0, 1)["p"], p, atol=0.02 * p.max())
+    main(["inspect", str(out), f"--out={tmp_path}/a.png"])
+    assert "No problem found" in capsys.readouterr().out
+
+
+def test_what_has_no_single_scale_or_clock_is_refused(tmp_path, refused):
+    store, out = with_piv(tmp_path / "store", {"p": "Pa"}), tmp_path / "out"
+    assert "--units u=m/s" in refused("calibrate", store, "--out", out) and not out.exists()
+    simreal_jax.add_trajectory(store, "sim", "slow", vortices(np.arange(60), Y, X), dt=1)
+    assert "time steps from 0.1 to 1" in refused("calibrate", store, "--out", out)
