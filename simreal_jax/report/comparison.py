@@ -12,6 +12,8 @@ from jaxtyping import Float
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.config.stages import idle_keys
+from simreal_jax.data.conditions import declared_units
+from simreal_jax.data.units import Units, with_partners
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.report.records import Run
 from simreal_jax.report.settings import Settings, settings_of
@@ -120,6 +122,21 @@ class Comparison:
         """Whether any model was trained with several seeds."""
         return any(len(model.runs) > 1 for model in self.models)
 
+    @property
+    def units(self) -> Units:
+        """The declared units of the fields, as they were trained and scored."""
+        manifest = self.sample.manifest
+        units = with_partners(declared_units([*manifest.conditions.values()]))
+        return {s.name: units[s.name] for s in manifest.statistics.fields if s.name in units}
+
+    def unit(self, group: str, field: str = "") -> str:
+        """The unit of a group's RMSE of one field or of the shared ones, or "" if it has none."""
+        known = self.sample.manifest.conditions
+        each = [with_partners(c.units) for d, c in known.items() if group in (d, "balanced")]
+        names = [field] if field else self.sample.results["data"]["shared_fields"]
+        found = {units.get(name, "") for units in each for name in names}
+        return found.pop() if len(found) == 1 else ""
+
     def only(self, kind: str) -> Entry | None:
         """The entry of a protocol or baseline, if there is exactly one."""
         found = [entry for entry in self.entries if entry.kind == kind]
@@ -191,7 +208,9 @@ def scored_on(run: Run) -> str:
     ]
     shipped = [domain for domain, kind in scored.get("splits", {}).items() if kind == "shipped"]
     scoring = [scored["split"], scored.get("test_mode", "all"), scored.get("blocks", 1)]
-    return json.dumps([values, held_out, shipped, scoring], sort_keys=True)
+    return json.dumps(
+        [values, repr(run.manifest.corrections), held_out, shipped, scoring], sort_keys=True
+    )
 
 
 def _data_name(run: Run) -> str:

@@ -13,6 +13,7 @@ from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.scoring import forecast_of
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import WIDTH, Picture, panels
+from simreal_jax.report.units import labelled
 from simreal_jax.runs.loading import find_weights
 
 _MOST_MODELS = 4
@@ -43,14 +44,17 @@ def correction_figures(c: Comparison, dataset: Dataset) -> Iterator[Picture]:
             clean = np.asarray(batch.inputs[f"{name}_chain"])[middle]
             given = np.asarray(batch.inputs.get(f"{name}_raw", batch.targets[name]))[middle]
             low, high = np.nanpercentile(clean, [0.5, 99.5])
-            figure.colorbar(first.imshow(given, _FLOW, vmin=low, vmax=high, origin="lower"))
+            unit = c.unit(domain, name)
+            figure.colorbar(
+                first.imshow(given, _FLOW, vmin=low, vmax=high, origin="lower"), label=unit
+            )
             first.set_title("true p" if name == "p" else f"{name} as measured")
             errors = [np.asarray(r[name] - batch.targets[name])[middle] for r in results.values()]
             limit = np.nanpercentile(np.append(np.abs(errors[0]), 0), 99) or 1
             for panel, label, error in zip(others, results, errors, strict=True):
                 image = panel.imshow(error, _ERROR, vmin=-limit, vmax=limit, origin="lower")
                 panel.set_title(label)
-            figure.colorbar(image, ax=others, label=f"error of {name}")
+            figure.colorbar(image, ax=others, label=labelled(f"error of {name}", unit))
         for panel in axes.flat:
             panel.set(xticks=[], yticks=[])
         title = f"A test frame of the {DOMAIN_NAMES[domain].lower()}"

@@ -12,6 +12,7 @@ from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Fields, Flow
 from simreal_jax.report.physics import Plane, vorticity
 from simreal_jax.report.sheet import Row, scale, sheet
+from simreal_jax.report.units import labelled
 
 _MOST_FRAMES = 40
 _SCALES = "Each row has one colour scale, which clips extreme values. Invalid points are grey."
@@ -22,7 +23,10 @@ def field_figure(flow: Flow) -> Picture:
     rows = [row for field in flow.info.fields for row in _snapshot(flow, field, field)]
     title = f"Truth, forecast and error: {DOMAIN_NAMES[flow.domain].lower()}"
     x, y = flow.x, flow.y
-    extent = f", x {x.min():.3g} to {x.max():.3g}, y {y.min():.3g} to {y.max():.3g}"
+    extent = "".join(
+        f", {name} {axis.min():.3g} to {axis.max():.3g} {flow.units.of(name)}".rstrip()
+        for name, axis in (("x", x), ("y", y))
+    )
     view = f"{len(y)}×{len(x)} points{extent if flow.info.x and flow.info.y else ''}"
     ahead = flow.truth.windows[flow.shared[0]].shape[1]
     frame = flow.starts[_window(flow)] + ahead - 1
@@ -36,6 +40,8 @@ def vorticity_figure(flows: Sequence[Flow]) -> Picture:
     caption = "∂v/∂x − ∂u/∂y by central differences, at the frames of the field maps above."
     if not all(flow.info.x and flow.info.y for flow in flows):
         caption += " Without coordinates, x and y count columns and rows."
+    elif not all(flow.units.vorticity[1] for flow in flows):
+        caption += " Without a unit, it is the numbers of u and v over the numbers of x and y."
     return Picture.of(sheet(rows)[0], "vorticity", "Vorticity", f"{caption} {_SCALES}")
 
 
@@ -49,7 +55,8 @@ def animation(flows: Sequence[Flow]) -> Picture:
     for flow, film in zip(flows, films, strict=True):
         titles = ["Truth", *(model.label for model in flow.models)]
         maps = [(title, frames[0]) for title, frames in zip(titles, film, strict=True)]
-        rows.append(Row(DOMAIN_NAMES[flow.domain], flow, maps, *scale(film[:1], False)))
+        label = labelled(DOMAIN_NAMES[flow.domain], flow.units.of(field), "\n")
+        rows.append(Row(label, flow, maps, *scale(film[:1], False)))
     figure, images = sheet(rows)
     figure.set_dpi(100)
     canvas = FigureCanvasAgg(figure)
@@ -104,11 +111,13 @@ def _window(flow: Flow) -> int:
 
 def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
     """A row of values and a row of errors of `field`, or of the vorticity if that is None."""
-    moment = _window(flow), -1
+    moment, units = (_window(flow), -1), flow.units
+    factor, unit = (1.0, units.of(field)) if field else units.vorticity
 
     def plane(fields: Fields) -> Plane | None:
         if field is None:
-            return vorticity(fields["u"][moment], fields["v"][moment], flow.x, flow.y)
+            x, y = flow.x * units.to_length("x"), flow.y * units.to_length("y")
+            return factor * vorticity(fields["u"][moment], fields["v"][moment], x, y)
         return fields[field][moment] if field in fields else None
 
     truth = plane(flow.truth.windows)
@@ -118,6 +127,11 @@ def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
     # Persistence's error may be far larger, so it sets the scale only if no model has this field.
     sizes = [e for _, e in errors[1:] if e is not None] or [e for _, e in errors if e is not None]
     return [
-        Row(label, flow, [("Truth", truth), *models], *scale([truth], field is None)),
-        Row(f"{label}\nerror", flow, errors, scale(sizes, True)[0], "PuOr_r"),
+        Row(
+            labelled(label, unit, "\n"),
+            flow,
+            [("Truth", truth), *models],
+            *scale([truth], field is None),
+        ),
+        Row(labelled(f"{label}\nerror", unit), flow, errors, scale(sizes, True)[0], "PuOr_r"),
     ]

@@ -36,14 +36,17 @@ def stress(a: Frames, b: Frames) -> Plane:
     return valid_mean(fluctuation(a) * fluctuation(b))
 
 
-def energy_spectrum(fields: Sequence[Frames], dx: float) -> tuple[Spectrum, Spectrum]:
+def energy_spectrum(
+    fields: Sequence[Frames], dx: float, means: Sequence[Plane] = ()
+) -> tuple[Spectrum, Spectrum]:
     """The wavenumbers k along x, and E(k), whose integral is half the fields' summed variance.
 
-    Each row gets a Hann window, and an invalid point counts as zero fluctuation.
+    Each row gets a Hann window, and an invalid point counts as zero fluctuation. Fluctuations
+    are about the `means`, or else about the fields' own.
     """
     total = np.zeros(())
-    for values in fields:
-        rows = np.nan_to_num(fluctuation(values))
+    for values, mean in zip(fields, means or map(valid_mean, fields), strict=True):
+        rows = np.nan_to_num(values - mean)
         k, density = signal.periodogram(rows, 2 * np.pi / abs(dx), "hann", detrend=False)
         total = total + density.mean((0, 1)) / 2
     return k, total

@@ -1,6 +1,7 @@
 """Mean profiles and Reynolds stresses, of the forecasts and of the truth."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,30 +9,28 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
-from simreal_jax.report.drawing import TRUTH, Picture, add_legend, look, panels
-from simreal_jax.report.flows import Flow, Series
-from simreal_jax.report.physics import Plane, stress, valid_mean
-
-
-def lines(c: Comparison, flow: Flow) -> Iterator[tuple[Series, dict[str, Any]]]:
-    """The truth and each model's forecast, each with its line style."""
-    yield flow.truth, TRUTH
-    yield from ((series, look(c, model)) for model, series in flow.models.items())
+from simreal_jax.report.drawing import Picture, add_legend, panels
+from simreal_jax.report.flows import Flow
+from simreal_jax.report.physics import Frames, stress, valid_mean
+from simreal_jax.report.truth import Curves, add_notes, compared
+from simreal_jax.report.units import labelled
 
 
 def mean_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
     """Profiles of the time mean across the flow at three stations, and along its middle row."""
     figure, grid = panels(len(flows), 4, 2.7)
+    notes = []
     for flow, (*across, along) in zip(flows, grid, strict=True):
         field, middle = flow.components[0], len(flow.y) // 2
-        for series, style in lines(c, flow):
-            mean = valid_mean(series.frames(field))
-            for axes, column in zip(across, _stations(flow), strict=True):
-                _profile(axes, flow, column, mean, f"mean {field}", style)
-            along.plot(flow.x, mean[middle], **style)
-        x, y = _axis_names(flow)
-        title = f"{DOMAIN_NAMES[flow.domain]}, {y} {flow.y[middle]:.3g}"
-        along.set(title=title, xlabel=x.removesuffix(" ="), ylabel=f"mean {field}")
+        name = labelled(f"mean {field}", flow.units.of(field))
+        lines, note = compared(c, flow, functools.partial(_means, flow))
+        for (*profiles, row), style in lines:
+            for axes, column, profile in zip(across, _stations(flow), profiles, strict=True):
+                _profile(axes, flow, column, profile, name, style)
+            along.plot(flow.x, row, **style)
+        along.set(title=_title(flow, "y", middle), xlabel=_axis(flow, "x"), ylabel=name)
+        notes.append(note)
+    add_notes(figure, notes)
     add_legend(figure)
     caption = "Means in time across the flow at three stations, and along its middle row."
     return Picture.of(figure, "mean-profiles", "Mean profiles", caption)
@@ -40,19 +39,23 @@ def mean_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
 def stress_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
     """The three in-plane stresses at one station. Without u and v, a variance at three stations."""
     figure, grid = panels(len(flows), 3, 2.7)
+    notes = []
     for flow, row in zip(flows, grid, strict=True):
         if flow.has_velocity:
-            u, v = flow.truth.frames("u"), flow.truth.frames("v")
+            u, v = flow.whole["u"], flow.whole["v"]
             peak = int(np.nansum(stress(u, u) + stress(v, v), 0).argmax())
             shown = [(a, b, peak) for a, b in ("uu", "vv", "uv")]
         else:
             shown = [(flow.shared[0], flow.shared[0], column) for column in _stations(flow)]
             for axes in row[1:]:
                 axes.sharex(row[0])
-        for series, style in lines(c, flow):
-            for axes, (a, b, column) in zip(row, shown, strict=True):
-                values = stress(series.frames(a), series.frames(b))
-                _profile(axes, flow, column, values, f"mean of {a}'{b}'", style)
+        lines, note = compared(c, flow, functools.partial(_stresses, flow, shown))
+        for profiles, style in lines:
+            for axes, (a, b, column), profile in zip(row, shown, profiles, strict=True):
+                name = labelled(f"mean of {a}'{b}'", flow.units.square(a))
+                _profile(axes, flow, column, profile, name, style)
+        notes.append(note)
+    add_notes(figure, notes)
     add_legend(figure)
     caption = (
         "Profiles across the flow, at the station where the true fluctuations are strongest."
@@ -63,19 +66,41 @@ def stress_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
     return Picture.of(figure, "stresses", "Reynolds stresses", caption)
 
 
+def _means(flow: Flow, fields: Mapping[str, Frames]) -> Curves:
+    mean = valid_mean(fields[flow.components[0]])
+    return [*(mean[:, column] for column in _stations(flow)), mean[len(flow.y) // 2]]
+
+
+def _stresses(
+    flow: Flow, shown: Sequence[tuple[str, str, int]], fields: Mapping[str, Frames]
+) -> Curves:
+    """About the recording's mean, since a short stretch's own mean absorbs the slow motions."""
+
+    def fluctuation(name: str, column: int) -> np.ndarray:
+        return fields[name][..., column] - flow.means[name][:, column]
+
+    return [valid_mean(fluctuation(a, at) * fluctuation(b, at)) for a, b, at in shown]
+
+
 def _stations(flow: Flow) -> list[int]:
     return [int(flow.x.argsort()[len(flow.x) * quarter // 4]) for quarter in (1, 2, 3)]
 
 
-def _axis_names(flow: Flow) -> tuple[str, str]:
-    return "x =" if flow.info.x else "column", "y =" if flow.info.y else "row"
+def _axis(flow: Flow, name: str) -> str:
+    if not getattr(flow.info, name):
+        return {"x": "column", "y": "row"}[name]
+    return labelled(name, flow.units.of(name))
+
+
+def _title(flow: Flow, name: str, index: int) -> str:
+    where = f"{name} =" if getattr(flow.info, name) else _axis(flow, name)
+    value = f"{getattr(flow, name)[index]:.3g} {flow.units.of(name)}"
+    return f"{DOMAIN_NAMES[flow.domain]}, {where} {value}".strip()
 
 
 def _profile(
-    axes: Axes, flow: Flow, column: int, plane: Plane, name: str, style: dict[str, Any]
+    axes: Axes, flow: Flow, column: int, values: np.ndarray, name: str, style: dict[str, Any]
 ) -> None:
-    x, y = _axis_names(flow)
-    axes.plot(plane[:, column], flow.y, **style)
-    title = f"{DOMAIN_NAMES[flow.domain]}, {x} {flow.x[column]:.3g}"
-    axes.set(title=title, xlabel=name, ylabel=y.removesuffix(" ="))
+    axes.plot(values, flow.y, **style)
+    axes.set(title=_title(flow, "x", column), xlabel=name, ylabel=_axis(flow, "y"))
     axes.xaxis.set_major_locator(MaxNLocator(4))

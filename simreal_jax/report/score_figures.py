@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
 from simreal_jax.report.drawing import COLOURS, Picture, add_legend, look, panels, plot_seeds
+from simreal_jax.report.units import labelled
 from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
@@ -32,7 +33,8 @@ def weight_figure(c: Comparison) -> Picture:
                 middle, frame = (start + stop) / 2, axes.get_xaxis_transform()
                 axes.text(middle, 0.967, model.label, transform=frame, **_ON_COLOUR)
         top = 1.1 * max(_extent(c, domain, metric) for domain in c.domains)
-        axes.set(xlim=(0, 1), ylim=(0, top), title=METRIC_NAMES[metric])
+        unit = "" if metric == "rel_l2" else c.unit("balanced")
+        axes.set(xlim=(0, 1), ylim=(0, top), title=labelled(METRIC_NAMES[metric], unit))
         axes.set_xlabel("λ, the weight on simulation")
     add_legend(figure)
     caption = "λ = 0 scores the experiment alone, λ = 1 the simulation, and 0.5 is balanced."
@@ -57,9 +59,12 @@ def trade_off_figure(c: Comparison) -> Picture:
                 axes.annotate("", (sim.mean(), exp.mean()), start, arrowprops=arrow)
         right, top = (_extent(c, domain, metric) for domain in c.domains)
         axes.plot([0, right], [0, right], color="#CCCCCC", lw=1, zorder=0)
-        name = METRIC_NAMES[metric]
+        x, y = (
+            labelled(f"{DOMAIN_NAMES[d]} {METRIC_NAMES[metric]}", c.unit(d) * (metric == "rmse"))
+            for d in c.domains
+        )
         axes.set(xlim=(0, right), ylim=(0, top))
-        axes.set(xlabel=f"Simulation {name}", ylabel=f"Experiment {name}")
+        axes.set(xlabel=x, ylabel=y)
     add_legend(figure)
     caption = "A model at the lower left is good on both domains. The grey line marks equal errors."
     if any(model.kind == "sim_to_exp" for model in c.models):
@@ -85,7 +90,9 @@ def training_figure(c: Comparison) -> Picture | None:
                 plot_seeds(axes, steps, seeds, marker="o", **size, **look(c, model))
         for switch in {m.runs[0].spec.steps for m in c.models if m.kind == "sim_to_exp"}:
             axes.axvline(switch, color="#CCCCCC", lw=1, zorder=0)
-        _from_zero(axes, title, "Updates", "Validation RMSE")
+        _from_zero(
+            axes, title, "Updates", labelled("Validation RMSE", c.unit(*key.split("/")[1:-1]))
+        )
     if not any(axes.get_legend_handles_labels()[0] for axes in row):
         return None
     add_legend(figure)
@@ -106,7 +113,9 @@ def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Pic
             seeds = np.array([seed[domain]["by_lead"] for seed in each], float)
             dots = {"marker": "o", "ms": 3} if entry.runs or seeds.shape[1] == 1 else {}
             plot_seeds(axes, np.arange(seeds.shape[1]) + 1, seeds, **dots, **look(c, entry))
-        _from_zero(axes, DOMAIN_NAMES[domain], "Frames ahead", "Test RMSE")
+        _from_zero(
+            axes, DOMAIN_NAMES[domain], "Frames ahead", labelled("Test RMSE", c.unit(domain))
+        )
     add_legend(figure)
     caption = "The RMSE over all test windows. A model is useful where it is below every baseline."
     return Picture.of(figure, "lead-time", "Error by lead time", caption + _band(c))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from simreal_jax.data.corrections import described
 from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.report import maps, profiles, score_figures, spectra
@@ -27,6 +28,8 @@ def describe(c: Comparison) -> dict[str, str]:
     for domain in c.domains:
         fields, names = run.manifest.fields[domain], run.manifest.contents[domain]
         split = "which share no frame with training"
+        if run.manifest.accepted:
+            split = "from data that was accepted as it is"
         if data.get("splits", {}).get(domain) == "shipped":
             split = "from the benchmark's split, which may share frames with training"
         facts[DOMAIN_NAMES[domain]] = (
@@ -37,6 +40,15 @@ def describe(c: Comparison) -> dict[str, str]:
     facts["Task"] = f"from {data['frames']} frames, forecast the next {data['frames']}"
     if c.reconstructs:
         facts["Task"] = f"correct the classical chain's result, {data['frames']} frames at a time"
+    if c.units:
+        units = listing(f"{name} in {unit}" for name, unit in c.units.items())
+        facts["Units"] = f"{units}; an RMSE has the unit of its fields"
+    if corrections := " ".join(described(run.manifest.corrections)):
+        facts["Corrections"] = corrections
+    if faults := " ".join(
+        dict.fromkeys(f for m in c.models for r in m.runs for f in r.manifest.accepted)
+    ):
+        facts["Faults that were accepted"] = faults
     return {**facts, "Settings": "; ".join(settings)}
 
 
@@ -114,9 +126,10 @@ def _statistics(c: Comparison, flows: Sequence[Flow]) -> Iterator[Item]:
     samples = " and ".join(f"{len(f.starts)} test windows of {f.info.name}" for f in flows)
     seed = ", by each model's first seed" if c.has_seeds else ""
     yield (
-        f"These statistics use the forecasts of {samples}{seed}, and the same true frames. The "
-        "record is short, so they are not converged. Each forecast starts from true frames, so "
-        "agreement shows that a model keeps the flow's structure, not that it could create it."
+        f"The true statistics are those of the whole recordings. Those of the models use the "
+        f"forecasts of {samples}{seed}, and are shown only where the true test frames give nearly "
+        "the recording's statistic. Each forecast starts from true frames, so agreement shows that "
+        "a model keeps the flow's structure, not that it could create it."
     )
     if min(min(flow.info.grid) for flow in flows) < 2:
         yield "The data is a line or a point, so it has no profiles, vorticity or spectra in space."

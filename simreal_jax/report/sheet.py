@@ -41,7 +41,7 @@ def scale(arrays: Sequence[np.ndarray], centred: bool) -> tuple[tuple[float, flo
 def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
     """Draws the rows. Returns the figure, and its images by row and column."""
     columns = max(len(row.maps) for row in rows)
-    aspects = [np.clip(_side(row.flow.y) / _side(row.flow.x), 0.15, 3) for row in rows]
+    aspects = [np.clip(_side(row.flow, "y") / _side(row.flow, "x"), 0.15, 3) for row in rows]
     width = min((WIDTH - _LEFT - _RIGHT) / columns - _GAP, _WIDEST, _TALLEST / max(aspects))
     longest = max(len(word) for row in rows for title, _ in row.maps for word in title.split())
     points = float(np.clip(126 * width / longest, 6.5, 9))  # shrinks so that no word is split
@@ -84,6 +84,7 @@ def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
     return figure, images
 
 
-def _side(coordinates: np.ndarray) -> float:
+def _side(flow: Flow, axis: str) -> float:
+    coordinates = getattr(flow, axis) * flow.units.to_length(axis)
     count = len(coordinates)
     return float(np.ptp(coordinates)) * count / (count - 1) if count > 1 else 1.0

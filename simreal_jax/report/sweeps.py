@@ -24,6 +24,7 @@ from simreal_jax.report.drawing import (
 )
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.table import Cell, Number, Table, number
+from simreal_jax.report.units import labelled
 
 _FRACTION = "data.exp_fraction"
 
@@ -58,7 +59,8 @@ def front_figures(c: Comparison) -> Iterator[Picture]:
             axes.annotate(f"{_value(model, key):g}", point, **place)
     for m in (m for m in c.models if m in models and all(m not in line for _, line in lines)):
         axes.plot(m.mean("sim"), m.mean("exp"), "D", color=COLOURS[m.kind], label=m.label)
-    axes.set(xlabel="Simulation RMSE", ylabel="Experiment RMSE", xscale="log", yscale="log")
+    x, y = (labelled(f"{DOMAIN_NAMES[d]} RMSE", c.unit(d)) for d in c.domains)
+    axes.set(xlabel=x, ylabel=y, xscale="log", yscale="log")
     axes.margins(0.08)
     plain_log_ticks(axes.xaxis)
     plain_log_ticks(axes.yaxis)
@@ -94,7 +96,8 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
         for axes, group in zip(row, groups, strict=True):
             held = c.baselines[0]  # the only one that does not depend on the training frames
             baseline_line(axes, held.mean(group), COLOURS[held.kind], held.label)
-            axes.set(title=DOMAIN_NAMES[group], ylabel="Test RMSE", xscale="log", xticks=ticks)
+            name = labelled("Test RMSE", c.unit(group))
+            axes.set(title=DOMAIN_NAMES[group], ylabel=name, xscale="log", xticks=ticks)
             axes.set(xlabel="Share of the measured training frames", ylim=0)
             axes.xaxis.set(major_formatter=PercentFormatter(1), minor_locator=NullLocator())
         add_legend(figure)

@@ -1,12 +1,14 @@
 """Against flows that are known in closed form."""
 
+import dataclasses
+
 import matplotlib.style
 import numpy as np
 import pytest
 
 from simreal_jax import load, open_store
 from simreal_jax.data.store import Trajectory
-from simreal_jax.report import maps, physics, spectra
+from simreal_jax.report import maps, physics, profiles, spectra
 from simreal_jax.report.comparison import Comparison, Entry, compare
 from simreal_jax.report.drawing import STYLE
 from simreal_jax.report.flows import Flow, Series, find_dataset, sample_flows
@@ -79,10 +81,70 @@ def test_maps_show_forecast_less_truth_upright_and_names_as_text(monkeypatch):
     assert figure.texts[0].get_text() == "$x^$"
 
 
-def test_a_field_that_a_model_never_learned_is_marked(monkeypatch):
+@pytest.fixture
+def figures(monkeypatch):
+    monkeypatch.setattr(maps.Picture, "of", lambda figure, *_: figure)
+
+
+def wake(test_frames, units):
+    """A wave with a period of 50 frames and a variance of 2. Its forecast is half as high."""
+    truth, (c, flow) = wave(0.4, 2), flow_of("u", wave(0.4, 2), wave(0.4, 1))
+    true, ours = (
+        Series(dict.fromkeys("uv", a[None, :test_frames]), dict.fromkeys("uv", a))
+        for a in (truth, wave(0.4, 1))
+    )
+    info = dataclasses.replace(flow.info, units=units)
+    forecasts, whole = (
+        dict(zip(flow.forecasts, (ours, true), strict=True)),
+        dict.fromkeys("uv", truth),
+    )
+    return c, Flow("sim", info, [10], ["u", "v"], true, whole, forecasts, whole)
+
+
+@pytest.mark.parametrize(("test_frames", "expected"), [(25, [2, 2, 0.5]), (4, [2])])
+def test_true_stresses_are_the_recordings_and_forecasts_need_enough_frames(
+    figures, test_frames, expected
+):
+    c, flow = wake(test_frames, {})
+    figure = profiles.stress_figure(c, [flow])
+    assert [line.get_xdata()[0] for line in figure.axes[0].lines] == pytest.approx(expected)
+    assert ("forecasts are left out" in figure.get_supxlabel()) == (len(expected) == 1)
+    mean = profiles.mean_figure(c, [flow]).axes[0].lines[0]
+    np.testing.assert_allclose(mean.get_xdata(), Y, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("units", "per_length", "per_time", "labels"),
+    [
+        ({}, 1, 1, ["Simulation", "mean of u'u'", "y", "per unit of x", "per unit time"]),
+        (
+            {"u": "m/s", "x": "mm", "t": "ms"},
+            *(1000, 1000, ["(1/s)", "(m²/s²)", "y (mm)", "radians per m", "Frequency, Hz"]),
+        ),
+    ],
+)
+def test_derived_quantities_use_the_declared_units(figures, units, per_length, per_time, labels):
+    c, flow = wake(25, units)
+    curl, stresses = maps.vorticity_figure([flow]), profiles.stress_figure(c, [flow]).axes[0]
+    energy, (power, peaks) = (
+        spectra.energy_figure(c, [flow]).axes[0],
+        spectra.frequency_items(c, [flow]),
+    )
+    assert curl.axes[0].images[0].get_array()[:, 1:-1].max() == pytest.approx(
+        7 * per_length, rel=0.05
+    )
+    k, density = energy.lines[0].get_data()
+    assert k[density.argmax()] == pytest.approx(4 * per_length)
+    assert density.sum() * k[0] == pytest.approx(2)
+    assert peaks.rows[0][1].value == pytest.approx(0.4 * per_time, rel=0.01)
+    found = curl.texts[0].get_text(), stresses.get_xlabel(), stresses.get_ylabel()
+    found += energy.get_xlabel(), power.axes[0].get_xlabel()
+    assert all(map(str.endswith, found, labels)), found
+
+
+def test_a_field_that_a_model_never_learned_is_marked(figures):
     c, flow = flow_of("p", *[wave(1, frames=10)] * 2)
     flow.forecasts[c.models[0]].windows.clear()
-    monkeypatch.setattr(maps.Picture, "of", lambda figure, *_: figure)
     texts = [text.get_text() for axes in maps.field_figure(flow).axes for text in axes.texts]
     assert texts.count("not learned") == 2
 
@@ -95,6 +157,7 @@ def test_the_sample_is_the_models_forecast_of_held_out_frames(trained, pair):
     assert flow.starts == [52, 53, 54, 55, 56]  # the last fifth of 60 frames, less one input
     np.testing.assert_array_equal(flow.truth.windows["u"][1], u[53:57])
     np.testing.assert_array_equal(flow.truth.free["u"], u[52:])
+    np.testing.assert_array_equal(flow.whole["u"], u)
     expected = load(trained("joint"))({"u": u[48:52], "v": v[48:52]})["u"]
     (forecast,), valid = flow.models.values(), ~np.isnan(u[52:56])
     for found in (forecast.windows["u"][0], forecast.free["u"][:4]):
