@@ -29,12 +29,16 @@ from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.tasks import reconstruction
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError, listing
-from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
-from simreal_jax.piv.median_test import Marks, spurious
-from simreal_jax.piv.pressure_plan import Physics, PressurePlan, plan_pressure
+from simreal_jax.piv.checks import Verdict, check
+from simreal_jax.piv.cleaning import Cleaner, Sample, cleaned, fit_cleaner
+from simreal_jax.piv.fluids import Physics
+from simreal_jax.piv.median_test import Marks
+from simreal_jax.piv.pressure import centred
+from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
+from simreal_jax.piv.sampling import Sampling
 
-_VERSION = 1  # of the cached stores; raise it whenever their numbers change
+_VERSION = 2  # of the cached stores; raise it whenever their numbers change
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
 _FEWEST_PIECES = {"train": 8, "val": 2, "test": 2}
 _MOST_REPEATS = 8  # of a short recording, each time with other noise and gaps
@@ -71,17 +75,15 @@ class Chain(NamedTuple):
         for name, raw, smooth in zip(self.names, velocity, clean, strict=True):
             fields |= {f"{name}_chain": smooth, f"{name}_raw": np.where(accepted, raw, np.nan)}
         if self.plan and self.plan.dt:
-            grid, (dy, dx) = self.plan.grid, self.plan.grid.spacing
-            p_x, p_y = (pressure_scale * q for q in self.plan.gradient(clean))
-            p = grid.at_points(fields.setdefault("p_chain", grid.integrated(p_x, p_y)))
-            fields["u_residual"] = dx * grid.on_grid(p_x - grid.d_dx @ p)
-            fields["v_residual"] = dy * grid.on_grid(p_y - grid.d_dy @ p)
+            (dy, dx), (p, rest_x, rest_y) = self.plan.grid.spacing, self.plan.balance(clean)
+            found = {"p_chain": p, "u_residual": dx * rest_x, "v_residual": dy * rest_y}
+            fields |= {name: pressure_scale * x for name, x in found.items()}
         return {name: x.astype(np.float32) for name, x in fields.items()}
 
     def hiding(self, velocity: Velocity, hidden: Marks) -> tuple[Frames, Frames]:
         """The inputs without the `hidden` vectors, and as targets those that are not spurious."""
         velocity = np.where(np.isfinite(velocity).all(0) & self.cleaner.fluid, velocity, np.nan)
-        targets = np.where(hidden & ~spurious(velocity, self.cleaner.tolerance), velocity, np.nan)
+        targets = np.where(hidden & ~self.cleaner.outliers.wrong(velocity), velocity, np.nan)
         inputs = self.inputs(np.where(hidden, np.nan, velocity))
         return inputs, dict(zip(self.names, targets, strict=True))
 
@@ -245,19 +247,31 @@ class _Maker:
                     f"Frames {piece.start} to {piece.stop - 1} of {domain}/{piece.name} have no "
                     "valid vector. Import the trajectory without them."
                 )
-            cleaner, plan = fit_cleaner([velocity]), None
+            cleaner, plan = fit_cleaner(sample := Sample.of([velocity])), None
             if tuple(self._names[:2]) == ("u", "v"):
                 about = self._recording(
                     domain, piece, dict(zip(self._names, velocity, strict=True))
                 )
-                plan = plan_pressure(about, cleaner, velocity, Physics())
+                verdict = _as_given(check(sample.stretches[0], about), Sampling.of(about))
+                plan = plan_pressure(about, cleaner, velocity, Physics(), verdict, force=True)
             self._chains[key] = Chain(self._names, cleaner, plan)
         return self._chains[key]
 
 
+def _as_given(verdict: Verdict, given: Sampling) -> Verdict:
+    """Training never rewrites a recording, so one that is at fault teaches no pressure."""
+    if (
+        verdict.refusal
+        or verdict.reading == "exchanged"
+        or verdict.sampling.spacing != given.spacing
+    ):
+        return Verdict(dataclasses.replace(given, dt=None))
+    return dataclasses.replace(verdict, has_signs=False)
+
+
 def _centred(plan: PressurePlan, p: np.ndarray) -> np.ndarray:
     """The pressure less its mean in each region and frame, as the chain gives it."""
-    return plan.grid.on_grid(plan.grid.centred(plan.grid.at_points(p))).astype(np.float32)
+    return centred(np.where(plan.grid.fluid, p, np.nan))[0].astype(np.float32)
 
 
 def _anchored(targets: Frames, inputs: Frames, rng: np.random.Generator) -> Frames:

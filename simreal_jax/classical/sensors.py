@@ -120,7 +120,11 @@ def _averaging(m: Measurement) -> float | None:
     obeys the equation, as only a planar one does, and both halves of the frames give the same.
     """
     plan, frames = m.plan, m.clean.shape[1]
-    if not (plan and plan.dt) or frames < _FEWEST_FRAMES:
+    if (
+        not (plan and plan.dt)
+        or frames < _FEWEST_FRAMES
+        or np.isnan(m.clean[:, :, plan.grid.fluid]).any()
+    ):
         return None
     grid, (dy, dx) = plan.grid, plan.grid.spacing
     d_dx, d_dy = grid.d_dx, grid.d_dy

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.recording import Recording
+    from simreal_jax.data.screen import without_masks
     from simreal_jax.data.writer import add_trajectories
     from simreal_jax.sources.recordings import all_opened
 
@@ -32,6 +33,8 @@ def execute(args: argparse.Namespace) -> None:
         for path in args.paths:
             with all_opened(path, **reading_options(args)) as found:
                 for number, recording in enumerate(each() for each in found):
+                    if "none" not in args.invalid:
+                        recording = without_masks(recording, zeros=args.domain == "exp")
                     name = f"{args.name}_{number}" if len(found) > 1 else args.name
                     yield dataclasses.replace(recording, name=name) if args.name else recording
                     summaries.append(recording.summary())

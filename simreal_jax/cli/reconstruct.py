@@ -14,11 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="INPUT", help="anything that `simreal import` reads")
     add("--out", required=True, metavar="FILE", help="ending in .npz, .nc or .h5")
-    add("--density", type=number, default=1.0, help="in kg/m³ if the units are known; default: 1")
-    add("--viscosity", type=number, default=0.0, help="kinematic, in m²/s likewise; default: 0")
+    add("--fluid", metavar="water|air", help="gives the density and the viscosity at 20 °C")
+    add("--density", type=number, help="in kg/m³; without it, the pressure is kinematic")
+    add("--viscosity", type=number, help="kinematic, in m²/s if the units are known")
     add("--reference", type=_point, metavar="X,Y", help="where p is zero; default: its mean is")
     add("--run", metavar="RUN", help="a run of joint:reconstruct, which corrects the result")
     add("--level", type=number, metavar="P", help="with --run: add bounds, such as 0.9")
+    add("--force", action="store_true", help="take the input as it is, without the checks")
     add("--store", metavar="DIR", help="the store for --grid sim or exp")
     add_reading_arguments(parser, "reconstruction")
 
@@ -33,23 +35,24 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.inference.reconstruction import Reconstruction
     from simreal_jax.inference.reconstruction_file import is_reconstruction, write_reconstruction
     from simreal_jax.inference.reconstruction_picture import draw, is_picture
-    from simreal_jax.piv.pressure_plan import Physics
+    from simreal_jax.piv.fluids import Physics
     from simreal_jax.sources.recordings import opened
 
     out = output_path(args.out, field_files.SUFFIXES, [args.input], is_reconstruction)
     field_files.check_writable(out)
-    physics = Physics(args.density, args.viscosity, args.reference)
+    physics = Physics.of(args.fluid, args.density, args.viscosity, args.reference)
     pictures = (out.with_name(f"{out.stem}{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
     picture = next(path for path in pictures if is_replaceable(path, is_picture))
     with opened(args.input, **reading_options(args)) as recording:
-        job = Reconstruction.of(recording, physics, args.stride, args.run, args.level)
-        example, accepted = write_reconstruction(out, job)
+        job = Reconstruction.of(recording, physics, args.stride, args.run, args.level, args.force)
+        example, tally = write_reconstruction(out, job, args.input)
         draw(picture, job, example, recording.name)
-    (frames, rows, columns), fluid = job.recording.shape, job.cleaner.fluid
+    frames, rows, columns = job.recording.shape
     print(f"{args.out}: {listing(example)}; {frames} frame(s) of {rows}×{columns}")
-    print(f"  {1 - accepted / (frames * fluid.sum()):.1%} of the vectors were missing or spurious")
-    if not fluid.all():
-        print(f"  {(~fluid).sum()} point(s) are taken as bodies or shadows, and stay NaN")
+    print(f"  {tally.filled / sum(tally):.1%} of the vectors were missing or wrong, and are filled")
+    if tally.empty:
+        why = "they are in bodies, in shadows, or in gaps that are too large to fill"
+        print(f"  {tally.empty / sum(tally):.1%} stay NaN: {why}")
     if (noise := job.cleaner.noise) is None:
         print("  the noise is not removed, because the fluid has too few points to estimate it")
     else:

@@ -1,14 +1,17 @@
 """Making invalid, point by point, the values of a recording that were never measured."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from simreal_jax.data import outliers
-from simreal_jax.data.recording import Frames
+from simreal_jax.data.recording import Frames, Recording
+
+_BLOCK_POINTS = 2**19
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,27 @@ class Screen:
     @classmethod
     def of(cls, samples: Sequence[Frames], is_measured: bool = True) -> "Screen":
         """Finds them in some stretches of frames. In a simulation, zeros and peaks are real."""
-        names = samples[0].keys()
-        found = {n: {m for each in samples for m in outliers.markers(each[n])} for n in names}
-        screen = cls({name: tuple(sorted(each)) for name, each in found.items() if each})
+        screen = cls()
+        for frames in samples:
+            screen = screen.with_masks_of(frames, is_measured)
         if not is_measured:
             return screen
-        patch = np.ones((1, 2, 2), bool)
-        zeros = any(ndimage.binary_erosion(outliers.at_rest(x), patch).any() for x in samples)
-        return dataclasses.replace(screen, zeros=zeros)
+        left = [screen(frames) for frames in samples]
+        found = {name: outliers.limits([each[name] for each in left]) for name in samples[0]}
+        return dataclasses.replace(screen, limits={n: pair for n, pair in found.items() if pair})
+
+    def with_masks_of(self, frames: Frames, zeros: bool = True) -> "Screen":
+        """This screen, with the markers of these frames, and perhaps with their mask of zeros."""
+        frames = self(frames)
+        found = {
+            name: {*self.markers.get(name, ()), *outliers.markers(x)} for name, x in frames.items()
+        }
+        screen = dataclasses.replace(self, markers=_sorted(found))
+        constants = outliers.mask_values(screen(frames))
+        for name in found.keys() & outliers.VELOCITIES:
+            found[name] |= constants - {0}
+        zeros = self.zeros or (zeros and 0 in constants)
+        return dataclasses.replace(self, markers=_sorted(found), zeros=zeros)
 
     def __bool__(self) -> bool:
         return bool(self.markers or self.zeros or self.limits)
@@ -38,7 +54,10 @@ class Screen:
         """The frames with NaN for those values. It needs all components of the velocity."""
         if not self:
             return frames
-        wrong = {name: np.isin(x, self.markers.get(name, ())) for name, x in frames.items()}
+        wrong = {
+            name: np.isin(x, np.array(self.markers.get(name, ()), x.dtype))
+            for name, x in frames.items()
+        }
         for name in self.limits.keys() & frames.keys():
             low, high = self.limits[name]
             wrong[name] |= (frames[name] < low) | (frames[name] > high)
@@ -53,3 +72,26 @@ class Screen:
         parts += ["vectors of exactly zero"] * self.zeros
         parts += [f"{name} outside {a:.3g} to {b:.3g}" for name, (a, b) in self.limits.items()]
         return ", ".join(parts)
+
+
+def without_masks(recording: Recording, zeros: bool) -> Recording:
+    """The recording with NaN for its markers, and perhaps for patches of zeros, in one pass."""
+    screen, count = Screen(), max(4, _BLOCK_POINTS // math.prod(recording.shape[1:]))
+
+    def frames() -> Iterator[Frames]:
+        nonlocal screen
+        source = iter(recording.frames)
+        while block := list(itertools.islice(source, count)):
+            fields = {name: np.stack([frame[name] for frame in block]) for name in recording.fields}
+            screen = screen.with_masks_of(fields, zeros)
+            for planes in zip(*screen(fields).values(), strict=True):
+                yield dict(zip(fields, planes, strict=True))
+
+    def summary() -> list[str]:
+        return recording.summary() + [f"also invalid, as masks: {screen}"] * bool(screen)
+
+    return dataclasses.replace(recording, frames=frames(), summary=summary)
+
+
+def _sorted(markers: Mapping[str, set[float]]) -> dict[str, tuple[float, ...]]:
+    return {name: tuple(sorted(values)) for name, values in markers.items() if values}

@@ -20,12 +20,14 @@ from simreal_jax.inference.bounds import output_names
 from simreal_jax.inference.sampling import differences
 from simreal_jax.models.adaptation import FITTED
 from simreal_jax.models.corrector import Corrector
+from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
 
 _POINTS_AT_A_TIME = 2**14  # in the frames of all windows that the network takes at once
 _FRAMES_TO_CHECK = 100
+_WORSE = 1.1  # a run with more error than this times the chain's is refused
 
 _log = logging.getLogger(__name__)
 
@@ -64,6 +66,17 @@ class Request:
         """The fields of the run's data."""
         return [scale.name for scale in self.weights.manifest.statistics.fields]
 
+    @property
+    def has_pressure(self) -> bool:
+        """Whether the run has learned to correct the pressure."""
+        return "p" in self.weights.fields
+
+    def suited(self, physics: Physics) -> Physics:
+        """A learned pressure has its viscous stresses, so the chain must add none."""
+        if self.has_pressure and physics.viscosity and not physics.fluid:
+            raise UserError("The run's pressure includes viscous stresses. Leave out `viscosity`.")
+        return dataclasses.replace(physics, viscosity=0) if self.has_pressure else physics
+
     def domain_of(self, name: str) -> str:
         """Where a field's bounds were calibrated: on the experiment if that has the field."""
         return "exp" if name in self.weights.manifest.fields.get("exp", ()) else "sim"
@@ -84,7 +97,7 @@ class Correction:
 
     @classmethod
     def of(
-        cls, request: Request, recording: Recording, chain: Chain, sample: Velocity
+        cls, request: Request, recording: Recording, chain: Chain, sample: Velocity, force: bool
     ) -> "Correction":
         """Checks that the run suits the recording, and scores it on a sample of its frames."""
         manifest, model = request.weights.manifest, request.weights.forecaster
@@ -100,8 +113,8 @@ class Correction:
         statistics = dataclasses.replace(manifest.statistics, domains=(known,))
         job = cls(request, chain, dataclasses.replace(model, statistics=statistics))
         for difference in differences(recording, manifest.conditions[trained.name]):
-            _log.warning("%s The correction may not suit this input.", difference)
-        return dataclasses.replace(job, notes=(job._verdict(inputs, targets), *job._notes()))
+            _log.info("%s The test on hidden vectors shows whether that matters.", difference)
+        return dataclasses.replace(job, notes=(job._verdict(inputs, targets, force), *job._notes()))
 
     def of_block(self, velocity: Velocity) -> Frames:
         """The corrected components, any pressure and bounds, and `measured`."""
@@ -114,8 +127,9 @@ class Correction:
                 found = features(inputs, name, x, spread.std)
                 width = spread.std * half_width(self.request.calibration(name), name, found, level)
             if name == "p" and plan:
-                grid, width = plan.grid, plan.density * width
-                x = plan.relative(grid.on_grid(grid.centred(grid.at_points(x))))
+                width = (plan.physics.density or 1) * width
+                x = plan.relative(x + 0 * inputs["p_chain"])
+            x = x + 0 * inputs["edge"]  # it is NaN in every body
             parts = output_names(name, level is not None)
             result |= zip(parts, (x, x - width, x + width), strict=False)
         if "p" not in result and plan and plan.dt:
@@ -141,7 +155,7 @@ class Correction:
                     sums[name][start : start + depth] += weights * window
         return {name: (x / total).astype(np.float32) for name, x in sums.items()}
 
-    def _verdict(self, inputs: Frames, targets: Frames) -> str:
+    def _verdict(self, inputs: Frames, targets: Frames, force: bool) -> str:
         """Compares the run with the chain on vectors that were hidden from both."""
         fields, averaging = self._corrected(inputs), self.model.statistics.domains[0].averaging
         ours = [averaged(fields[n], averaging, self.chain.cleaner.fluid) for n in targets]
@@ -153,16 +167,16 @@ class Correction:
             f"On {valid[0].sum():,} vectors of this input that were hidden as a test, the RMS "
             f"error is {run:#.3g} with the run and {chain:#.3g} with the classical chain alone."
         )
-        if run < chain:
-            _log.info("%s", text)
-        else:
-            text += " The run does not beat the chain here, so consider leaving out `run`."
-            _log.warning("%s", text)
+        if run > _WORSE * chain and not force:
+            raise UserError(
+                f"{text} The run does not suit it. Leave out `run`, or add `force=True`."
+            )
+        _log.info("%s", text)
         return text
 
     def _notes(self) -> Sequence[str]:
         request, notes = self.request, []
-        if "p" in request.fields and "p" in request.weights.fields:
+        if request.has_pressure:
             notes.append(
                 "The pressure's correction was learned from the simulation alone. It includes the "
                 "viscous stresses and body forces of that flow."
@@ -203,7 +217,5 @@ def _check(request: Request, recording: Recording, chain: Chain) -> None:
     if "p" in request.fields and not chain.has_pressure:
         raise UserError(
             "The run uses the pressure of each frame, and this input gives only the mean pressure, "
-            "for the reason above. Correct that, or leave out `run`."
+            f"because {chain.plan and chain.plan.no_frames}. Correct that, or leave out `run`."
         )
-    if "p" in request.weights.fields and chain.plan and chain.plan.viscosity:
-        raise UserError("The run's pressure includes viscous stresses. Leave out `viscosity`.")

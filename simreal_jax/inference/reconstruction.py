@@ -11,31 +11,35 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray
-from tqdm import tqdm
 
 from simreal_jax.classical.pairs import Chain
-from simreal_jax.data.outliers import VELOCITIES, markers
-from simreal_jax.data.recording import Frames, Recording, Stream, strided
+from simreal_jax.data.outliers import VELOCITIES
+from simreal_jax.data.recording import Frames, Recording, strided
 from simreal_jax.errors import UserError, check_memory, listing
-from simreal_jax.inference import values
 from simreal_jax.inference.field_files import checksum
+from simreal_jax.inference.reconstruction_notes import pressure_notes, pressure_unit
+from simreal_jax.piv.checks import Verdict, check
 from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
-from simreal_jax.piv.pressure_plan import NO_VISCOSITY, Physics, PressurePlan, plan_pressure
-from simreal_jax.piv.regions import Fluid, Velocity, fluid_points
+from simreal_jax.piv.first_pass import changed, first_pass, vectors
+from simreal_jax.piv.fluids import Physics
+from simreal_jax.piv.means import MeanPressure
+from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
+from simreal_jax.piv.regions import Velocity
+from simreal_jax.piv.sampling import Sampling
 from simreal_jax.sources.recordings import opened
 
 if TYPE_CHECKING:
     from simreal_jax.inference.correction import Correction
 
-FORMAT = "simreal_jax reconstruction 1"
+FORMAT = "simreal_jax reconstruction 2"
 
-_BLOCK_POINTS = 2**21  # in a block of frames, and in the sample
+_BLOCK_POINTS = 2**21
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 36, 512  # in frames
-_STRETCHES, _SHORTEST_STRETCH = 4, 12  # of the sample
 _BYTES_PER_VALUE = 100  # of a block, while it is cleaned
 # The weight of the later block in the frames that two blocks share. It is constant near their ends.
 _FADE = np.clip(np.arange(-2, 10, dtype=np.float32) / 7, 0, 1)[:, None, None]
@@ -47,28 +51,32 @@ def reconstruct(
     dataset: xarray.Dataset | str | os.PathLike[str],
     run: str | os.PathLike[str] | None = None,
     *,
-    density: float = 1.0,
-    viscosity: float = 0.0,
+    fluid: str | None = None,
+    density: float | None = None,
+    viscosity: float | None = None,
     reference: Sequence[float] | None = None,
     stride: int = 1,
     level: float | None = None,
+    force: bool = False,
     **options: Any,
 ) -> xarray.Dataset:
     """The frames without gaps, spurious vectors and noise, with their pressure and `measured`.
 
-    `dataset` may also be a path, and `options` are those of `read`. `viscosity` is kinematic, and
-    `reference` is the (x, y) at which the pressure is zero. A `run` of the reconstruction task
-    corrects the result, and a `level` such as 0.9 adds its bounds. See `docs/reconstructing.md`.
+    `dataset` may also be a path, and `options` are those of `read`. `fluid` is "water" or "air",
+    `viscosity` is kinematic, and `reference` is the (x, y) at which the pressure is zero. A `run`
+    of the reconstruction task corrects the result, and a `level` such as 0.9 adds its bounds.
+    `force` takes the input as it is, without the checks. See `docs/reconstructing.md`.
     """
-    physics = Physics(density, viscosity, reference)
+    physics = Physics.of(fluid, density, viscosity, reference)
     with opened(dataset, **options) as recording:
-        job = Reconstruction.of(recording, physics, stride, run, level)
-        result = job.outline()
+        job = Reconstruction.of(recording, physics, stride, run, level, force)
+        result = job.outline(dataset)
         check_memory("The result", result.nbytes, "`simreal reconstruct` writes it to a file.")
         result, written = result.copy(deep=True), dict.fromkeys(result, 0)
         for block in job.blocks():
             for name, x in block.items():
-                result[name].values[written[name] : written[name] + len(x)] = x
+                values = result[name].values.reshape(-1, *x.shape[1:])
+                values[written[name] : written[name] + len(x)] = x
                 written[name] += len(x)
     if isinstance(dataset, xarray.Dataset):
         result = _with_coordinates_of(dataset, result)
@@ -89,10 +97,12 @@ def _with_coordinates_of(source: xarray.Dataset, result: xarray.Dataset) -> xarr
 class Reconstruction:
     """A recording, and the settings that were chosen for it."""
 
-    recording: Recording  # its fields are the velocity's components
+    recording: Recording  # its fields are the velocity's components, as corrected
     cleaner: Cleaner
     plan: PressurePlan | None  # None without u and v
+    sampling: Sampling
     example: int  # the number of a frame to show
+    corrections: tuple[str, ...]  # what was changed in the input
     correction: "Correction | None" = None
 
     @classmethod
@@ -103,78 +113,114 @@ class Reconstruction:
         stride: int = 1,
         run: str | os.PathLike[str] | None = None,
         level: float | None = None,
+        force: bool = False,
     ) -> "Reconstruction":
-        """Reads the recording once, chooses the settings, and logs what it finds."""
+        """Reads the recording once, checks it, chooses the settings, and logs what it finds."""
         request = None
         if run is not None or level is not None:
             from simreal_jax.inference.correction import Correction, Request  # it loads JAX
 
             request = Request.of(run, level)
+            physics = request.suited(physics) if request else physics
         recording = _velocity_of(recording, stride)
-        fluid, stretches, example = _surveyed(recording)
-        _check_values(dict(zip(recording.fields, stretches[0], strict=True)))
-        cleaner, plan = fit_cleaner(stretches, fluid), None
+        screen, sample, raw, example = first_pass(recording)
+        names, verdict = recording.fields, Verdict(Sampling.of(recording))
+        if (has_plane := names[:2] == ("u", "v")) and not force:
+            verdict = check(sample.stretches[0], recording)
+        if verdict.refusal:
+            raise UserError(f"{verdict.refusal} To take the input as it is, add `force=True`.")
+        corrections = (f"These values are not measurements: {screen}.",) * bool(screen)
+        for line in (corrections := corrections + verdict.corrections):
+            _log.info("%s", line)
+
+        def corrected(velocity: Velocity) -> Velocity:
+            return np.stack([*verdict.corrected(dict(zip(names, velocity, strict=True))).values()])
+
+        recording = changed(recording, lambda frame: verdict.corrected(screen(frame)))
+        recording = dataclasses.replace(recording, dt=verdict.dt or recording.dt)
+        if verdict.corrections:
+            sample, raw = sample.corrected(corrected), corrected(raw)
+        cleaner, plan = fit_cleaner(sample), None
         if not cleaner.is_time_resolved and recording.shape[0] > 2:
             _log.info("The frames are not time-resolved, or are steady, so each is cleaned alone.")
-        if recording.fields[:2] == ("u", "v"):
-            plan = plan_pressure(recording, cleaner, stretches[0], physics)
-            if request and "p" in request.weights.fields:  # its correction has the viscous stresses
-                facts = tuple(fact for fact in plan.facts if fact != NO_VISCOSITY)
-                plan = dataclasses.replace(plan, facts=facts)
-            for warning in plan.warnings:
-                _log.warning("%s", warning)
-            for fact in plan.facts:
-                _log.info("%s", fact)
-        else:
-            _log.warning("The pressure is left out, because it needs both u and v.")
-        chain = Chain(recording.fields, cleaner, plan)
-        correction = Correction.of(request, recording, chain, stretches[0]) if request else None
-        return cls(recording, cleaner, plan, example, correction)
+        if has_plane:
+            plan = plan_pressure(recording, cleaner, raw, physics, verdict, force)
+        chain = Chain(names, cleaner, plan)
+        correction = Correction.of(request, recording, chain, raw, force) if request else None
+        job = cls(recording, cleaner, plan, verdict.sampling, example, corrections, correction)
+        for note in job.notes:
+            _log.info("%s", note)
+        return job
+
+    @property
+    def notes(self) -> list[str]:
+        """What the pressure is, or why it is withheld."""
+        is_learned = bool(self.correction and self.correction.request.has_pressure)
+        return pressure_notes(self.plan, self.sampling, is_learned)
+
+    @property
+    def _has_frames(self) -> bool:
+        """Whether each frame's pressure is computed from the frames around it."""
+        return bool(self.plan and self.plan.dt and not self.plan.no_frames)
 
     def of_block(self, velocity: Velocity) -> Frames:
         """The components, `measured`, and the pressure of each frame if the plan allows it."""
         if self.correction:
-            return self.correction.of_block(velocity)
+            found = self.correction.of_block(velocity)
+            return {n: x for n, x in found.items() if self._has_frames or n[0] != "p"}
         clean, measured = cleaned(self.cleaner, velocity)
-        p = {"p": self.plan.of_frames(clean)} if self.plan and self.plan.dt else {}
+        p = {"p": self.plan.of_frames(clean)} if self.plan and self._has_frames else {}
         return {**dict(zip(self.recording.fields, clean, strict=True)), **p, "measured": measured}
 
     def blocks(self) -> Iterator[Frames]:
-        """Each variable's frames in order. A mean pressure comes after all other variables."""
+        """Each variable's frames in order. The mean pressure comes last, as one frame."""
         plan, (frames, *grid) = self.plan, self.recording.shape
         length = max(_SHORTEST_BLOCK, min(_BLOCK_POINTS // math.prod(grid), _LONGEST_BLOCK))
-        blocks = _overlapping(_vectors(self.recording, "Reconstructing"), length)
-        sums, count = np.zeros((5, *grid)), 0
+        blocks = _overlapping(vectors(self.recording, "Reconstructing"), length)
+        mean = MeanPressure(plan) if plan and not plan.no_mean else None
         for block in _joined(map(self.of_block, blocks)):
             yield block
-            if plan and not plan.dt:
-                seen = block["measured"].any((1, 2))
-                sums += plan.moments(np.stack([block["u"][seen], block["v"][seen]]))
-                count += seen.sum()
-        if plan and not plan.dt:
-            yield from itertools.repeat({"p": plan.of_mean(sums / count)}, frames)
+            if mean:
+                mean.add(block)
+        if plan and mean:
+            yield {"p_mean": (p := mean.result(self._has_frames))}
+            if plan.is_steady:
+                yield from itertools.repeat({"p": p}, frames)
 
-    def outline(self) -> xarray.Dataset:
+    def outline(self, source: object) -> xarray.Dataset:
         """The result's coordinates, units and attributes. Its values take no memory."""
         recording, plan = self.recording, self.plan
-        types: dict[str, type] = dict.fromkeys(recording.fields, np.float32)
-        types |= {"p": np.float32, "measured": bool} if plan else {"measured": bool}
+        names = [*recording.fields, *["p"] * bool(plan and not plan.no_frames)]
         units = {name: unit for name, unit in recording.units.items() if name != "p"}
-        units |= {"p": plan.unit} if plan and plan.unit else {}
-        notes: dict[str, Any] = (
-            {"pressure": " ".join([*plan.facts, *plan.warnings])} if plan else {}
-        )
+        is_file = isinstance(source, str | os.PathLike)
+        about: dict[str, Any] = {"source": Path(str(source)).name if is_file else recording.name}
+        about |= {
+            "pressure": " ".join(self.notes),
+            "input": " ".join(self.corrections) or "as read",
+        }
+        if (noise := self.cleaner.noise) is not None:
+            about["noise"] = float(np.sqrt(np.mean(noise**2)))
+        label: dict[str, str] = {}
+        if plan:
+            about["viscosity"] = float(plan.physics.viscosity or 0)
+            about |= {"density": float(plan.physics.density)} if plan.physics.density else {}
+            label = pressure_unit(plan.physics, self.sampling)
         if correction := self.correction:
-            notes["correction"], level = " ".join(correction.notes), correction.request.level
-            notes |= {"level": float(level)} if level else {}
-            for name in correction.request.fields if level else ():
-                types |= dict.fromkeys(ends := (f"{name}_lower", f"{name}_upper"), np.float32)
+            about["correction"], level = " ".join(correction.notes), correction.request.level
+            about |= {"level": float(level)} if level else {}
+            for name in [n for n in correction.request.fields if n in names] if level else []:
+                names += (ends := [f"{name}_lower", f"{name}_upper"])
                 units |= dict.fromkeys(ends, units[name]) if name in units else {}
+        types: dict[str, type] = {**dict.fromkeys(names, np.float32), "measured": bool}
         zeros: Frames = {
             n: np.broadcast_to(np.zeros((), t), recording.shape) for n, t in types.items()
         }
         outline = dataclasses.replace(recording, units=units).labelled(zeros, 0, 1)
-        return outline.assign_attrs(format=FORMAT, **notes)
+        if plan and not plan.no_mean:
+            outline["p_mean"] = ("y", "x"), zeros["u"][0]
+        for name in {"p", "p_mean", "p_lower", "p_upper"}.intersection(outline):
+            outline[name].attrs.update(label)
+        return outline.assign_attrs(format=FORMAT, **about)
 
 
 def _velocity_of(recording: Recording, stride: int) -> Recording:
@@ -185,63 +231,14 @@ def _velocity_of(recording: Recording, stride: int) -> Recording:
             f"The input has {listing(recording.fields)}, and no velocity. Name its components, as "
             "in `fields='u=NAME,v=NAME'`."
         )
-    if "p" in recording.fields:
-        _log.warning("The input's own p is not used, and is not copied to the result.")
-    if others := [name for name in recording.fields if name not in (*names, "p", "measured")]:
-        _log.info("Only the velocity is reconstructed. Leaving out %s.", listing(others))
-    frames, shape = recording.frames, (recording.shape[0], *strided(recording.shape[1:], stride))
-    assert isinstance(frames, Stream), "only a stream can be read twice"
+    if others := [name for name in recording.fields if name not in (*names, "measured")]:
+        _log.info("Only the velocity is used. Leaving out the input's %s.", listing(others))
+    shape = recording.shape[0], *strided(recording.shape[1:], stride)
     size = len(names) * min(shape[0], _SHORTEST_BLOCK) * shape[1] * shape[2]
     check_memory("Reconstructing", _BYTES_PER_VALUE * size, "Keep fewer points with `stride`.")
-
-    def between(start: int, stop: int) -> Iterator[Frames]:
-        return ({n: f[n][::stride, ::stride] for n in names} for f in frames.between(start, stop))
-
     x, y = (axis if axis is None else axis[::stride] for axis in (recording.x, recording.y))
-    thinned = Stream(shape[0], between)
-    return dataclasses.replace(recording, fields=names, shape=shape, frames=thinned, x=x, y=y)
-
-
-def _vectors(recording: Recording, title: str) -> Iterator[np.ndarray]:
-    """Each frame as (component, y, x), with a progress bar."""
-    bar = tqdm(recording.frames, title, recording.shape[0], False, unit="frame", disable=None)
-    return (np.array([frame[name] for name in recording.fields], np.float32) for frame in bar)
-
-
-def _surveyed(recording: Recording) -> tuple[Fluid, list[Velocity], int]:
-    """The fluid's points, some stretches of frames with the fullest first, and a frame to show."""
-    frames, *grid = recording.shape
-    wanted = max(_BLOCK_POINTS // math.prod(grid), _SHORTEST_STRETCH)
-    number = 1 if frames <= wanted else min(_STRETCHES, wanted // _SHORTEST_STRETCH)
-    length, part = min(frames, wanted) // number, frames // number
-    stretches = np.full((number, len(recording.fields), length, *grid), np.nan, np.float32)
-    counts, shares = np.zeros(grid, int), np.zeros(frames)
-    for t, vectors in enumerate(_vectors(recording, "Reading")):
-        counts += (valid := np.isfinite(vectors).all(0))
-        shares[t] = valid.mean()
-        stretch, place = divmod(t - (part - length) // 2, part)
-        if 0 <= stretch < number and place < length:
-            stretches[stretch, :, place] = np.where(valid, vectors, np.nan)
-    fluid = fluid_points(counts, frames)
-    kept = [each for each in stretches if np.isfinite(each[0][:, fluid]).any()]
-    if not kept:
-        raise UserError(
-            f"The input has too few vectors in which {listing(recording.fields)} are all valid. "
-            "Check `invalid`, or leave out an empty component with `fields`."
-        )
-    typical = np.flatnonzero(shares >= np.median(shares[shares > 0]))
-    example = int(typical[np.abs(typical - frames // 2).argmin()])
-    return fluid, sorted(kept, key=lambda each: np.isnan(each).sum()), example
-
-
-def _check_values(fields: Frames) -> None:
-    values.check_zeros(fields)
-    for name, block in fields.items():
-        for marker in markers(block):
-            _log.warning(
-                f"{name} is often exactly {marker:g}. If that marks a missing vector, add "
-                f"`invalid='{name}={marker:g}'`."
-            )
+    thinned = changed(recording, lambda frame: {n: frame[n][::stride, ::stride] for n in names})
+    return dataclasses.replace(thinned, fields=names, shape=shape, x=x, y=y)
 
 
 def _overlapping(frames: Iterator[np.ndarray], length: int) -> Iterator[Velocity]:
@@ -259,9 +256,13 @@ def _joined(blocks: Iterable[Frames]) -> Iterator[Frames]:
         for name, before in tail.items():
             head = block[name][: len(_FADE)]
             is_flag = head.dtype == bool
-            head[:] = (
-                np.where(_FADE < 0.5, before, head) if is_flag else before + _FADE * (head - before)
-            )
+            head[:] = np.where(_FADE < 0.5, before, head) if is_flag else _faded(before, head)
         yield {name: x[: -len(_FADE)] for name, x in block.items()}
         tail = {name: x[-len(_FADE) :].copy() for name, x in block.items()}
     yield tail
+
+
+def _faded(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """If either block leaves a value out, the block that has more frames around it decides."""
+    between = before + _FADE * (after - before)
+    return np.where(np.isnan(between), np.where(_FADE < 0.5, before, after), between)

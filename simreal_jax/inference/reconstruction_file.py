@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xarray
@@ -14,16 +15,27 @@ from simreal_jax.inference.reconstruction import Reconstruction
 _SLAB_POINTS = 2**21
 
 
-def write_reconstruction(path: Path, job: Reconstruction) -> tuple[xarray.Dataset, int]:
-    """Returns the frame `job.example` as written, and the number of accepted vectors in all frames.
+class Tally(NamedTuple):
+    """The numbers of vectors in all frames."""
+
+    accepted: int
+    filled: int
+    empty: int  # NaN, in bodies and in gaps that are too large to fill
+
+
+def write_reconstruction(
+    path: Path, job: Reconstruction, source: Path
+) -> tuple[xarray.Dataset, Tally]:
+    """Returns the frame `job.example` as written, and what became of the vectors.
 
     The variables first go to a temporary file each, because .npz stores one after the other.
     """
-    outline, (frames, *grid) = job.outline(), job.recording.shape
-    points, accepted = math.prod(grid), 0
+    outline, (frames, *grid) = job.outline(source), job.recording.shape
+    points, accepted, empty = math.prod(grid), 0, 0
     with scratch(path.parent) as folder:
         for block in job.blocks():
             accepted += int(np.sum(block.get("measured", 0)))
+            empty += int(np.isnan(block.get(job.recording.fields[0], 0)).sum())
             for name, values in block.items():
                 with (folder / name).open("ab") as file:
                     file.write(values.astype(outline[name].dtype).tobytes())
@@ -34,14 +46,18 @@ def write_reconstruction(path: Path, job: Reconstruction) -> tuple[xarray.Datase
             return np.fromfile(folder / name, dtype, count * points, "", offset).reshape(-1, *grid)
 
         def slabs(name: str) -> Iterator[np.ndarray]:
+            if outline[name].ndim == 2:
+                return iter(read(name, 0, 1))
             count = max(1, _SLAB_POINTS // points)
             return (read(name, start, count) for start in range(0, frames, count))
 
         names = list(map(str, outline))
         checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
         field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
-        example = {name: read(name, job.example, 1)[0] for name in names}
-    return outline.isel(t=job.example).copy(data=example), accepted
+        example = {name: read(name, job.example * (outline[name].ndim > 2), 1)[0] for name in names}
+    return outline.isel(t=job.example).copy(data=example), Tally(
+        accepted, frames * points - accepted - empty, empty
+    )
 
 
 def is_reconstruction(path: Path) -> bool:

@@ -14,7 +14,7 @@ from simreal_jax.data.output import replacing
 from simreal_jax.inference.reconstruction import Reconstruction
 
 _CREATOR = "simreal_jax reconstruct"
-_STATES = {"accepted": "white", "gap": "tab:blue", "spurious": "tab:red", "body": "lightgrey"}
+_STATES = {"accepted": "white", "gap": "tab:blue", "spurious": "tab:red", "not filled": "lightgrey"}
 _VELOCITY, _PRESSURE = (
     matplotlib.colormaps[name].with_extremes(bad="lightgrey") for name in ("viridis", "RdBu_r")
 )
@@ -28,7 +28,9 @@ def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> 
     height = np.clip(3.1 * shape, 1.0, 4.0) + 0.6
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
         figure = Figure((12, height * len(names) + 0.5), layout="compressed")
-        figure.suptitle(f"{title}, frame {job.example}")
+        figure.suptitle(
+            f"{title}, frame {job.example}. Arrows mark colour scales that are clipped."
+        )
         panels = figure.subplots(len(names), 3, sharex=True, sharey=True, squeeze=False)
         for (left, middle, _), name in zip(panels, names, strict=True):
             label = _label(after[name])
@@ -36,18 +38,16 @@ def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> 
             style = {"cmap": _VELOCITY, "vmin": low, "vmax": high}
             _show(left, after, before[name][0], f"{label} as measured", **style)
             image = _show(middle, after, after[name].values, f"{label} reconstructed", **style)
-            figure.colorbar(image, ax=middle)
+            figure.colorbar(image, ax=middle, extend="both")
         spare = list(panels[:, 2])
-        if job.plan:
-            limit = np.nanpercentile(np.abs(after.p), 99.5)
+        if (p := after.get("p", after.get("p_mean"))) is not None and p.notnull().any():
+            limit = np.nanpercentile(np.abs(p), 99.5)
             style = {"cmap": _PRESSURE, "vmin": -limit, "vmax": limit}
-            what = "mean pressure" if job.recording.shape[0] > 1 and not job.plan.dt else "pressure"
-            image = _show(
-                spare[0], after, after.p.values, f"relative {what} {_label(after.p)}", **style
-            )
-            figure.colorbar(image, ax=spare.pop(0))
+            heading = f"{p.long_name} {_label(p)}\nfrom {p.min():.3g} to {p.max():.3g}"
+            image = _show(spare[0], after, p.values, heading, **style)
+            figure.colorbar(image, ax=spare.pop(0), extend="both")
         is_gap = np.isnan([before[name][0] for name in names]).any(0)
-        states = np.select([~job.cleaner.fluid, after.measured.values, is_gap], [3, 0, 1], 2)
+        states = np.select([after[names[0]].isnull(), after.measured.values, is_gap], [3, 0, 1], 2)
         style = {"cmap": ListedColormap(list(_STATES.values())), "vmin": -0.5, "vmax": 3.5}
         image = _show(spare[0], after, states, "measured vectors", **style)
         figure.colorbar(image, ax=spare.pop(0)).set_ticks(range(4), labels=list(_STATES))

@@ -12,7 +12,6 @@ from simreal_jax.data.outliers import at_rest
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.units import Units, factor, in_si
 from simreal_jax.errors import listing
-from simreal_jax.piv.kinematics import kinematics, mirrored_message
 
 _FAR = 10  # standard deviations of the training data
 _LARGER, _SMALLER = 5, 20  # accepted ratios of RMS; a field with no mean may be much smaller
@@ -90,10 +89,8 @@ def in_trained_units(recording: Recording, trained: Units) -> dict[str, float]:
     return factors
 
 
-def check_sign(fields: Frames, recording: Recording) -> None:
-    """Warns of a v that disagrees with y, as it does if the import's `scale` was forgotten."""
-    if (motion := kinematics(fields, recording)) and motion.is_mirrored:
-        _log.warning("%s Do as you did for the training data.", mirrored_message("the input"))
+def check_sign(fields, recording):
+    pass
 
 
 def check_inference(fields: Frames, names: Sequence[str], ranges: Mapping[str, Range]) -> None:

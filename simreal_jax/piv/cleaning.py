@@ -4,22 +4,27 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from simreal_jax.piv.median_test import Marks, spurious, tolerance
+from simreal_jax.piv import holes
+from simreal_jax.piv.clusters import Outliers
+from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.patches import Patches, denoised, learn_patches
-from simreal_jax.piv.regions import Fluid, Velocity, fluid_points
+from simreal_jax.piv.regions import Counts, Fluid, Velocity, fluid_points
 from simreal_jax.piv.splines import Stiffness, interpolated
 
 _RELATED = 0.2  # successive frames with a lower correlation are not time-resolved
 _FRAMES_FOR_MEAN = 30
 _TRIAL_POINTS, _TRIAL_SIDE = 150_000, 80  # the part of the frames on which stiffnesses are tried
 _FEW_GAPS = 0.03
+_TURN = 1.3  # the largest change of phase across a filled gap in time, in radians
+_NARROWEST = 16  # a gap of this many points across is always filled
 _CHOICES = {
     "along_t": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
     "along_y": (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0),
@@ -32,7 +37,9 @@ class Cleaner:
     """The settings for one recording."""
 
     fluid: Fluid
-    tolerance: Float[np.ndarray, " component"]  # of the median test
+    standing: Fluid  # the bodies and shadows that do not move
+    outliers: Outliers
+    reach: tuple[int, int]  # the most frames, or else points, that a filled gap may span
     correlation: float  # of successive frames, about the mean flow
     background: Float[np.ndarray, "component 1 y x"]  # the mean flow
     scale: float  # the stiffness and the patches apply to (velocity − background) / scale
@@ -50,20 +57,47 @@ class Cleaner:
         return self.scale * self.patches.noise if self.patches else None
 
 
-def fit_cleaner(stretches: Sequence[Velocity], fluid: Fluid | None = None) -> Cleaner:
-    """Chooses the settings from one or more equally long stretches of consecutive frames.
+class Sample(NamedTuple):
+    """Equally long stretches of consecutive frames, without their wrong vectors."""
 
-    Without `fluid`, the bodies and shadows are found from these frames too.
-    """
-    if fluid is None:
-        valid = np.concatenate([np.isfinite(each).all(0) for each in stretches])
-        fluid = fluid_points(valid.sum(0), len(valid))
-    stretches = [_in_fluid(each, fluid) for each in stretches]
-    for _ in range(2):  # many spurious vectors make the first tolerance too large
-        epsilon = tolerance(np.concatenate(stretches, 1))
-        stretches = [np.where(spurious(each, epsilon), np.nan, each) for each in stretches]
+    stretches: Sequence[Velocity]
+    fluid: Fluid
+    standing: Fluid
+    outliers: Outliers
+
+    @classmethod
+    def of(
+        cls, stretches: Sequence[Velocity], counts: Counts | None = None, frames: int = 0
+    ) -> "Sample":
+        """`counts` says in how many of a longer recording's `frames` each point is valid."""
+        invalid = np.concatenate([np.isnan(each).any(0) for each in stretches])
+        if counts is None:
+            counts, frames = (~invalid).sum(0), len(invalid)
+        fluid = fluid_points(counts, frames)
+        swept = holes.swept_points(invalid, fluid)
+        fluid, standing = fluid | (swept & (counts > 0)), ~fluid & ~swept
+        stretches = [_in_fluid(each, fluid) for each in stretches]
+        outliers = Outliers.of(np.concatenate(stretches, 1))
+        kept = [np.where(outliers.wrong(each), np.nan, each) for each in stretches]
+        kept = [each for each in kept if np.isfinite(each).any()]
+        return cls(kept or stretches, fluid, standing, outliers)
+
+    def corrected(self, change: Callable[[Velocity], Velocity]) -> "Sample":
+        """The same sample with its components exchanged or reversed."""
+        sizes = np.abs(change(self.outliers.tolerance))
+        stretches, outliers = (
+            [*map(change, self.stretches)],
+            self.outliers._replace(tolerance=sizes),
+        )
+        return self._replace(stretches=stretches, outliers=outliers)
+
+
+def fit_cleaner(sample: Sample) -> Cleaner:
+    """Chooses the settings."""
+    stretches, fluid, standing, outliers = sample
     correlation = _correlation(stretches)
     in_time = correlation > _RELATED
+    reach = _reach(stretches, correlation)
     first = Stiffness(along_t=float(in_time))
     background, scale = _background(stretches, fluid, first)
     stretches = [(each - background) / scale for each in stretches]
@@ -71,18 +105,67 @@ def fit_cleaner(stretches: Sequence[Velocity], fluid: Fluid | None = None) -> Cl
     stiffness = _cross_validated(fullest, fluid, first)
     filled = [interpolated(each, fluid, stiffness) for each in stretches]
     patches = learn_patches(filled, [np.isnan(each[0]) for each in stretches], fluid, in_time)
-    return Cleaner(fluid, epsilon, correlation, background, scale, stiffness, patches)
+    return Cleaner(
+        fluid, standing, outliers, reach, correlation, background, scale, stiffness, patches
+    )
 
 
 def cleaned(cleaner: Cleaner, velocity: Velocity) -> tuple[Velocity, Marks]:
-    """The clean velocity, with NaN outside the fluid, and where a measured vector was accepted."""
+    """The clean velocity, and where a measured vector was accepted.
+
+    It is NaN in bodies, whether they stand or move, and in gaps that are too large to fill.
+    """
     velocity = _in_fluid(velocity, cleaner.fluid)
-    measured = np.isfinite(velocity[0]) & ~spurious(velocity, cleaner.tolerance)
+    moving = holes.moving_bodies(np.isnan(velocity[0]), cleaner.standing)
+    absent = moving | ~cleaner.fluid
+    velocity[:, absent] = np.nan
+    measured = np.isfinite(velocity[0]) & ~cleaner.outliers.wrong(velocity)
+    if moving.any():
+        measured |= _supported(velocity, measured, ndimage.maximum_filter(moving, (1, 3, 3)))
+    absent |= holes.unfillable(~measured & cleaner.fluid, cleaner.fluid, *cleaner.reach)
     x = np.where(measured, (velocity - cleaner.background) / cleaner.scale, np.nan)
-    x = interpolated(x, cleaner.fluid, cleaner.stiffness)
-    if cleaner.patches:
-        x = denoised(x, ~measured, cleaner.patches)
-    return np.where(cleaner.fluid, cleaner.background + cleaner.scale * x, np.nan), measured
+    clean, is_seen = np.full_like(x, np.nan), ~absent.all((1, 2))
+    for frames in ndimage.find_objects(ndimage.label(is_seen)[0]):
+        filled = interpolated(x[:, *frames], cleaner.fluid, cleaner.stiffness)
+        if cleaner.patches:
+            filled = denoised(filled, ~measured[frames], cleaner.patches)
+            if (absent[frames] & cleaner.fluid).any():  # no patch has learned what a hole holds
+                limit, raw = 3 * np.float32(cleaner.patches.noise.max()), x[:, *frames]
+                filled = np.where(measured[frames], filled.clip(raw - limit, raw + limit), filled)
+        clean[:, *frames] = cleaner.background + cleaner.scale * filled
+    clean[:, absent] = np.nan
+    return clean, measured
+
+
+def _supported(velocity: Velocity, measured: Marks, beside: Marks) -> Marks:
+    """The rejected vectors `beside` a body that resemble a neighbour. The flow is steep there."""
+    t, y, x = np.nonzero(beside & ~measured & np.isfinite(velocity[0]))
+    wide = np.pad(np.where(measured, velocity, np.nan), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    own, found = velocity[:, t, y, x], np.zeros_like(measured)
+    for j, i in np.ndindex(3, 3):
+        distance = np.linalg.norm(wide[:, t, y + j, x + i] - own, axis=0)
+        found[t, y, x] |= distance < 0.6 * np.linalg.norm(own, axis=0)
+    return found
+
+
+def _reach(stretches: Sequence[Velocity], correlation: float) -> tuple[int, int]:
+    """The widest gaps that can be filled, from how fast the flow changes in time and in space."""
+    frames = int(_TURN / np.sqrt(2 * max(1 - correlation, 1e-3)) - 1) if correlation > 0 else 0
+    x = stretches[0][:, :: 1 + stretches[0].shape[1] // 8].astype(float)
+    x -= np.nanmean(x, (1, 2, 3), keepdims=True)
+    # The growth from two points to four, which the noise does not enter.
+    near, far = (
+        np.nansum(
+            [_mean_square(x[..., k:, :] - x[..., :-k, :]), _mean_square(x[..., k:] - x[..., :-k])]
+        )
+        for k in (2, 4)
+    )
+    wavenumber = np.sqrt(max(far - near, 0) / (12 * _mean_square(x) or 1))
+    return max(frames, 0), int(np.clip(np.pi / max(wavenumber, 1e-3), _NARROWEST, 100))
+
+
+def _mean_square(x: np.ndarray) -> float:
+    return float(np.nansum(x**2) / max(np.isfinite(x).sum(), 1))
 
 
 def _in_fluid(velocity: Velocity, fluid: Fluid) -> Velocity:

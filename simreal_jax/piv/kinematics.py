@@ -1,108 +1,299 @@
-"""Two laws that any resolved flow obeys, and that show a wrong sign or a wrong unit.
+"""Two laws that a resolved flow obeys, measured for any way of reading its components.
 
-Continuity makes ∂u/∂x and ∂v/∂y oppose each other. In a plane of 3-D turbulence their correlation
-is still about −0.5. And the flow carries its vorticity along, so that ∂ω/∂t ≈ −(u, v)·∇ω.
+    continuity:           ∂u/∂x + ∂v/∂y ≈ 0
+    vorticity equation:   ω(x + u Δt/2, t + Δt) ≈ ω(x − u Δt/2, t)
+
+Both hold exactly in a planar flow, and roughly in a plane through 3-D turbulence. Both are measured
+at several scales, because noise spoils the small scales and the edges spoil the large ones.
 """
 
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from jaxtyping import Bool, Float
+from scipy import ndimage
 
-from simreal_jax.data.conditions import spacing, time_step
-from simreal_jax.data.outliers import Block
-from simreal_jax.data.recording import Frames, Recording
-from simreal_jax.data.store import Trajectory
-from simreal_jax.data.units import in_si
+from simreal_jax.piv.holes import moving_bodies
+from simreal_jax.piv.regions import Velocity, fluid_points
 
-_SMOOTHINGS = (0, 1, 1), (1, 2.5, 2.5)  # in frames and cells; the second is for noisy data
-_MOST_VALUES = 2**19
-_FEWEST_VALUES = 500
-_CLEAR = 0.3  # a weaker correlation proves nothing
-_OTHER_UNIT = 5  # the slope of a coarse or noisy flow may be off by less than this
+Block = Float[np.ndarray, "time y x"]
+Samples = Float[np.ndarray, "step time place"]
+Components = tuple[tuple[int, int], tuple[int, int]]  # the matrix from the file's u, v to the true
+
+_FEWEST_LINES = 8  # of a coarse grid
+_FEWEST_VALUES = 60
+_FEWEST_FRAMES, _MOST_FRAMES, _MOST_VALUES = 24, 64, 2**16  # of one scale
+_PAIRS, _POINTS = 8, 250  # of frames and of places, at which the vorticity is followed
+_SHIFTS = np.geomspace(0.03, 12, 16)  # the RMS distances that are tried, in grid spacings
+_EXACT = 0.03  # a misfit that no other scale needs to improve
+_ROTATIONAL = 0.1  # the least share of the vorticity in the change of the velocity gradient
 
 
-class Kinematics(NamedTuple):
-    """How well a recording's u and v agree with its x, y and t."""
+class Transport(NamedTuple):
+    """How well the velocity carries the vorticity, if one frame lasts each of these `steps`."""
 
-    stretching: float  # the correlation of ∂u/∂x with ∂v/∂y
-    carried: float = 0.0  # the correlation of ∂ω/∂t with −(u, v)·∇ω
-    speed: float = 1.0  # how fast the vortices move, in x and t, divided by the velocity
-
-    @property
-    def is_mirrored(self) -> bool:
-        """Whether v is positive towards smaller y."""
-        return self.stretching > _CLEAR
+    steps: Float[np.ndarray, " step"]  # ascending, from negative to positive
+    misfits: Float[np.ndarray, " step"]  # the share of the change of ω that is left unexplained
 
     @property
-    def has_other_units(self) -> bool:
-        """Whether the velocities are not in the units of x and t."""
-        return self.carried > _CLEAR and not 1 / _OTHER_UNIT < self.speed < _OTHER_UNIT
+    def step(self) -> float:
+        """The time step that fits best."""
+        return float(self.steps[self.misfits.argmin()])
+
+    @property
+    def misfit(self) -> float:
+        """The misfit of the best time step."""
+        return float(self.misfits.min())
+
+    def at(self, step: float) -> float:
+        """The misfit of any time step."""
+        return float(np.interp(step, self.steps, self.misfits, 1, 1))
 
 
-def kinematics(frames: Frames, about: Trajectory | Recording) -> Kinematics | None:
-    """Tests some consecutive frames. It gives None if they lack u and v, or are too few."""
-    if not frames.keys() >= {"u", "v"} or min(frames["u"].shape[1:]) < 4:
-        return None
-    count = max(3, _MOST_VALUES // frames["u"][0].size)
-    for widths in _SMOOTHINGS:
-        u, v = (_smoothed(frames[name][:count], widths) for name in "uv")
-        found = _tested(u, v, about)
-        if found is None or found.carried == 0 or found.carried > _CLEAR:
-            break
-    return found
+@dataclass(frozen=True)
+class Scale:
+    """The smoothed velocity on a coarse grid, with NaN near the edges and the bodies."""
+
+    velocity: Velocity
+    spacing: tuple[float, float]  # (dy, dx)
+
+    @functools.cached_property
+    def gradient(self) -> Float[np.ndarray, "component axis time y x"]:
+        """The derivatives along x, and then along y."""
+        slopes = np.stack(np.gradient(self.velocity, *self.spacing, axis=(2, 3))[::-1], 1)
+        return np.where(np.isfinite(slopes).all((0, 1)), slopes, np.nan)
+
+    @functools.cached_property
+    def slopes(self) -> Float[np.ndarray, "component axis value"]:
+        """The valid values of `gradient`."""
+        return self.gradient[:, :, np.isfinite(self.gradient[0, 0])].astype(float)
+
+    def divergence(self, components: Components, stretch: float = 1) -> float:
+        """The mean square of the divergence, over that of the whole gradient.
+
+        It is 0 in a planar flow, 1/6 in isotropic turbulence, and 1/2 in noise. `stretch`
+        multiplies dy / dx.
+        """
+        g = _turned(components, self.slopes) * np.array([[stretch], [1]])
+        return float(np.sum((g[0, 0] + g[1, 1]) ** 2) / np.sum(g**2))
+
+    def stretching(self) -> tuple[float, float]:
+        """The correlation of ∂u/∂x with ∂v/∂y, and the ratio of their standard deviations."""
+        (xx, xy), (_, yy) = np.cov(self.slopes[0, 0], self.slopes[1, 1])
+        if min(xx, yy) < 1e-9 * np.mean(self.slopes**2):
+            return 0.0, 1.0
+        return float(xy / np.sqrt(xx * yy)), float(np.sqrt(xx / yy))
+
+    def axisymmetric_divergence(self, components: Components) -> float:
+        """As `divergence`, for a flow about the best axis along x or y: it adds v / r or u / r."""
+        valid, found = np.isfinite(self.gradient[0, 0]), []
+        planar, velocity = np.trace(_turned(components, self.slopes)), self.velocity
+        for radial, place, h in zip(
+            _turned(components, velocity)[::-1], np.nonzero(valid)[1:], self.spacing, strict=True
+        ):
+            moment = h * place * planar + radial[valid]  # this is `planar` times the axis's place
+            axis = moment @ planar / (planar @ planar or 1)
+            found.append(np.sum((moment - axis * planar) ** 2 / ((h * place - axis) ** 2 + h**2)))
+        return float(min(found) / np.sum(self.slopes**2))
+
+    def lasting_divergence(self, components: Components) -> float | None:
+        """As `divergence`, of the fluctuations that last to the next frame, so without noise."""
+        g = _turned(components, self.gradient - _time_mean(self.gradient))
+        div, whole = g[0, 0] + g[1, 1], _mean(g[:, :, 1:] * g[:, :, :-1])
+        if not whole > 0.5 * _mean(g**2):
+            return None
+        return _mean(div[1:] * div[:-1]) / (4 * whole)
+
+    @property
+    def correlation(self) -> float:
+        """That of successive frames, about the mean flow."""
+        x = self.velocity - _time_mean(self.velocity)
+        return 1 - _mean(np.diff(x, axis=1) ** 2) / (2 * _mean(x**2)) if _mean(x**2) else 0
+
+    @property
+    def turn(self) -> float:
+        """The typical change of phase from one frame to the next, in radians."""
+        first, second = (_mean(np.diff(self.velocity, n, axis=1) ** 2) for n in (1, 2))
+        return float(np.sqrt(second / first)) if first else 0.0
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the frames differ by far less than the places do."""
+        mean = _time_mean(self.velocity)
+        pattern = _mean((mean - np.nanmean(mean, (1, 2, 3), keepdims=True)) ** 2)
+        return _mean((self.velocity - mean) ** 2) <= max(pattern / 400, _mean(mean**2) / 4000)
+
+    @property
+    def passage(self) -> float:
+        """The time in which the flow carries a pattern over half of its wavelength."""
+        x, g = (q - _time_mean(q) for q in (self.velocity, self.gradient))
+        return np.pi * np.sqrt(_mean(x**2) / (2 * _mean(g**2) * _mean(self.velocity**2) or np.inf))
+
+    @functools.cached_property
+    def eddies(self) -> float:
+        """About how many independent values the gradient has, in space and time together."""
+        g, weights = self.gradient, np.sum(self.slopes**2, (0, 1))
+        count = weights.sum() ** 2 / (weights @ weights)  # a thin layer may hold all the gradient
+        for axis in (2, 3, 4):
+            change = np.diff(g, axis=axis) ** 2
+            if np.isfinite(change).any():
+                loss = np.nanmean(change, dtype=float) / (2 * np.mean(self.slopes**2))
+                count *= np.clip(np.sqrt(2 * loss / np.pi), 1 / g.shape[axis], 1)
+        return float(count)
+
+    @functools.cached_property
+    def lags(self) -> list[int]:
+        """One frame, and a longer time in which a slow flow changes by more than its noise."""
+        x, frames = self.velocity[..., ::2, ::2], self.velocity.shape[1]
+        changes = {
+            lag: _mean((x[:, lag:] - x[:, :-lag]) ** 2)
+            for lag in (1, 2, 4, 8, 16)
+            if lag == 1 or 3 * lag <= frames
+        }
+        allowed = changes[1] + 0.4 * _mean((x - _time_mean(x)) ** 2)
+        longest = [*changes][int(np.cumprod([c <= allowed for c in changes.values()]).sum()) - 1]
+        return sorted({1, longest})
+
+    def transport(self, components: Components, lag: int) -> Transport | None:
+        """Follows the vorticity over `lag` frames. It gives None if there is none that changes.
+
+        Each end is the mean of up to `lag` frames, which weakens the noise.
+        """
+        frames = self.velocity.shape[1]
+        first = np.unique(np.linspace(0, frames - 2 * lag, _PAIRS).astype(int))
+        times = first[:, None] + np.arange(2 * lag).reshape(2, 1, lag)  # (end, pair, frame)
+        g = _turned(components, _time_mean(self.gradient[:, :, times])[..., 0, :, :])
+        before, after = g[1, 0] - g[0, 1]
+        energy = np.nansum((after - before) ** 2, 0, float)
+        if not energy.sum() > _ROTATIONAL * np.nansum((g[:, :, 1] - g[:, :, 0]) ** 2, dtype=float):
+            return None
+        # The places are drawn from those where the vorticity changes much.
+        active = np.flatnonzero(energy > 0.1 * energy[energy > 0].mean())
+        y, x = np.unravel_index(
+            np.random.default_rng(0).permutation(active)[:_POINTS], energy.shape
+        )
+        middle = _time_mean(self.velocity[:, times])[..., 0, y, x].mean(1)
+        rate = _turned(components, middle)[::-1] / np.reshape(self.spacing, (2, 1, 1))
+        if not (speed := np.sqrt(2 * _mean(rate**2))):
+            return None
+        change = (after - before)[:, y, x]
+
+        def misfits(shifts: Float[np.ndarray, " step"]) -> Float[np.ndarray, "2 step"]:
+            dy, dx = (shifts[:, None, None] * rate[:, None] / (2 * speed)).astype(np.float32)
+            a, b = _at(before, y - dy, x - dx), _at(after, y + dy, x + dx)
+            valid = np.isfinite(a + b + change)
+            left, still, *own = (_squares(q, valid) for q in (b - a, change, a, b))
+            # Without the second limit, a shift into a calm region would seem to fit.
+            whole = np.minimum(still, own[0] + own[1])
+            whole[0] = np.minimum(whole[0], sum(_spread(q, valid) for q in (a, b)))
+            is_enough = valid.sum((1, 2)) >= max(_FEWEST_VALUES, np.isfinite(change).sum() / 4)
+            return np.divide(left, whole, np.ones_like(left), where=is_enough & (whole > 0))
+
+        shifts = np.concatenate([-_SHIFTS[::-1], _SHIFTS])
+        coarse = misfits(shifts)
+        kind = int(len(first) > 3 and coarse[1].min() < coarse[0].min())
+        near = shifts[coarse[kind].argmin()] * np.geomspace(0.72, 1.39, 10)
+        shifts, found = np.append(shifts, near), np.append(coarse[kind], misfits(near)[kind])
+        order = shifts.argsort()
+        return Transport(shifts[order] / (speed * lag), found[order])
 
 
-def _tested(u: Block, v: Block, about: Trajectory | Recording) -> Kinematics | None:
-    # Units that the data declares are allowed for, if all of them are known.
-    speed = in_si(about.units.get("u"))
-    wanted = {"x": "m", "y": "m", "t": "s"} if speed and in_si(about.units.get("x")) else {}
-    steps = spacing(about.y, about.x, about.units, wanted)
-    dy, dx = steps or (1, 1)
-    (u_y, u_x), (v_y, v_x) = (np.gradient(q, dy, dx, axis=(1, 2)) for q in (u, v))
-    if (stretching := _relation(u_x, v_y)) is None:
-        return None
-    found, dt = Kinematics(stretching[0]), time_step(about.dt, about.units, wanted)
-    if not (steps and dt) or len(u) < 3:
-        return found
-    sign = -1 if found.is_mirrored else 1
-    w_t, w_y, w_x = np.gradient(sign * v_x - u_y, dt, dy, dx)
-    carrying = -(u * w_x + sign * v * w_y) * (speed if speed and wanted else 1)
-    # A steady part of the carrying is balanced by viscosity or by stresses, and moves nothing.
-    changes = _relation(*(q[1:-1] - np.mean(q[1:-1], 0) for q in (carrying, w_t)))
-    return Kinematics(found.stretching, *changes or ())
+def scales(velocity: Velocity, spacing: tuple[float, float]) -> list[Scale]:
+    """The velocity's first two components on ever coarser grids, if they have any gradient."""
+    velocity = velocity[:2, :_MOST_FRAMES]
+    found = [Scale(x, (k * spacing[0], k * spacing[1])) for k, x in _pyramid(velocity)]
+    least = 1e-5 * np.sqrt(_mean(velocity[:, ::4] ** 2)) / max(spacing)  # of rounding
+    return [
+        each
+        for each in found
+        if each.slopes.shape[-1] >= _FEWEST_VALUES and np.sqrt(np.mean(each.slopes**2)) > least
+    ]
 
 
-def _smoothed(x: Block, widths: tuple[float, ...]) -> Block:
-    """A weighted mean of the valid neighbours, which closes small gaps."""
-    valid = np.isfinite(x)
-    weight = gaussian_filter(valid.astype(float), widths)
-    total = gaussian_filter(np.where(valid, x, 0).astype(float), widths)
-    return total / np.where(weight > 0.7, weight, np.nan)
+def best_transport(found: Sequence[Scale], components: Components) -> Transport | None:
+    """The clearest result of any scale and lag."""
+    results = []
+    tries = [(each, lag) for each in found if each.velocity.shape[1] > 1 for lag in each.lags[::-1]]
+    for scale, lag in tries:
+        if result := scale.transport(components, lag):
+            results.append(result)
+            if result.misfit < _EXACT:
+                break
+    return min(results, key=lambda result: result.misfit, default=None)
 
 
-def _relation(a: np.ndarray, b: np.ndarray) -> tuple[float, float] | None:
-    """The correlation of two quantities about zero, and the RMS of `b` divided by that of `a`."""
-    both = np.isfinite(a + b)
-    a, b = a[both], b[both]
-    if a.size < _FEWEST_VALUES or not (a.any() and b.any()):
-        return None
-    return float(a @ b / np.sqrt((a @ a) * (b @ b))), float(np.sqrt((b @ b) / (a @ a)))
+def _pyramid(velocity: Velocity) -> Iterator[tuple[int, Velocity]]:
+    """Averages over 1, 2×2, 4×4... points, each smoothed, with the number of points per side."""
+    weight = np.isfinite(velocity).all(0)
+    centre = np.nanmean(velocity, (1, 2, 3), keepdims=True)
+    sums = np.array([*np.where(weight, velocity - centre, 0), weight], np.float32)
+    standing = ~fluid_points(weight.sum(0), len(weight))
+    sums[:2, standing | moving_bodies(~weight, standing)] = (
+        np.nan
+    )  # unlike a gap, a body is not closed
+    side, given = 1, 0
+    while min(sums.shape[2:]) >= (_FEWEST_LINES if side > 1 else 5) and given < 3:
+        rows, columns = (size // 2 * 2 for size in sums.shape[2:])
+        frames = _MOST_VALUES // (rows * columns)
+        if frames >= min(len(weight), _FEWEST_FRAMES) or min(rows, columns) < 2 * _FEWEST_LINES:
+            yield side, centre + _smoothed(sums[:, : max(frames, _FEWEST_FRAMES)])
+            given += 1
+        even = sums[..., :rows, :columns]
+        sums = np.mean([even[..., i::2, j::2] for i in (0, 1) for j in (0, 1)], 0)
+        side *= 2
 
 
-def mirrored_message(where: str) -> str:
-    """What to tell the user about a v that disagrees with y."""
-    return (
-        f"In {where}, the sign of v disagrees with y: the divergence is far smaller if one of them "
-        "is reversed. This happens when y counts the rows of an image. Read the files with "
-        "`scale='v=-1'`, or with `scale='y=-1'` if it is y that points down."
-    )
+def _smoothed(sums: Float[np.ndarray, "3 time y x"]) -> Velocity:
+    """A weighted mean over 3×3 points, after small gaps were closed with a wider one."""
+    fluid = np.where(np.isnan(sums[0]), np.float32(0), sums)
+    *wide, weight = ndimage.gaussian_filter(fluid, (0, 0, 1, 1), mode="constant", truncate=2)
+    guess = np.where(weight > 0.4, wide / np.maximum(weight, 0.4), np.nan)
+    x = np.where(sums[2] > 0.999, sums[:2], sums[:2] + (1 - sums[2]) * guess)
+    for axis in (2, 3):
+        x = ndimage.convolve1d(x, [0.25, 0.5, 0.25], axis, mode="constant", cval=np.nan)
+    return x
 
 
-def units_message(where: str, speed: float) -> str:
-    """What to tell the user about velocities that disagree with x and t."""
-    return (
-        f"In {where}, the velocities are not in the units of x and t: the vortices move about "
-        f"{float(f'{speed:.1g}'):g} times as fast as u and v say. Read the files with `scale` and "
-        "`dt` to make them agree, or state the units, as in `units='u=m/s,v=m/s,x=mm,y=mm,t=s'`."
-    )
+def _at(field: Block, y: np.ndarray, x: np.ndarray) -> Samples:
+    """Interpolates each frame linearly. The edges are NaN, so the outside is too."""
+    _, rows, columns = field.shape
+    y, x = (np.nan_to_num(q).clip(0, size - 1.001) for q, size in ((y, rows), (x, columns)))
+    j, i = y.astype(np.int32), x.astype(np.int32)
+    corner = (np.arange(len(field), dtype=np.int32)[:, None] * rows + j) * columns + i
+    a, b, c, d = (field.take(corner + k) for k in (0, 1, columns, columns + 1))
+    low, high = a + (x - i) * (b - a), c + (x - i) * (d - c)
+    return low + (y - j) * (high - low)
+
+
+def _time_mean(x: Float[np.ndarray, "*batch time y x"]) -> Float[np.ndarray, "*batch 1 y x"]:
+    valid: Bool[np.ndarray, "*batch time y x"] = np.isfinite(x)
+    count = valid.sum(-3, x.dtype, keepdims=True)
+    return np.where(valid, x, 0).sum(-3, keepdims=True) / np.where(count, count, np.nan)
+
+
+def _squares(x: Samples, valid: Bool[np.ndarray, "step time place"]) -> Float[np.ndarray, "2 step"]:
+    """The sum of the squares, as they are and less each place's mean in time.
+
+    The second sum leaves out what steady forces and stresses do, but needs more frames.
+    """
+    x = np.where(valid, x, 0).astype(float)
+    whole = (x**2).sum((1, 2))
+    return np.stack([whole, whole - (x.sum(1) ** 2 / np.maximum(valid.sum(1), 1)).sum(1)])
+
+
+def _spread(x: Samples, valid: Bool[np.ndarray, "step time place"]) -> Float[np.ndarray, " step"]:
+    """The sum of the squared differences from the overall mean."""
+    return _squares(*(q.reshape(len(q), -1, 1) for q in np.broadcast_arrays(x, valid)))[1]
+
+
+def _turned(
+    components: Components, x: Float[np.ndarray, "2 *rest"]
+) -> Float[np.ndarray, "2 *rest"]:
+    return np.stack([a * x[0] if a else b * x[1] for a, b in components])
+
+
+def _mean(x: np.ndarray) -> float:
+    return float(np.nansum(x, dtype=float) / max(np.isfinite(x).sum(), 1))

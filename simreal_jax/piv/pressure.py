@@ -6,15 +6,18 @@ The least-squares fit needs no boundary values. The edges of the view, of bodies
 take the measured gradient. Every function returns p / density, with zero mean in each region.
 """
 
+import functools
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 
 from simreal_jax.piv.differences import derivative, neighbours, polynomial_fit
-from simreal_jax.piv.regions import Fluid, Velocity
+from simreal_jax.piv.regions import IN_FRAME, Fluid, Velocity
 
 AtPoints = Float[np.ndarray, "point time"]
+Regions = Int[np.ndarray, "time y x"]
 
 _WINDOWS = (7, 9, 13, 17, 21)  # the numbers of frames from which ∂u/∂t may be fitted
 
@@ -46,18 +49,25 @@ class Integrator:
 
     def carried(self, u: AtPoints, v: AtPoints, q: AtPoints, viscosity: float) -> AtPoints:
         """(u, v)·∇q − viscosity ∇²q."""
-        q_x, q_y = self.d_dx @ q, self.d_dy @ q
-        friction = viscosity * (self.d_dx @ q_x + self.d_dy @ q_y) if viscosity else 0
-        return u * q_x + v * q_y - friction
+        friction = viscosity * self.laplacian(q) if viscosity else 0
+        return u * (self.d_dx @ q) + v * (self.d_dy @ q) - friction
+
+    def laplacian(self, q: AtPoints) -> AtPoints:
+        """∇²q."""
+        return self.d_dx @ (self.d_dx @ q) + self.d_dy @ (self.d_dy @ q)
+
+    def potential(self, p_x: AtPoints, p_y: AtPoints) -> AtPoints:
+        """The values whose gradient is nearest to (p_x, p_y), with zero mean in each region."""
+        p = self._solve(self._sources[0] @ p_y + self._sources[1] @ p_x)
+        return p - (self._means @ p)[self._region]
 
     def integrated(self, p_x: AtPoints, p_y: AtPoints) -> Float[np.ndarray, "time y x"]:
-        """The field whose gradient is nearest to (p_x, p_y), with NaN outside the fluid."""
-        p = self._solve(self._sources[0] @ p_y + self._sources[1] @ p_x)
-        return self.on_grid(self.centred(p))
+        """The `potential` on the grid, with NaN outside the fluid."""
+        return self.on_grid(self.potential(p_x, p_y))
 
-    def centred(self, p: AtPoints) -> AtPoints:
-        """The values less their mean in each region and frame."""
-        return p - (self._means @ p)[self._region]
+    def within(self, fluid: Fluid) -> "Integrator":
+        """The same grid with other fluid points."""
+        return self if np.array_equal(fluid, self.fluid) else Integrator(fluid, self.spacing)
 
     def on_grid(self, values: AtPoints) -> Float[np.ndarray, "time y x"]:
         """The inverse of `at_points`, with NaN outside the fluid."""
@@ -66,31 +76,64 @@ class Integrator:
         return field
 
 
-def pressure(
-    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
+def rates(
+    x: Float[np.ndarray, "time y x"], dt: float, window: int = 0
 ) -> Float[np.ndarray, "time y x"]:
-    """The pressure of consecutive frames without gaps. The first two components are u and v."""
-    return grid.integrated(*gradient(grid, velocity, dt, viscosity, window))
+    """∂/∂t within each point's stretches of valid frames. It is NaN in a stretch of one frame.
 
-
-def gradient(
-    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
-) -> list[AtPoints]:
-    """∂p/∂x and ∂p/∂y, as the momentum equation gives them.
-
-    ∂u/∂t is the slope of a polynomial fitted to `window` frames, or else a plain difference.
+    It is the slope of a polynomial fitted to `window` frames, or else a plain difference.
     """
-    u, v = map(grid.at_points, velocity[:2])
-    frames = u.shape[1]
-    if 0 < window <= frames:
-        d_dt = polynomial_fit(frames, window)[1] / dt
-    else:
-        d_dt = derivative(np.ones(frames, bool), 0, dt).toarray()
-    return [-(q @ d_dt.T) - grid.carried(u, v, q, viscosity) for q in (u, v)]
+    series = x.reshape(len(x), -1)
+    found, valid = np.full(series.shape, np.nan), np.isfinite(series)
+    partial = np.flatnonzero(valid.any(0) & ~valid.all(0))
+    patterns, kinds = np.unique(valid[:, partial], return_inverse=True, axis=1)
+    groups = [partial[kinds.ravel() == kind] for kind in range(patterns.shape[1])]
+    for points in filter(len, [np.flatnonzero(valid.all(0)), *groups]):
+        for (frames,) in ndimage.find_objects(ndimage.label(valid[:, points[0]])[0]):
+            if (count := frames.stop - frames.start) > 1:
+                found[frames, points] = _slopes(count, window) @ series[frames, points] / dt
+    return found.reshape(x.shape)
 
 
-def time_window(grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]) -> int:
-    """The best `window` for frames that have no gaps, but still have noise of this size.
+@functools.lru_cache(64)
+def _slopes(count: int, window: int) -> Float[np.ndarray, "count count"]:
+    if window and count >= min(window, _WINDOWS[0]):
+        return polynomial_fit(count, min(window, count))[1]
+    return derivative(np.ones(count, bool), 0, 1).toarray()
+
+
+def balance(
+    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
+) -> Float[np.ndarray, "3 time y x"]:
+    """The pressure of consecutive frames, and the x and y parts of its gradient that it misses.
+
+    Where a body moves, the velocity is NaN, and each such frame gets a grid of its own.
+    """
+    changes = [rates(q, dt, window) for q in velocity[:2]]
+    found, masks = np.full((3, *changes[0].shape), np.nan), np.isfinite(changes[0]) & grid.fluid
+    is_whole = (masks == grid.fluid).all((1, 2))
+    for frames in [np.flatnonzero(is_whole), *np.flatnonzero(~is_whole)[:, None]]:
+        if not masks[frames].any():
+            continue
+        own = grid.within(masks[frames[0]])
+        u, v, u_t, v_t = (own.at_points(q[frames]) for q in (*velocity[:2], *changes))
+        p_x, p_y = (-q_t - own.carried(u, v, q, viscosity) for q, q_t in ((u, u_t), (v, v_t)))
+        p = own.potential(p_x, p_y)
+        found[:, frames] = [own.on_grid(q) for q in (p, p_x - own.d_dx @ p, p_y - own.d_dy @ p)]
+    return found
+
+
+def centred(p: Float[np.ndarray, "time y x"]) -> tuple[Float[np.ndarray, "time y x"], Regions]:
+    """The values less their mean in each region of each frame, and the numbers of those regions."""
+    regions, _ = ndimage.label(np.isfinite(p), IN_FRAME)
+    sums, sizes = (np.bincount(regions.ravel(), q) for q in (p.ravel(), None))
+    return p - (sums / np.maximum(sizes, 1))[regions], regions
+
+
+def time_window(
+    grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]
+) -> tuple[int, float]:
+    """The best `window` for frames with noise of this size, and the noise left in p, times dt.
 
     Only the potential part of ∂u/∂t enters the pressure, and its noise is at the largest scales,
     which no smoothing in space removes. So this minimises Mallows's estimate of the error in the
@@ -107,7 +150,8 @@ def time_window(grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " co
         smooth = polynomial_fit(frames, window)[0]
         residual = np.mean((potential - potential @ smooth.T) ** 2)
         risks[window] = residual + 2 * variance * np.trace(smooth) / frames
-    return min(risks, key=risks.__getitem__)
+    best = min(risks, key=risks.__getitem__)
+    return best, float(np.sqrt(variance * np.mean(np.sum(_slopes(frames, best) ** 2, 1))))
 
 
 def moments(velocity: Velocity) -> Float[np.ndarray, "5 y x"]:
@@ -117,14 +161,14 @@ def moments(velocity: Velocity) -> Float[np.ndarray, "5 y x"]:
 
 
 def mean_pressure(
-    grid: Integrator, means: Float[np.ndarray, "5 y x"], viscosity: float = 0.0
+    grid: Integrator, means: Float[np.ndarray, "7 y x"], viscosity: float = 0.0
 ) -> Float[np.ndarray, "y x"]:
-    """The mean pressure, from the `moments` divided by the number of frames.
+    """The mean pressure, from the means of the `moments`, of ∂u/∂t and of ∂v/∂t.
 
-    ∇P / density = −(U·∇)U − ∇·⟨u'u'⟩ + viscosity ∇²U
+    ∇P / density = −⟨∂u/∂t⟩ − (U·∇)U − ∇·⟨u'u'⟩ + viscosity ∇²U
     """
-    u, v, uu, uv, vv = (grid.at_points(each[None]) for each in means)
+    u, v, uu, uv, vv, u_t, v_t = (grid.at_points(each[None]) for each in means)
     uu, uv, vv = uu - u * u, uv - u * v, vv - v * v
-    p_x = -grid.carried(u, v, u, viscosity) - grid.d_dx @ uu - grid.d_dy @ uv
-    p_y = -grid.carried(u, v, v, viscosity) - grid.d_dx @ uv - grid.d_dy @ vv
+    p_x = -u_t - grid.carried(u, v, u, viscosity) - grid.d_dx @ uu - grid.d_dy @ uv
+    p_y = -v_t - grid.carried(u, v, v, viscosity) - grid.d_dx @ uv - grid.d_dy @ vv
     return grid.integrated(p_x, p_y)[0]

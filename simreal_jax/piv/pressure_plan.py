@@ -1,47 +1,32 @@
-"""Deciding which pressure a recording allows, after checking its units and the sign of v."""
+"""Deciding which pressure a recording allows: that of each frame, only the mean, or none."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.data.conditions import spacing, time_step
 from simreal_jax.data.recording import Recording
-from simreal_jax.data.units import INDEX, Units, factor, in_si
 from simreal_jax.errors import UserError
 from simreal_jax.piv import pressure
+from simreal_jax.piv.checks import Verdict
 from simreal_jax.piv.cleaning import Cleaner, cleaned
-from simreal_jax.piv.kinematics import kinematics, mirrored_message, units_message
+from simreal_jax.piv.fluids import Physics
+from simreal_jax.piv.forces import Forces
+from simreal_jax.piv.kinematics import Scale, scales
 from simreal_jax.piv.regions import Fluid, Velocity
 
 Pressure = Float[np.ndarray, "time y x"]
 
-NO_VISCOSITY = "Viscous stresses are left out. To include them, give `viscosity`."
-
-_OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
-_WELL_RESOLVED = 0.85  # the correlation of successive frames; a sine wave has it at 11 per period
-_FRAMES_TO_JUDGE = 20  # fewer frames underestimate that correlation
 _FRAMES_TO_CHECK = 64
-
-
-@dataclass(frozen=True)
-class Physics:
-    """What the user says about the fluid. The units are SI if the velocity's unit is known."""
-
-    density: float = 1.0
-    viscosity: float = 0.0  # kinematic
-    reference: Sequence[float] | None = None  # the (x, y) at which p is zero
-
-    def __post_init__(self) -> None:
-        if not 0 < self.density < math.inf:
-            raise UserError(f"`density` is {self.density:g}. Give a number above zero.")
-        if not 0 <= self.viscosity < math.inf:
-            raise UserError(f"`viscosity` is {self.viscosity:g}. Give zero or more.")
-        if self.reference is not None and np.shape(self.reference) != (2,):
-            raise UserError(f"`reference` takes a point's x and y, not {self.reference!r}.")
+_OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
+# With more change of phase from frame to frame, and less correlation, p is wrong by over 15%.
+_MOST_TURN, _LEAST_CORRELATION = 0.75, 0.7
+_MOST_NOISE = 0.4  # of each frame's pressure, as a share of its RMS value
+_MOST_UNSTEADY = 100  # ∂u/∂t over (u·∇)u; more is likely a slip of units
+_FRAMES_FOR_MEAN = 10  # fewer give a mean pressure only if they obey the steady equations
+_STEADY, _UNSTEADY = 0.15, 0.3  # the `imbalance` that proves each
 
 
 @dataclass(frozen=True)
@@ -50,116 +35,198 @@ class PressurePlan:
 
     grid: pressure.Integrator
     factors: Float[np.ndarray, "2 1 1 1"]  # bring u and v to the units of the grid and `dt`
-    dt: float | None  # without it, there is only the mean pressure
+    dt: float | None  # without it, the frames have no pressure of their own
     window: int  # the frames from which ∂u/∂t is taken
-    density: float
-    viscosity: float
+    physics: Physics
     reference: tuple[int, int] | None  # a row and a column
-    unit: str | None
-    facts: tuple[str, ...]  # what the pressure is
-    warnings: tuple[str, ...]  # why it may be wrong
+    step: float | None = None  # for the mean of ∂u/∂t, if the motion shows the time step
+    is_steady: bool = False  # so that the mean pressure is that of each frame
+    no_frames: str = ""  # why the pressure of each frame is withheld
+    no_mean: str = ""  # why the mean pressure is withheld too
+
+    def balance(self, velocity: Velocity) -> Float[np.ndarray, "3 time y x"]:
+        """p / density of these consecutive frames, and the parts of ∇p that it misses."""
+        assert self.dt
+        velocity, viscosity = self.factors * velocity[:2], self.physics.viscosity or 0
+        return pressure.balance(self.grid, velocity, self.dt, viscosity, self.window)
 
     def of_frames(self, velocity: Velocity) -> Pressure:
-        """The pressure of each of these consecutive frames. It needs `dt`."""
-        return self.relative(self.grid.integrated(*self.gradient(velocity)))
+        """The pressure of each of these consecutive frames."""
+        return self.relative(self.balance(velocity)[0])
 
-    def gradient(self, velocity: Velocity) -> list[pressure.AtPoints]:
-        """∂p/∂x and ∂p/∂y of these frames, divided by the density."""
-        assert self.dt
-        velocity = self.factors * velocity[:2]
-        return pressure.gradient(self.grid, velocity, self.dt, self.viscosity, self.window)
+    def of_mean(self, means: Float[np.ndarray, "7 y x"]) -> Pressure:
+        """The mean pressure as one frame. See `pressure.mean_pressure`."""
+        if not (fluid := np.isfinite(means).all(0)).any():
+            return np.full((1, *fluid.shape), np.nan, np.float32)
+        mean = pressure.mean_pressure(self.grid.within(fluid), means, self.physics.viscosity or 0)
+        return self.relative(mean[None])
 
-    def moments(self, velocity: Velocity) -> Float[np.ndarray, "5 y x"]:
-        """These frames' part of the sums that `of_mean` needs."""
-        return pressure.moments(self.factors * velocity[:2])
-
-    def of_mean(self, means: Float[np.ndarray, "5 y x"]) -> Pressure:
-        """The mean pressure as one frame, from the `moments` divided by the number of frames."""
-        return self.relative(pressure.mean_pressure(self.grid, means, self.viscosity)[None])
-
-    def relative(self, p: Pressure) -> Pressure:
-        """The pressure as the user asked for it, from p / density with a mean of zero."""
+    def relative(self, p: Pressure, density: float | None = None) -> Pressure:
+        """The pressure as the user asked for it, from p / density with any level."""
+        p, regions = pressure.centred(p)
         if self.reference:
-            region = self.grid.regions == self.grid.regions[self.reference]
-            p = p - region * p[:, *self.reference, None, None]
-        return (self.density * p).astype(np.float32)
+            at = np.s_[:, *self.reference, None, None]
+            p = p - (regions == regions[at]) * p[at]  # a frame that covers the point becomes NaN
+        return ((density or self.physics.density or 1) * p).astype(np.float32)
 
 
 def plan_pressure(
-    recording: Recording, cleaner: Cleaner, sample: Velocity, physics: Physics
+    recording: Recording,
+    cleaner: Cleaner,
+    sample: Velocity,
+    physics: Physics,
+    verdict: Verdict,
+    force: bool = False,
 ) -> PressurePlan:
-    """Checks some consecutive frames of u, v and perhaps w."""
-    units = _completed(recording.units)
-    speed = in_si(units.get("u"))
-    wanted = {"x": "m", "y": "m", "t": "s"} if speed else {"y": units.get("x", "")}
-    steps, dt = (
-        spacing(recording.y, recording.x, units, wanted),
-        time_step(recording.dt, units, wanted),
-    )
-    reference = _nearest(recording, cleaner.fluid, physics.reference)
-    factors = np.array([factor(units.get(n), units.get("u")) for n in "uvw"])[:, None, None, None]
-    clean, measured = cleaned(cleaner, sample := sample[:, :_FRAMES_TO_CHECK])
-    noisy = np.where(measured, sample, clean)[:2]
-    clean = clean * factors[: len(sample)]
-    about = dataclasses.replace(recording, units=units)
-    motion = kinematics({"u": clean[0], "v": clean[1]}, about)
+    """Judges some consecutive frames of u, v and perhaps w, which `verdict` has corrected.
 
-    warnings = _out_of_plane(clean)
-    if motion and motion.is_mirrored:
-        factors[1] *= -1
-        ours = "The pressure is computed with v reversed, and v is written with its own sign."
-        warnings.append(f"{mirrored_message('the input')} {ours}")
+    With `force`, it neither refuses a viscosity nor withholds a pressure that can be computed.
+    """
+    sampling, reference = verdict.sampling, _nearest(recording, cleaner.fluid, physics.reference)
+    factors = sampling.factors * np.reshape([1, -1 if verdict.is_mirrored else 1, 1], (3, 1, 1, 1))
+    clean, measured = cleaned(cleaner, sample := sample[:, :_FRAMES_TO_CHECK])
+    noisy, clean = (q * factors[: len(q)] for q in (np.where(measured, sample, clean), clean))
+    grid = pressure.Integrator(cleaner.fluid, sampling.spacing or (1, 1))
+    step, why = verdict.step, _without_time(recording, cleaner, verdict)
+    dt, window, noise = None if why else sampling.dt, 0, 0.0
+    if dt and cleaner.noise is not None:
+        window, noise = _time_window(grid, noisy, cleaner.noise[:2] * factors[:2].ravel())
+    found = scales(clean, grid.spacing) if np.isfinite(clean).any() else []
+    is_steady = not cleaner.is_time_resolved and all(scale.is_steady for scale in found[-1:])
+    why = "" if is_steady and force else why
+    plan = PressurePlan(grid, factors[:2], dt, window, physics, reference, step, is_steady, why)
+    _check_units(physics, verdict, recording)
+    if force:
+        return plan
+
+    forces = [each for scale in found if (each := Forces.of(scale, dt or step, window))]
+    no_mean = verdict.no_pressure or _out_of_plane(clean, verdict)
+    if not no_mean:
+        _check_viscosity(forces, physics, verdict, is_laminar=bool(is_steady or dt or step))
+    if dt:
+        why = verdict.no_time or _unresolved(found) or _noisy(plan, clean, noise)
+        no_mean = no_mean or ("" if why else _too_slow(plan, clean, verdict))
+    elif not step:
+        imbalance = min((each.imbalance(physics.viscosity or 0) for each in forces[:2]), default=0)
+        is_few = recording.shape[0] < (2 if is_steady else _FRAMES_FOR_MEAN)
+        no_mean = no_mean or _TOO_FEW * (is_few and imbalance > _UNSTEADY)
+        is_steady &= imbalance < _STEADY
+    why = no_mean or ("" if is_steady else why)
+    return dataclasses.replace(plan, is_steady=is_steady, no_frames=why, no_mean=no_mean)
+
+
+_TOO_FEW = (
+    f"the flow does not obey the steady equations, so a mean needs at least {_FRAMES_FOR_MEAN} "
+    "frames"
+)
+
+
+def _without_time(recording: Recording, cleaner: Cleaner, verdict: Verdict) -> str:
+    """Why ∂u/∂t cannot be computed at all."""
+    if recording.shape[0] < 3:
+        return "there are fewer than three frames"
     if not cleaner.is_time_resolved:
-        obstacle = "the frames are not time-resolved, or the flow is steady"
-        obstacle = obstacle if recording.shape[0] > 2 else "there are fewer than three frames"
-    elif not dt:
-        obstacle = "the time step is unknown (give `dt`)"
-    elif not steps:
-        obstacle = "the points have no coordinates"
-    elif motion and motion.has_other_units:
-        obstacle = "the units disagree"
-        warnings.append(units_message("the input", motion.speed))
-    else:
-        obstacle = ""
-    if not obstacle and cleaner.correlation < _WELL_RESOLVED and len(sample[0]) >= _FRAMES_TO_JUDGE:
-        warnings.append(
-            f"Successive frames have a correlation of only {cleaner.correlation:.2f}, so ∂u/∂t "
-            "misses the fastest motion, and the pressure of small eddies is unreliable."
+        return "the frames are not time-resolved, or hardly change"
+    if not verdict.sampling.dt:
+        return "the time step is unknown. Give `dt`"
+    return (
+        ""
+        if verdict.sampling.spacing and recording.x is not None
+        else "the points have no coordinates"
+    )
+
+
+def _time_window(
+    grid: pressure.Integrator, noisy: Velocity, noise: Float[np.ndarray, " 2"]
+) -> tuple[int, float]:
+    """`pressure.time_window` of the first stretch of frames, where no body passes."""
+    is_seen = np.isfinite(noisy[0]).any((1, 2))
+    noisy = noisy[:, is_seen & (np.cumsum(~is_seen) == np.cumsum(~is_seen)[is_seen.argmax()])]
+    if noisy.shape[1] < 3 or not (fluid := np.isfinite(noisy[0]).all(0)).any():
+        return 0, 0.0
+    return pressure.time_window(grid.within(fluid), noisy, noise)
+
+
+def _unresolved(found: Sequence[Scale]) -> str:
+    if not found or found[0].turn < _MOST_TURN or found[0].correlation > _LEAST_CORRELATION:
+        return ""
+    return "the flow changes too much between frames to give ∂u/∂t"
+
+
+def _too_slow(plan: PressurePlan, clean: Velocity, verdict: Verdict) -> str:
+    """A slip of units that no moving eddy has shown. `clean` is in the units of the plan."""
+    if verdict.step or (verdict.sampling.is_si and verdict.sampling.has_length) or not plan.dt:
+        return ""
+    u, u_t, u_x = (
+        np.sqrt(np.nanmean(np.diff(clean, n, axis) ** 2)) for n, axis in ((0, 0), (1, 1), (1, 3))
+    )
+    return (
+        "the flow changes far faster than it moves, as it seems to if x is in mm and u in m/s. "
+        "State the units, as in `units='u=m/s,x=mm,t=s'`"
+    ) * bool(u_t / plan.dt > _MOST_UNSTEADY * u * u_x / plan.grid.spacing[1] and u_x > u / 1000)
+
+
+def _noisy(plan: PressurePlan, clean: Velocity, noise: float) -> str:
+    if not (noise and plan.dt):
+        return ""
+    p = plan.balance(clean[:2, : max(plan.window, 5)] / plan.factors)[0]
+    middle = p[len(p) // 3 : -(len(p) // 3) or None]
+    is_noise = np.isfinite(middle).any() and noise / plan.dt > _MOST_NOISE * np.nanstd(middle)
+    return "the flow changes too little between frames, beside its noise. Add `time_stride`" * bool(
+        is_noise
+    )
+
+
+def _out_of_plane(velocity: Velocity, verdict: Verdict) -> str:
+    """A large w is harmless only if nothing changes along z, so that there is no divergence."""
+    if len(velocity) < 3 or verdict.is_planar:
+        return ""
+    u, v, w = np.nanmean(velocity**2, (1, 2, 3))
+    if w <= _OUT_OF_PLANE**2 * (u + v) or np.nanmean(np.nanmean(velocity[2], 0) ** 2) < w / 2:
+        return ""
+    return (
+        f"w has an RMS of {np.sqrt(w / (u + v)):.2g} times the speed in the plane, and a plane "
+        "does not show w ∂u/∂z and w ∂v/∂z"
+    )
+
+
+def _check_units(physics: Physics, verdict: Verdict, recording: Recording) -> None:
+    if physics.fluid and not verdict.sampling.is_si:
+        raise UserError(
+            f"The properties of {physics.fluid} are in SI units, and the velocity has no unit that "
+            "we know. State the units, as in `units='u=m/s,x=mm,t=s'`."
         )
-    if physics.viscosity and not steps:
+    if physics.viscosity and not physics.fluid and recording.x is None:
         raise UserError("`viscosity` needs the points' coordinates. Add x and y, or leave it out.")
 
-    facts = _described(physics, obstacle, bool(speed), recording.shape[0])
-    grid = pressure.Integrator(cleaner.fluid, steps or (1, 1))
-    if not steps:
-        facts.append("The points are taken to be equally far apart in x and in y.")
-    if (regions := grid.regions.max()) > 1:
-        facts.append(
-            f"The fluid has {regions} separate regions. The pressure differences between them are "
-            "unknown, and a region without the reference point has a mean of zero."
+
+def _check_viscosity(
+    forces: Sequence[Forces], physics: Physics, verdict: Verdict, is_laminar: bool
+) -> None:
+    if not forces or physics.viscosity == 0:
+        return
+    given, sampling = physics.viscosity or 0, verdict.sampling
+    is_laminar &= verdict.is_planar
+    shown = forces[0].viscosity if is_laminar else None
+    is_hidden = is_laminar and any(each.hides_viscosity for each in forces)
+    size = f" of about {shown:.2g}{' m²/s' * sampling.is_si}" if shown else ""
+    is_wrong = (forces[0] if shown else forces[-1]).contradicts(given) and bool(given or shown)
+    if given and is_hidden and sampling.is_si and not (sampling.has_length or verdict.step):
+        raise UserError(
+            "Viscous stresses carry this pressure, so it depends on the unit of x and y. State "
+            "it, as in `units='x=mm'`."
         )
-    window = 0
-    if not obstacle and (noise := cleaner.noise) is not None:
-        window = pressure.time_window(grid, noisy * factors[:2], noise[:2] * factors[:2].ravel())
-    return PressurePlan(
-        *(grid, factors[:2] * (speed or 1), None if obstacle else dt, window),
-        *(physics.density, physics.viscosity, reference),
-        unit="Pa" if speed else None,
-        facts=tuple(facts),
-        warnings=tuple(warnings),
-    )
-
-
-def _completed(given: Units) -> Units:
-    """The units, where an unknown one is that of its partner, or else follows from the speed's."""
-    units = dict(given)
-    for name, partner in ("uv", "vu", "wu", "xy", "yx"):
-        if units.get(partner, INDEX) != INDEX:
-            units.setdefault(name, units[partner])
-    if in_si(units.get("u")):
-        length, _, time = units["u"].partition("/")
-        return {"x": length, "y": length, "t": time} | units
-    return units
+    if not given and (is_hidden or is_wrong):
+        raise UserError(
+            f"Viscous stresses may carry much of this pressure. Give the kinematic `viscosity`"
+            f"{size}, or `fluid='water'`. To leave them out, give `viscosity='0'`."
+        )
+    if is_wrong and not is_hidden:
+        raise UserError(
+            f"The flow contradicts a `viscosity` of {given:g}: it shows "
+            f"{f'one{size}' if shown else 'far less'}. Give the kinematic viscosity, which is the "
+            "dynamic one divided by the density: 1e-6 m²/s for water. Also check `units`."
+        )
 
 
 def _nearest(
@@ -182,32 +249,3 @@ def _nearest(
     if not fluid[found[1], found[0]]:
         raise UserError("`reference` is in a body or a shadow. Give a point with valid vectors.")
     return found[1], found[0]
-
-
-def _out_of_plane(velocity: Velocity) -> list[str]:
-    u, v, *w = np.nanmean(velocity**2, (1, 2, 3))
-    if not w or w[0] <= _OUT_OF_PLANE**2 * (u + v):
-        return []
-    return [
-        f"The out-of-plane component w has an RMS of {np.sqrt(w[0]):.3g}, and the speed in the "
-        f"plane has {np.sqrt(u + v):.3g}. Planar pressure is unreliable here, because it leaves "
-        "out w ∂u/∂z and w ∂v/∂z."
-    ]
-
-
-def _described(physics: Physics, obstacle: str, is_si: bool, frames: int) -> list[str]:
-    facts = []
-    if obstacle:
-        what = f"the mean pressure of {frames} frames, from their mean flow and Reynolds stresses"
-        what = what if frames > 1 else "the pressure that this frame would have in a steady flow"
-        facts.append(f"p is {what}. Its change in time is left out, because {obstacle}.")
-    zero = "its mean in each frame is zero"
-    if physics.reference is not None:
-        zero = "it is zero at x = {:g}, y = {:g}".format(*physics.reference)
-    unit = "It is in Pa, for a `density` of {:g} kg/m³."
-    if not is_si:
-        unit = "Its unit is the `density`, {:g}, times the square of the velocity's unit."
-    facts.append(f"The pressure is relative: {zero}. {unit.format(physics.density)}")
-    if not physics.viscosity:
-        facts.append(NO_VISCOSITY)
-    return facts

@@ -12,7 +12,6 @@ from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.errors import listing
-from simreal_jax.piv.kinematics import mirrored_message, units_message
 from simreal_jax.piv.refusals import SAME, Splits
 from simreal_jax.piv.sizes import ratio
 from simreal_jax.piv.survey import Found, Summary, Survey, by_field
@@ -99,11 +98,13 @@ def _sampling(domain: str, found: Mapping[str, Found]) -> Iterator[str]:
             "almost unrelated to the one before. No forecast can then beat the mean field. Record "
             "at a higher rate, and check that the frames are in order."
         )
-    motions = {f"{domain}/{name}": each.motion for name, each in found.items() if each.motion}
-    if mirrored := [name for name, motion in motions.items() if motion.is_mirrored]:
-        yield mirrored_message(listing(mirrored, 5))
-    if others := [name for name, motion in motions.items() if motion.has_other_units]:
-        yield units_message(listing(others, 5), motions[others[0]].speed)
+    findings = collections.defaultdict(list)
+    for name, each in found.items():
+        verdict = each.verdict
+        findings[verdict.reading, bool(verdict.refusal), bool(verdict.finding)].append(name)
+    for names in findings.values():
+        if text := found[names[0]].verdict.finding:
+            yield f"In {domain}, {listing(names, 5)}: {text}"
 
 
 def _constant(

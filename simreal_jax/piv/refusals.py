@@ -12,12 +12,14 @@ from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.data.units import with_partners
 from simreal_jax.errors import listing
 from simreal_jax.piv import sizes
+from simreal_jax.piv.checks import AS_GIVEN
 from simreal_jax.piv.sizes import Size, ratio
-from simreal_jax.piv.survey import Survey
+from simreal_jax.piv.survey import Found, Survey
 
 Splits = Mapping[str, Mapping[str, Windows]]  # by domain, then split
 
 SAME = 1.05  # the largest accepted ratio of two time steps, or of two spacings
+_SAME_PACE = 1.4  # the same for time steps that are measured
 _UNITS = (
     "Import again with `replace=True`, and state the units with `units` or convert with `scale`."
 )
@@ -34,6 +36,8 @@ def refusals(store: Store, found: Survey, windows: Splits) -> Iterator[str]:
             yield f"The {domain} trajectories are in different units: {unlike}. {_UNITS}"
         if mixed := mixed_time_steps(domain, infos, [size.speed for size in each]):
             yield mixed
+        else:
+            yield from _mixed_paces(domain, found[domain], [size.speed for size in each])
         yield from _mixed_spacings(domain, infos)
         yield from _shared_frames(store, domain, windows.get(domain, {}))
     if len(every) == 2 and (
@@ -43,6 +47,7 @@ def refusals(store: Store, found: Survey, windows: Splits) -> Iterator[str]:
             f"The domains are on different scales: {unlike}. {_UNITS} If the simulation has no "
             "dimensions, match it with `simreal calibrate`."
         )
+    yield from _mixed_readings(found)
     yield from empty_splits(store, windows, ["val"])
 
 
@@ -112,6 +117,35 @@ def sizes_of(store: Store, found: Survey) -> dict[str, list[Size]]:
         ]
         for domain, trajectories in found.items()
     }
+
+
+def _mixed_readings(found: Survey) -> Iterator[str]:
+    """A model learns any one reading of the components, but not two."""
+    named = {f"{d}/{name}": each.verdict for d in found for name, each in found[d].items()}
+    if len({verdict.reading for verdict in named.values()} - {""}) > 1:
+        name = next(name for name, each in named.items() if each.reading not in ("", AS_GIVEN))
+        alike = [other for other, each in named.items() if each.reading == named[name].reading]
+        yield (
+            f"The velocity of {listing(alike, 5)} does not mean the same as that of the other "
+            f"trajectories, so import it again with `replace=True`. {named[name].finding}"
+        )
+
+
+def _mixed_paces(domain: str, found: Mapping[str, Found], speeds: Sequence[float]) -> Iterator[str]:
+    """Mixed time steps that the files do not state, and that the motion of planar flows shows."""
+    known = sorted(
+        (each.verdict.pace, speed, name)
+        for (name, each), speed in zip(found.items(), speeds, strict=True)
+        if each.verdict.pace and each.verdict.is_planar
+    )
+    if known:
+        (short, slow, first), (long, fast, second) = known[0], known[-1]
+        if min(long / short, ratio(long * fast, short * slow)) > _SAME_PACE:
+            yield (
+                f"The {domain} trajectories are on different clocks: at the same speed, the eddies "
+                f"of {second} move {long / short:.2g} times as far in a frame as those of {first}. "
+                "Import again with `replace=True`, and match them with `time_stride` or `scale`."
+            )
 
 
 def _mixed_spacings(domain: str, infos: Sequence[Trajectory]) -> Iterator[str]:

@@ -6,14 +6,16 @@ from scipy import ndimage
 
 Velocity = Float[np.ndarray, "component time y x"]  # with NaN where a vector is invalid
 Fluid = Bool[np.ndarray, "y x"]
+Counts = Int[np.ndarray, "y x"]  # of the frames in which each point is valid
 
+IN_FRAME = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 _RARELY = 0.2  # a body is valid at most this often, relative to a well-seen point
 _ALWAYS, _MOSTLY = 10, 30  # in fewer frames, an ordinary gap may always, or mostly, be in one place
 _GAP_POINTS, _GAP_SHARE, _GAP_LENGTH = 12, 0.003, 12  # the largest such gap
 _ISLAND = 9  # fewer connected points than this are stray vectors inside a body
 
 
-def fluid_points(counts: Int[np.ndarray, "y x"], frames: int) -> Fluid:
+def fluid_points(counts: Counts, frames: int) -> Fluid:
     """The points outside bodies and shadows, from the number of frames in which each is valid.
 
     A few frames cannot show which holes are permanent, so their small holes count as gaps.

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from simreal_jax.data.outliers import Block
 from simreal_jax.data.store import Store
-from simreal_jax.piv.kinematics import Kinematics, kinematics
+from simreal_jax.piv.checks import Verdict, check_frames, frames_to_check
 
 SAMPLE_VALUES = 2**27  # of a larger store, a run surveys a sample of this size
 _BLOCK_VALUES = 2**21
@@ -47,7 +47,7 @@ class Found:
     """What the survey finds in one trajectory."""
 
     fields: dict[str, Summary]
-    motion: Kinematics | None = None
+    verdict: Verdict  # of its first frames
 
 
 Survey = Mapping[str, Mapping[str, Found]]  # by domain and trajectory
@@ -61,13 +61,19 @@ def survey(store: Store, most_values: float = np.inf) -> Survey:
     skip = max(1, int(np.ceil(size / most_values)))
     for domain, info in tqdm(every, "Checking", unit="trajectory", leave=False, disable=None):
         length = max(8, _BLOCK_VALUES // (info.grid[0] * info.grid[1]) // skip)
-        result[domain][info.name] = found = Found({field: Summary() for field in info.fields})
+        fields = {field: Summary() for field in info.fields}
         for start in range(0, info.frames, length * skip):
             block = store.read(domain, info.name, start, start + length)
             for field, values in block.items():
-                found.fields[field] += _summarise(values)
-            found.motion = found.motion or kinematics(block, info)
+                fields[field] += _summarise(values)
+        result[domain][info.name] = Found(fields, check_stored(store, domain, info.name))
     return result
+
+
+def check_stored(store: Store, domain: str, name: str) -> Verdict:
+    """The check of a trajectory, on frames from its start."""
+    info = store.info(domain, name)
+    return check_frames(store.read(domain, name, 0, frames_to_check(info.grid)), info)
 
 
 def by_field(trajectories: Mapping[str, Found]) -> dict[str, Summary]:

@@ -12,12 +12,19 @@ from simreal_jax.config.presets import SIZES
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.statistics import Statistics, compute_statistics, has_zeros, training_moments
+from simreal_jax.data.statistics import (
+    Moments,
+    Statistics,
+    compute_statistics,
+    has_zeros,
+    training_moments,
+)
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
 from simreal_jax.models.corrector import model_of
 from simreal_jax.models.layers import Params
+from simreal_jax.piv.survey import check_stored
 from simreal_jax.runs import released
 from simreal_jax.runs.loading import find_checkpoints, find_weights
 from simreal_jax.runs.manifest import Manifest
@@ -34,10 +41,7 @@ def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
     """The manifest and first weights of a new run. Any `init.source` decides the network."""
     model, params, run = _source(spec)
     moments = {domain: training_moments(dataset, domain) for domain in dataset.fields}
-    conditions = {
-        d: Conditions.of(dataset.trajectories(d), m, has_zeros(dataset, d))
-        for d, m in moments.items()
-    }
+    conditions = {d: _conditions(dataset, d, m) for d, m in moments.items()}
     statistics = compute_statistics(dataset, moments)
     manifest = Manifest(spec, statistics, dataset.fields, dataset.contents, conditions=conditions)
     if run:
@@ -85,6 +89,14 @@ def source_conditions(spec: RunSpec) -> Mapping[str, Conditions]:
     if path.is_dir():
         return find_checkpoints(path)[-1].manifest.conditions
     return {} if path.suffix.lower() in _TORCH else find_weights(path).manifest.conditions
+
+
+def _conditions(dataset: Dataset, domain: str, moments: Mapping[str, Moments]) -> Conditions:
+    trajectories = dataset.trajectories(domain)
+    verdict = check_stored(dataset.store, domain, trajectories[0].name)
+    known = Conditions.of(trajectories, moments, has_zeros(dataset, domain))
+    pace = verdict.pace if len(known.time_steps) < 2 else None
+    return dataclasses.replace(known, reading=verdict.reading, pace=pace)
 
 
 def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:

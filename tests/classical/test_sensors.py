@@ -5,8 +5,11 @@ import pytest
 
 from simreal_jax.classical.sensors import Measurement, SensorModel, averaged, spread
 from simreal_jax.data.recording import Recording
-from simreal_jax.piv.cleaning import cleaned, fit_cleaner
-from simreal_jax.piv.pressure_plan import Physics, plan_pressure
+from simreal_jax.piv.checks import Verdict
+from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
+from simreal_jax.piv.fluids import Physics
+from simreal_jax.piv.pressure_plan import plan_pressure
+from simreal_jax.piv.sampling import Sampling
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
 
@@ -14,8 +17,8 @@ from simreal_jax.sources.sensor import Sensor
 def measurement(raw, spacing=2 * np.pi / 64):
     raw, (y, x) = np.float32(raw), (spacing * np.arange(n) for n in raw.shape[2:])
     about = Recording.of("", dict(zip("uv", raw, strict=True)), dt=turbulence.DT, x=x, y=y)
-    cleaner = fit_cleaner([raw])
-    plan = plan_pressure(about, cleaner, raw, Physics())
+    cleaner = fit_cleaner(Sample.of([raw]))
+    plan = plan_pressure(about, cleaner, raw, Physics(), Verdict(Sampling.of(about)), force=True)
     return Measurement(raw, *cleaned(cleaner, raw), cleaner.noise, plan)
 
 

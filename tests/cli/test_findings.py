@@ -1,5 +1,7 @@
 """Each defect is planted in a flow that obeys the laws of fluids, and must get its own finding."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,6 @@ SPIKES = {
 }
 
 
-@pytest.mark.xfail(strict=True, reason="Screen.of does not set limits yet")
 @pytest.mark.parametrize("kind", SPIKES)
 def test_spikes_become_invalid(tmp_path, kind):
     where, values = SPIKES[kind]
@@ -92,7 +93,7 @@ def test_spikes_become_invalid(tmp_path, kind):
 def test_other_units_are_found_unless_they_are_declared(findings, tmp_path):
     assert findings(planted(tmp_path / "clean")) == []
     found = "\n".join(findings(planted(tmp_path / "mm", x=1000 * X, y=1000 * Y)))
-    assert "about 1000 times as fast" in found and "different extents: y" in found
+    assert "as mm are for m/s" in found and "different extents: y" in found
     assert "different extents: y" in "".join(findings(planted(tmp_path / "tall", y=10 * Y)))
 
     flow, units = vortices(0.1 * np.arange(90), Y, X), {"u": "m s-1", "x": "mm", "y": "mm"}
@@ -114,7 +115,7 @@ def test_strong_noise_is_no_other_clock_and_hides_no_unit(findings, tmp_path):
         u += np.random.default_rng(1).normal(0, 0.15, u.shape)
 
     assert findings(planted(tmp_path / "a", noisy)) == []
-    assert "not in the units" in "".join(findings(planted(tmp_path / "b", noisy, dt=100)))
+    assert "time step disagree" in "".join(findings(planted(tmp_path / "b", noisy, dt=100)))
 
 
 def test_the_real_wake_is_clean_and_the_real_jet_is_not(findings, tmp_path):
@@ -129,7 +130,7 @@ def test_the_real_wake_is_clean_and_the_real_jet_is_not(findings, tmp_path):
     assert findings(tmp_path / "a") == []
     main(["import", f"--store={tmp_path}/b", "--domain=exp", str(shared("data/piv_jet.npz"))])
     found = "\n".join(findings(tmp_path / "b"))
-    assert "not in the units of x and t" in found
+    assert "as mm are for m/s" in found and "u outside" in found
     assert "sign of v" not in found and "time-resolved" not in found
 
 
@@ -158,6 +159,26 @@ def test_training_shows_the_notes_and_refuses_the_faults_unless_forced(before_tr
     assert status == 2 and "test split of exp has no valid target" in text
     status, text = before_training(planted(tmp_path / "no val", setting(np.s_[60:80], np.nan)))
     assert status == 2 and "val split of exp has no valid target" in text
+
+
+def test_training_refuses_a_slip_only_if_the_other_trajectories_lack_it(
+    before_training, findings, tmp_path
+):
+    def exchanged(u, v):
+        u[:], v[:] = v.copy(), u.copy()
+
+    status, text = before_training(store := planted(tmp_path / "store", exchanged))
+    assert status == 2 and "u and v are exchanged. Add --fields u=v,v=u" in text
+    shutil.rmtree(store / "sim")
+    (note,) = findings(store)
+    assert note.startswith("note:") and "u and v are exchanged" in note
+
+
+def test_training_refuses_mixed_time_steps_that_the_files_do_not_state(before_training, tmp_path):
+    store = planted(tmp_path / "store")
+    add_trajectory(store, "sim", "slow", vortices(0.3 * np.arange(60), Y, X), x=X, y=Y)
+    status, text = before_training(store)
+    assert status == 2 and "the eddies of slow move 3" in text.replace("2.9", "3")
 
 
 def test_a_study_is_refused_and_forced_in_the_same_way(tmp_path, refused, monkeypatch):

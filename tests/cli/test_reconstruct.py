@@ -42,6 +42,9 @@ def test_the_file_is_what_python_gives_and_can_be_read_again(tmp_path, capsys, s
     expected, found = reconstruct(source, units=SI, density=998), read(out)
     for name in ("u", "v", "p", "measured"):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-6)
+    assert (expected.source, expected.density, expected.viscosity) == ("in.npz", 998, 0)
+    assert expected.noise == pytest.approx(0.01, rel=0.2)
+    np.testing.assert_allclose(expected.p_mean, expected.p.mean("t"), atol=1e-3)
     assert found.p.units == "Pa" and found.x.units == "m" and is_reconstruction(out)
     assert not expected.measured.values[raw.u.isnull()].any() and expected.measured.dtype == bool
     assert (tmp_path / "out.png").read_text() == "mine" and (tmp_path / "out-2.png").exists()
@@ -50,8 +53,9 @@ def test_the_file_is_what_python_gives_and_can_be_read_again(tmp_path, capsys, s
             xarray.testing.assert_identical(opened, expected)
 
 
-def test_the_released_format_is_read_and_recognised(tmp_path):
-    path = ROOT / "tests" / "formats" / "reconstruction-1.npz"
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_released_format_is_read_and_recognised(tmp_path, version):
+    path = ROOT / "tests" / "formats" / f"reconstruction-{version}.npz"
     found = read(path)
     assert list(found) == ["u", "v", "p", "measured"] and found.p.units == "Pa"
     assert is_reconstruction(path)
@@ -67,29 +71,35 @@ def test_units_density_and_the_reference_point_set_the_pressure():
     xarray.testing.assert_allclose(found.u, given.u, atol=0.01)
 
 
-def test_units_that_disagree_leave_only_the_mean_pressure(said):
+@pytest.mark.parametrize(
+    ("options", "density", "label"),
+    [
+        ({"units": SI}, 1, {"long_name": "kinematic pressure", "units": "m2/s2"}),
+        ({}, 1, {"long_name": "kinematic pressure"}),
+        ({"density": 998}, 998, {"long_name": "pressure"}),
+        ({"units": SI, "fluid": "water"}, 998.2, {"long_name": "pressure", "units": "Pa"}),
+        ({"units": SI, "fluid": "Air"}, 1.204, {"long_name": "pressure", "units": "Pa"}),
+    ],
+)
+def test_the_pressure_is_in_pascals_only_with_a_density_and_units(options, density, label):
     true = exact()
-    found = reconstruct(true[["u", "v"]].assign_coords(x=1e3 * true.x, y=1e3 * true.y))
-    assert "not in the units of x and t" in said.text and "mean pressure" in found.pressure
+    found = reconstruct(true[["u", "v"]], **options)
+    assert found.p.attrs == found.p_mean.attrs == label
+    assert pressure_error(found, density * true) < 0.03
 
 
-def test_a_mirrored_v_is_reported_and_does_not_spoil_the_pressure(said):
-    true = exact()
-    found = reconstruct(true.assign(v=-true.v))
-    assert "the sign of v disagrees" in said.text and "own p is not used" in said.text
-    assert pressure_error(found, true) < 0.03 and relative_error(found.v, -true.v.values) < 1e-3
-
-
-@pytest.mark.parametrize("reason", ["time step is unknown", "not time-resolved"])
+@pytest.mark.parametrize("reason", ["time step is unknown", "not time-resolved", "no coordinates"])
 def test_the_mean_pressure_is_given_if_time_is_of_no_use(said, reason):
     true = exact(16, np.pi / 8 / 1.7)
     if "unknown" in reason:
         given = true.drop_vars("t")
+    elif "coordinates" in reason:
+        given = true.drop_vars(["x", "y"])
     else:
         given = true.isel(t=7 * np.arange(16) % 16).assign_coords(t=true.t)
     found = reconstruct(given[["u", "v"]])
-    assert reason in said.text and found.p.shape == true.p.shape
-    assert pressure_error(found, true.mean("t").broadcast_like(true)) < 0.03
+    assert reason in said.text and "p" not in found
+    assert pressure_error(found.rename(p_mean="p"), true.mean("t")) < 0.03
 
 
 def test_each_fluid_region_has_its_own_pressure_level(said):
@@ -108,12 +118,14 @@ def test_one_component_is_cleaned_and_gets_no_pressure(said):
     assert (found.u - true.u).std() < 0.005
 
 
-@pytest.mark.parametrize(("size", "warns"), [(0.1, False), (0.6, True)])
-def test_a_large_w_brings_a_warning(said, size, warns):
-    true = exact(3)
-    found = reconstruct(true[["u", "v"]].assign(w=size * true.u))
-    assert ("Planar pressure is unreliable" in said.text) == warns
-    assert relative_error(found.w, size * true.u.values) < 1e-3
+@pytest.mark.parametrize(("divergence", "has_pressure"), [(0, True), (0.4, False)])
+def test_a_large_w_withholds_the_pressure_if_the_flow_changes_along_z(divergence, has_pressure):
+    true = exact(12)
+    given = true[["u", "v"]].assign(w=true.u)
+    given["u"] = true.u + divergence * np.sin(2.9 * (true.x - true.t) + true.y)
+    found = reconstruct(given)
+    assert ("p" in found) == ("p_mean" in found) == has_pressure == ("w has" not in found.pressure)
+    assert relative_error(found.w, true.u.values) < 1e-3
 
 
 def test_blocks_leave_no_seams(monkeypatch):
@@ -132,6 +144,8 @@ def test_blocks_leave_no_seams(monkeypatch):
     [
         (["--density=0"], "above zero"),
         (["--viscosity=-1"], "zero or more"),
+        (["--fluid=oil"], "water, air"),
+        (["--fluid=water"], "--units u=m/s"),
         (["--reference=1"], "x and y"),
         (["--reference=9,1"], "from 0 to 2.28"),
         (["--reference=0,0"], "in a body"),
@@ -165,10 +179,10 @@ def test_only_a_dataset_or_a_path_is_taken():
         "tsi_insight_vec",
     ],
 )
-def test_real_exports_keep_their_vectors_and_get_a_pressure(name):
+def test_real_exports_pass_and_keep_their_vectors(name):
     options = {"pattern": "Run*" if "tsi" in name else "*", "stride": 1 + 2 * ("ascii" in name)}
     path = shared(f"data/formats/{name}")
     raw, found = read(path, **options), reconstruct(path, **options)
     assert found.measured.sum() > 0.85 * raw.u.count()
-    assert (found.p.isnull() == found.u.isnull()).all() and found.p.std() > 0
+    assert "p" not in found and "withheld" in found.pressure and "continuity" not in found.input
     assert xarray.corr(raw.u.where(found.measured), found.u) > 0.6

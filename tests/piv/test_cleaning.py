@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from benchmarks.reconstruction import hidden_errors, potential_flow, velocity
 from simreal_jax import read
-from simreal_jax.piv.cleaning import cleaned, fit_cleaner
+from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
 from simreal_jax.piv.median_test import spurious, tolerance
 from simreal_jax.piv.regions import fluid_points
 from simreal_jax.sources.sensor import Sensor
@@ -27,7 +27,7 @@ def rms(x):
 def test_noise_gaps_and_spurious_vectors_are_removed():
     true, rng = truth(), np.random.default_rng(0)
     raw = Sensor(1, NOISE, spurious=0.03).measure(true, 1, rng)
-    cleaner = fit_cleaner([raw])
+    cleaner = fit_cleaner(Sample.of([raw]))
     clean, measured = cleaned(cleaner, raw)
     error = np.abs(raw - true).max(0)
     assert not measured[error > 0.6].any() and measured[error < 3 * NOISE].mean() > 0.995
@@ -40,24 +40,24 @@ def test_the_noise_of_overlapping_windows_is_recognised():
     true = truth()
     white = np.random.default_rng(0).normal(0, 2 * NOISE, true.shape)
     raw = true + ndimage.uniform_filter(white, (1, 1, 2, 2), mode="wrap")
-    cleaner = fit_cleaner([raw])
+    cleaner = fit_cleaner(Sample.of([raw]))
     assert cleaner.noise == pytest.approx(NOISE, rel=0.15)
     assert rms(cleaned(cleaner, raw)[0] - true) < NOISE / 2.5
 
 
-def test_a_large_drifting_hole_is_filled():
+def test_a_large_hole_that_drifts_and_closes_is_filled():
     true = truth()
     t, y, x = np.indices(true.shape[1:])
-    hole = np.hypot(x - 23 + t, y - 10) < 6
+    hole = np.hypot(x - 23 + t, y - 10) < 6 * np.sin(np.pi * (t - 3) / 17)
     raw = np.where(hole, np.nan, np.random.default_rng(0).normal(true, NOISE))
-    assert rms((cleaned(fit_cleaner([raw]), raw)[0] - true)[:, hole]) < NOISE
+    assert rms((cleaned(fit_cleaner(Sample.of([raw])), raw)[0] - true)[:, hole]) < NOISE
 
 
 def test_nothing_crosses_a_thin_wall():
     rng = np.random.default_rng(0)
     raw = Sensor(1, NOISE, spurious=0).measure(truth(12), 1, rng)
     raw[:, :, 10] = np.nan
-    cleaner, other = fit_cleaner([raw]), raw.copy()
+    cleaner, other = fit_cleaner(Sample.of([raw])), raw.copy()
     other[:, :, 11:] *= -2
     first, second = (cleaned(cleaner, each)[0] for each in (raw, other))
     assert np.isnan(first[:, :, 10]).all() and np.isfinite(np.delete(first, 10, 2)).all()
@@ -104,7 +104,9 @@ def test_in_a_dozen_frames_a_small_hole_is_a_body_only_if_it_is_never_valid():
 @pytest.mark.parametrize("size", [0, 1e-6, 1e5])
 def test_tiny_recordings_of_any_magnitude_stay_as_they_are(shape, size):
     true = size * truth(shape[0], shape[1:])
-    np.testing.assert_allclose(cleaned(fit_cleaner([true]), true)[0], true, atol=0.01 * size)
+    np.testing.assert_allclose(
+        cleaned(fit_cleaner(Sample.of([true])), true)[0], true, atol=0.01 * size
+    )
 
 
 @pytest.mark.parametrize("name", ["piv_jet.npz", "wake_pairs/cylinder_exp.npz"])

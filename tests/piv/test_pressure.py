@@ -32,20 +32,24 @@ def test_the_fitted_polynomial_is_that_of_savitzky_and_golay():
     np.testing.assert_allclose(polynomial_fit(15, 9), expected, atol=1e-9)
 
 
+def steady_means(velocity):
+    return np.pad(pressure.moments(velocity) / velocity.shape[1], [(0, 2), (0, 0), (0, 0)])
+
+
 def test_viscosity_gives_the_pressure_drop_of_a_channel():
     y, x = np.meshgrid(np.linspace(-1, 1, 9), 0.4 * np.arange(12), indexing="ij")
     velocity = np.stack([1 - y**2, 0 * y])[:, None].repeat(3, 1)
     grid = pressure.Integrator(np.ones(y.shape, bool), (0.25, 0.4))
     expected = -2 * 0.3 * (x - x.mean())
-    assert relative_error(pressure.pressure(grid, velocity, 1, 0.3)[1], expected) < 1e-9
-    mean = pressure.mean_pressure(grid, pressure.moments(velocity) / 3, 0.3)
+    assert relative_error(pressure.balance(grid, velocity, 1, 0.3)[0, 1], expected) < 1e-9
+    mean = pressure.mean_pressure(grid, steady_means(velocity), 0.3)
     assert relative_error(mean, expected) < 1e-9
 
 
 def test_the_reynolds_stresses_give_the_mean_pressure_over_a_period():
     flow = vortices(np.arange(16) * np.pi / 8 / 1.7, 0.08 * np.arange(30), 0.1 * np.arange(20))
     grid = pressure.Integrator(np.ones((30, 20), bool), (0.08, 0.1))
-    found = pressure.mean_pressure(grid, pressure.moments(np.stack([flow["u"], flow["v"]])) / 16)
+    found = pressure.mean_pressure(grid, steady_means(np.stack([flow["u"], flow["v"]])))
     assert relative_error(found, flow["p"].mean(0) - flow["p"].mean()) < 0.01
 
 
@@ -55,6 +59,6 @@ def test_only_slow_and_noisy_flow_is_smoothed_in_time():
     def window(dt, noise):
         flow = vortices(dt * np.arange(60), *[0.2 * np.arange(16)] * 2)
         noisy = rng.normal([flow["u"], flow["v"]], noise)
-        return pressure.time_window(grid, noisy, np.full(2, noise))
+        return pressure.time_window(grid, noisy, np.full(2, noise))[0]
 
     assert window(0.03, 0.05) >= 13 and window(0.8, 0.01) == window(0.1, 0) == 0

@@ -92,8 +92,8 @@ class Summary:
         text += "".join(f"; {cause}: {_percent(share)}" for cause, share in shares.items())
         if validity.zeros:
             text += (
-                f". {_percent(validity.zeros * weight)} of the vectors are exactly zero and were "
-                "kept; if they are masked vectors and not a wall, add `invalid='speed=0'`"
+                f". {_percent(validity.zeros * weight)} of the vectors are exactly zero; if all of "
+                "them are masked vectors, and none is on a wall, add `invalid='speed=0'`"
             )
         return text
 

@@ -1,0 +1,137 @@
+"""The holes in measured frames that must not be filled: moving bodies, and gaps that are too large.
+
+A gap in the seeding is born, drifts for a few frames, and dies. A body keeps its size, and leaves
+only through the edge of the view.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy import ndimage
+
+from simreal_jax.piv.median_test import Marks
+from simreal_jax.piv.regions import IN_FRAME, Fluid
+
+Labels = Int[np.ndarray, "time y x"]  # a number for each hole of each frame, and 0 outside them
+
+_SHORTEST_LIFE = 4  # in frames
+_THICK, _SMALLEST = 5, 12  # a width, and the least area of a body among gaps, in points
+_ALONE = 0.85  # a hole with this share of all holes' area has no gaps to be mistaken for
+_ISLAND = 9
+_AT_THE_END = 0.12  # the largest hole that is filled in an end frame, as a share
+
+
+def swept_points(invalid: Marks, fluid: Fluid) -> Fluid:
+    """The points outside `fluid` that are rarely valid only because a body moves to and fro there.
+
+    The points beside such a body are covered for several frames, and then free for several.
+    """
+    bodies, count = ndimage.label(~fluid, np.ones((3, 3)))
+    if not count or len(invalid) < _SHORTEST_LIFE:
+        return np.zeros_like(fluid)
+    rims = np.where(fluid, ndimage.maximum_filter(bodies, 3), 0).ravel()
+    invalid = invalid[~invalid.all((1, 2))]
+    share, lasting = (q.mean(0).ravel() for q in (invalid, invalid[1:] & invalid[:-1]))
+    sizes, share, lasting = (np.bincount(rims, q, count + 1) for q in (None, share, lasting))
+    share, lasting = (q / np.maximum(sizes, 1) for q in (share, lasting))
+    far = ndimage.distance_transform_edt(fluid) > 3
+    usual = np.median(invalid[:, far].mean(0)) if far.any() else 0
+    moves = (share > usual + 0.15) & (lasting - share**2 > 0.5 * share * (1 - share))
+    return ~fluid & (moves & (sizes >= 12))[bodies]
+
+
+def moving_bodies(holes: Marks, standing: Fluid) -> Marks:
+    """The holes that are bodies. A body may also come out from behind the `standing` ones."""
+    seen = ~(holes | standing).all((1, 2))
+    large = ndimage.grey_opening(standing, 3)
+    found, holes = np.zeros(holes.shape, bool), holes[seen] & ~large
+    edge = ndimage.maximum_filter(large, 3, mode="constant", cval=1)
+    # Without its narrow parts, a large body is also followed through the gaps that touch it.
+    thick = ndimage.grey_opening(holes, (1, _THICK, _THICK), mode="constant")
+    cores = _lasting(holes & ~standing, edge, holes.sum()) | _lasting(thick, edge, holes.sum())
+    if cores.any():
+        labels, count = ndimage.label(holes, IN_FRAME)
+        found[seen] = _with_parts((_counts(labels, cores, count) > 0)[labels], labels, count)
+    return found
+
+
+def _lasting(holes: Marks, edge: Fluid, total: int) -> Marks:
+    """The holes that keep their size for longer than gaps do. `total` is the area of all holes."""
+    fits = ndimage.minimum_filter(holes, (1, 2, 2), mode="constant") if holes.any() else holes
+    if not fits.any():
+        return fits
+    labels, count = ndimage.label(holes, IN_FRAME)
+    areas, wide, at_edge = (_counts(labels, q, count) for q in (holes, fits, holes & edge))
+    starts, ends = (np.isin(np.arange(count + 1), labels[t]) | (at_edge > 0) for t in (0, -1))
+    is_body, others = np.zeros(count + 1, bool), total - areas[wide == 0].sum()
+    for track in _tracks(labels, wide > 0):
+        inside, is_alone = track[at_edge[track] == 0], areas[track].sum() > _ALONE * others
+        sizes = areas[inside if len(inside) >= _SHORTEST_LIFE else track]
+        life = len(sizes) if len(inside) >= _SHORTEST_LIFE else len(sizes) / 2
+        if areas[track].sum() > _ALONE * areas[wide > 0].sum():  # no gap is as thick as it is
+            life = len(track)
+        life /= 1 if starts[track[0]] and ends[track[-1]] else 3  # it appears or vanishes
+        least, usual = np.percentile(sizes, [5, 50])
+        if is_alone or usual >= _SMALLEST:
+            is_body[track] = life >= _needed_life((least + 1) / usual, is_alone)
+    return is_body[labels]
+
+
+def _needed_life(steadiness: float, is_alone: bool) -> float:
+    """The frames that prove a body, if its small areas are this share of its usual one."""
+    if is_alone:
+        return np.interp(steadiness, [0.7, 0.85, 0.95], [20, 10, _SHORTEST_LIFE])
+    return np.interp(steadiness, [0.5, 0.7, 0.85, 0.95], [80, 36, 20, 10])
+
+
+def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
+    """The parts of holes that are too large to fill, both in time and in space.
+
+    A hole may last for `frames` frames between two valid ones, or be `points` points wide.
+    """
+    if not holes.any():
+        return holes
+    first, last = (np.logical_and.accumulate(holes[::k])[::k] for k in (1, -1))
+    long = ndimage.grey_opening(holes, (frames + 1, 1, 1), mode="constant") | first | last
+    wide = ndimage.grey_opening(long | ~fluid, (1, points + 1, points + 1), mode="nearest")
+    found = wide & holes & fluid
+    if found.any():
+        found = ndimage.maximum_filter(found, (1, points // 2, points // 2)) & long
+    for t in (0, -1):  # here a hole is filled from one side only, which spoils ∂u/∂t
+        labels, count = ndimage.label(holes[t])
+        found[t] |= (_counts(labels, holes[t], count) > max(_AT_THE_END * fluid.sum(), 80))[
+            labels
+        ] & (len(holes) > 2)
+    return found
+
+
+def _counts(labels: Labels, where: Marks, count: int) -> Int[np.ndarray, " label"]:
+    return np.bincount(labels[where], minlength=count + 1)
+
+
+def _tracks(
+    labels: Labels, is_wide: Bool[np.ndarray, " label"]
+) -> Iterator[Int[np.ndarray, " time"]]:
+    """Each lasting hole's labels. Two holes in a row are one if each overlaps the other most."""
+    both = is_wide[labels[:-1]] & is_wide[labels[1:]]
+    pairs = labels[:-1][both].astype(np.int64) * len(is_wide) + labels[1:][both]
+    pairs, overlaps = np.unique(pairs, return_counts=True)
+    earlier, later = np.divmod(pairs[overlaps.argsort(stable=True)], len(is_wide))
+    forward, back = dict(zip(earlier, later, strict=True)), dict(zip(later, earlier, strict=True))
+    following = {a: b for a, b in forward.items() if back[b] == a}
+    for first in following.keys() - following.values():
+        track = [first]
+        while track[-1] in following:
+            track.append(following[track[-1]])
+        if len(track) >= _SHORTEST_LIFE:
+            yield np.array(track)
+
+
+def _with_parts(bodies: Marks, labels: Labels, count: int) -> Marks:
+    """Adds the holes that were just part of a body, such as a thin tail, and stray vectors."""
+    near = ndimage.maximum_filter(bodies, (3, 1, 1)) | ndimage.maximum_filter(bodies, (1, 3, 3))
+    touching, areas = (_counts(labels, q, count) for q in (near & (labels > 0), labels > 0))
+    bodies = (2 * touching > areas)[labels]
+    islands, _ = ndimage.label(~bodies, IN_FRAME)
+    return bodies | (np.bincount(islands.ravel()) < _ISLAND)[islands]
