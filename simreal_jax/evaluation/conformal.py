@@ -2,6 +2,9 @@
 
 One sample of held-out errors e fits a scale s = exp(w · features). A second sample gives the
 quantile q of |e| / s. The interval is then the estimate ± q · s. Nothing here knows the task.
+
+The errors of a flow are correlated in space and time. So the rank of q comes from the number of
+independent values, which we call the evidence, and not from the number of points.
 """
 
 import numbers
@@ -21,6 +24,7 @@ Quantiles = Float[np.ndarray, "*group level"]
 _ROUNDS = 12
 _RIDGE = 1e-3
 _SPIKE = 6.0  # in the fit, no error counts as more than this many times its scale
+_MOST_RAISED = 0.04
 
 
 def check_level(level: object) -> None:
@@ -79,6 +83,41 @@ def at_level(table: Quantiles, level: float) -> Float[np.ndarray, "*group"]:
     if not share:
         return table[..., below]
     return (1 - share) * table[..., below] + share * table[..., below + 1]
+
+
+def supported(table: Quantiles, evidence: float) -> Quantiles:
+    """The quantiles for n independent values: those at the levels (n + 1) · level / n.
+
+    They are inf for levels above n / (n + 1). A level rises by at most `_MOST_RAISED` of itself,
+    since the many correlated values between the independent ones also tell something.
+    """
+    known = np.where(np.isfinite(table), table, 0)
+    known = np.maximum.accumulate(known, -1)  # above the last known quantile, we keep that one
+    raised = LEVELS * (1 + min(1 / evidence, _MOST_RAISED))
+    found = np.stack([at_level(known, level) for level in raised], -1)
+    return np.where(np.isfinite(table) & (evidence / (evidence + 1) >= LEVELS), found, np.inf)
+
+
+def independent_values(sizes: Float[np.ndarray, "group window y x"]) -> float:
+    """How many independent values one group of correlated errors is worth. NaN counts for none.
+
+    We mark the largest tenth of each group. The number of values is then divided by the length over
+    which the marks are correlated, along the windows, along y and along x.
+    """
+    valid = np.isfinite(sizes)
+    large = sizes >= 0.999 * np.nanquantile(sizes, 0.9, (1, 2, 3), keepdims=True)  # with ties
+    marks = np.where(valid, large - np.float32(large[valid].mean()), 0)
+    lengths = [_correlation_length(marks, axis) for axis in (1, 2, 3)]
+    return max(1.0, float(valid.sum() / len(sizes) / np.prod(lengths)))
+
+
+def _correlation_length(x: np.ndarray, axis: int) -> float:
+    """The sum of the autocorrelation over all lags of either sign, up to its first zero."""
+    rows = np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])
+    products = rows.T @ rows
+    by_lag = np.array([np.trace(products, lag) for lag in range(len(products))])
+    positive = by_lag[np.cumprod(by_lag > 0, dtype=bool)]
+    return float(2 * positive.sum() / positive[0] - 1) if len(positive) else 1.0
 
 
 def interval_score(

@@ -21,6 +21,7 @@ from simreal_jax.evaluation.intervals import CURVE, SCORED_LEVEL
 from simreal_jax.evaluation.metrics import on_host
 from simreal_jax.models.adaptation import FITTED
 from simreal_jax.models.corrector import Corrector
+from simreal_jax.runs.error_models import EVIDENCE_PER_WINDOW
 from simreal_jax.runs.weights import Weights
 
 _FEATURES = 5
@@ -64,12 +65,14 @@ def half_width(arrays: Mapping[str, Any], name: str, x: Features, level: float) 
 
 def calibrated(dataset: Dataset, domain: str, model: Weights) -> dict[str, np.ndarray]:
     """The scale is fitted on one half of the validation values, and its quantiles on the other."""
-    arrays = unknown(dataset.fields[domain])
-    for name, x, errors, _ in _samples(dataset, domain, model, dataset.windows[domain]["val"]):
+    arrays, windows = unknown(dataset.fields[domain]), dataset.windows[domain]["val"]
+    for name, x, errors, _ in _samples(dataset, domain, model, windows):
         fit, held = np.array_split(np.random.default_rng(0).permutation(len(errors)), 2)
         arrays[f"{name}_scale"] = regression = conformal.fit_scale(x[:, fit], errors[fit])
         table = conformal.quantiles(errors[held] / conformal.scale(regression, x[:, held]))
-        constant = conformal.at_level(conformal.quantiles(errors), SCORED_LEVEL).reshape(1)
+        tables = np.stack([table, conformal.quantiles(errors)])
+        table, overall = conformal.supported(tables, EVIDENCE_PER_WINDOW * len(windows))
+        constant = conformal.at_level(overall, SCORED_LEVEL).reshape(1)
         for key, found in (("quantiles", table), ("constant", constant)):
             arrays[f"{name}_{key}"] = np.where(np.isfinite(found), found, _UNKNOWN)
     return arrays
@@ -81,10 +84,12 @@ def scores(
     """The coverage and interval scores of the `shared` fields, and under "fields" of each."""
     arrays = on_host(model.params[FITTED]).get(domain, {})
     values: dict[str, dict] = {}
+    tables = [table for key, table in arrays.items() if key.endswith("_quantiles")]
+    levels = [p for p in CURVE if all(conformal.at_level(table, p) >= 0 for table in tables)]
     for name, x, errors, std in _samples(dataset, domain, model, windows):
-        if f"{name}_scale" not in arrays or (arrays[f"{name}_quantiles"][:-2] < 0).any():
+        if f"{name}_scale" not in arrays or SCORED_LEVEL not in levels:
             return {"no_intervals": f"{domain} has too few validation values for intervals."}
-        values[name] = {p: np.abs(errors) <= half_width(arrays, name, x, p) for p in CURVE}
+        values[name] = {p: np.abs(errors) <= half_width(arrays, name, x, p) for p in levels}
         widths = half_width(arrays, name, x, SCORED_LEVEL), arrays[f"{name}_constant"]
         for key, width in zip(("interval_score", "interval_score_constant"), widths, strict=True):
             values[name][key] = std * conformal.interval_score(-width, width, errors, SCORED_LEVEL)
@@ -94,7 +99,7 @@ def scores(
             key: float(np.concatenate([values[name][key] for name in names]).mean())
             for key in values[names[0]]
         }
-        by_level = {str(p): found.pop(p) for p in CURVE}
+        by_level = {str(p): found.pop(p) for p in levels}
         return {"coverage": by_level[str(SCORED_LEVEL)], **found, "coverage_by_level": by_level}
 
     return means(shared) | {"fields": {name: means([name]) for name in values}}

@@ -17,9 +17,9 @@ from simreal_jax.evaluation.error_features import (
     with_lead,
     without_maps,
 )
-from simreal_jax.evaluation.intervals import SCORED_LEVEL, highest_level, mean_and_spread
+from simreal_jax.evaluation.intervals import mean_and_spread
 from simreal_jax.evaluation.trials import Trial, Trials
-from simreal_jax.runs.error_models import ErrorModel, FieldErrors, Maps
+from simreal_jax.runs.error_models import EVIDENCE_PER_WINDOW, ErrorModel, FieldErrors, Maps
 
 _FEWEST_WINDOWS = 5  # for each lead that is calibrated
 _MOST_WINDOWS = {"train": 24, "val": 32}
@@ -61,8 +61,9 @@ def fit_error_model(trials: Trials, blocks: int | None = None) -> ErrorModel:
         if not overall:
             if leads < val.frames:
                 raise too_little
-            overall = {name: _overall(block, seen, name, maps[name]) for name in maps}
             windows = int(usable.any(1).sum())
+            most = EVIDENCE_PER_WINDOW * len(val) * windows / len(block)
+            overall = {name: _overall(block, seen, name, maps[name], most) for name in maps}
         if leads:
             block = list(itertools.compress(block, usable.any(1)))
             for name, each in fitted.items():
@@ -76,11 +77,6 @@ def fit_error_model(trials: Trials, blocks: int | None = None) -> ErrorModel:
         regressions, quantiles = zip(*each, strict=True)
         joined = np.stack(regressions, 1), np.concatenate(quantiles, 1)
         fields[name] = FieldErrors(maps[name], *joined, *overall[name])
-        if highest_level(fields[name]) < SCORED_LEVEL:
-            raise TooLittleDataError(
-                f"The {domain} validation windows have too few valid values of {name} for "
-                "intervals. Hold out more with config.data.val."
-            )
     return ErrorModel(domain, tuple(trials.given), windows, len(wins), _leading(wins), fields)
 
 
@@ -149,9 +145,9 @@ def _calibrated(
 
 
 def _overall(
-    block: Sequence[Trial], seen: Sequence[Trial], name: str, maps: Maps
-) -> tuple[conformal.Quantiles, conformal.Quantiles, conformal.Quantiles]:
-    """The quantiles that use no features: the last three entries of `FieldErrors`.
+    block: Sequence[Trial], seen: Sequence[Trial], name: str, maps: Maps, most_evidence: float
+) -> tuple[conformal.Quantiles, conformal.Quantiles, conformal.Quantiles, Float[np.ndarray, ""]]:
+    """What uses no features: the last four entries of `FieldErrors`.
 
     A short validation record can miss the flow's slow changes. The fluctuations are therefore the
     larger of those in the validation and the training windows.
@@ -163,4 +159,6 @@ def _overall(
     ]
     errors = _errors(block, name)
     per_lead = [conformal.quantiles(x) for x in errors.swapaxes(0, 1)]
-    return np.stack(fluctuations), conformal.quantiles(errors), np.stack(per_lead)
+    sizes = np.abs(errors.swapaxes(0, 1)) / maps.error.mean(0)
+    evidence = np.array(min(most_evidence, conformal.independent_values(sizes)), float)
+    return np.stack(fluctuations), conformal.quantiles(errors), np.stack(per_lead), evidence

@@ -34,18 +34,18 @@ def bounds(
     depend on the forecast. They are widened where needed to hold the forecast too.
     """
     frames, row = len(forecast), int(mapped)
-    table = errors.quantiles[row, block * frames : (block + 1) * frames]
+    table = _supported(errors, "quantiles")[row, block * frames : (block + 1) * frames]
     near, far = np.split(forecast, [len(table)])
     scale = near
     if len(near):
         found = with_lead(features(past, forecast, errors.maps, mapped), frames)
         scale = conformal.scale(errors.regressions[row, block], found)[: len(near)]
     mean, spread = mean_and_spread(errors.maps, mapped)
-    each = []
+    each, fluctuations = [], _supported(errors, "fluctuations")[row]
     for level in levels:
         width = conformal.at_level(table, level)[:, None, None] * scale
         width = np.maximum(width, _NARROWEST * spread)
-        usual = conformal.at_level(errors.fluctuations[row], level) * spread
+        usual = conformal.at_level(fluctuations, level) * spread
         lower = np.concatenate([near - width, np.minimum(far, mean - usual)])
         each.append((lower, np.concatenate([near + width, np.maximum(far, mean + usual)])))
     return each
@@ -57,15 +57,33 @@ def mean_and_spread(maps: Maps, mapped: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def highest_level(errors: FieldErrors) -> float:
-    """The highest level for which there were enough validation values at every lead, or 0."""
-    tables = np.concatenate([*errors.quantiles, errors.fluctuations])
+    """The highest level that the validation windows support at every lead, or 0."""
+    tables = np.concatenate([*_supported(errors, "quantiles"), _supported(errors, "fluctuations")])
     return float(conformal.LEVELS[np.isfinite(tables).all(0)].max(initial=0))
+
+
+def unsupported(model: ErrorModel, name: str, level: float) -> str:
+    """Why this field cannot have bounds at this level, or "" if it can."""
+    if level <= highest_level(errors := model.fields[name]):
+        return ""
+    return (
+        f"The validation windows of {model.domain} overlap and are correlated, so they are worth "
+        f"only {errors.evidence:.0f} independent value(s) of {name}. That is too few for a level "
+        f"of {level:g}, which needs longer recordings or more held-out data in config.data.val."
+    )
+
+
+def _supported(errors: FieldErrors, table: str) -> conformal.Quantiles:
+    return conformal.supported(getattr(errors, table), float(errors.evidence))
 
 
 def interval_scores(
     trials: Trials, model: ErrorModel, windows: Windows, blocks: int, shared: Sequence[str]
 ) -> dict[str, Any]:
     """The scores of the bounds of the `shared` fields together, and under "fields" of each."""
+    for name in model.fields:
+        if reason := unsupported(model, name, SCORED_LEVEL):
+            return {"no_intervals": reason}
     levels = [p for p in CURVE if p <= min(map(highest_level, model.fields.values()))]
     totals: dict[str, dict] = {name: collections.defaultdict(float) for name in model.fields}
     for number, block in enumerate(itertools.islice(trials.blocks(windows, _MOST_WINDOWS), blocks)):
@@ -95,7 +113,7 @@ def _sums(
     }
     values |= {p: (a <= truth) & (truth <= b) for p, (a, b) in zip(levels, each, strict=True)}
     for kind in ("constant", "constant_per_lead") if with_constants else ():
-        width = conformal.at_level(getattr(errors, kind), SCORED_LEVEL).reshape(-1, 1, 1)
+        width = conformal.at_level(_supported(errors, kind), SCORED_LEVEL).reshape(-1, 1, 1)
         ends = forecast - width, forecast + width
         values[f"interval_score_{kind}"] = conformal.interval_score(*ends, truth, SCORED_LEVEL)
     return {

@@ -25,6 +25,7 @@ from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
 from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
+from simreal_jax.evaluation.traits import usual_inputs
 from simreal_jax.evaluation.trials import Trials
 from simreal_jax.runs.error_models import ErrorModel
 from simreal_jax.runs.loading import find_checkpoints, weights_of
@@ -197,10 +198,12 @@ def error_models_of(dataset: Dataset, model: Weights) -> tuple[tuple[ErrorModel,
     for domain, fields in () if model.manifest.config.reconstructs else dataset.fields.items():
         known = tuple(name for name in fields if name in model.fields)
         measured = tuple(name for name in known if name not in model.inferable)
+        usual = usual_inputs(dataset, domain)
         for given in filter(None, dict.fromkeys([known, measured])):
             try:
                 saved = saved_error_model(model, domain, given)
-                found.append(saved or fit_error_model(trials_of(dataset, domain, model, given)))
+                errors = saved or fit_error_model(trials_of(dataset, domain, model, given))
+                found.append(dataclasses.replace(errors, usual=usual))
             except TooLittleDataError as error:
                 reasons.append(str(error))
     return tuple(found), list(dict.fromkeys(reasons))

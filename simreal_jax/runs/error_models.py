@@ -16,8 +16,11 @@ from jaxtyping import Float
 from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.output import write_file
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no `evidence` and no `usual`
 INTERVALS = "intervals.npz"  # in a run's work directory
+# A few overlapping windows cannot show how much the errors of a whole frame change with time. So a
+# validation window counts for at most this many independent values, however large its grid is.
+EVIDENCE_PER_WINDOW = 5
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +42,24 @@ class FieldErrors(NamedTuple):
     fluctuations: Float[np.ndarray, "mapped level"]  # quantiles of (truth − mean) / spread
     constant: Float[np.ndarray, " level"]  # quantiles of the error itself, in the first block
     constant_per_lead: Float[np.ndarray, "lead level"]
+    evidence: Float[np.ndarray, ""]  # the number of independent values behind each quantile
+
+
+class UsualField(NamedTuple):
+    """What one field was like in a sample of the training and validation windows."""
+
+    mean: Float[np.ndarray, "y x"]
+    variance: Float[np.ndarray, "y x"]
+    traits: Float[np.ndarray, "window trait"]  # see evaluation/traits.py
+
+
+@dataclass(frozen=True)
+class Usual:
+    """The inputs that the errors hold for."""
+
+    trajectories: tuple[int, ...]  # a number for the trajectory of each window
+    parameters: Mapping[str, tuple[float, float]]  # the lowest and highest value of each
+    fields: Mapping[str, Any]  # UsualField
 
 
 @dataclass(frozen=True)
@@ -51,6 +72,7 @@ class ErrorModel:
     leads: int  # the number of frames ahead that were calibrated
     horizon: int  # the number of frames for which the forecast beat the mean field
     fields: Mapping[str, Any]  # FieldErrors, for the given fields and those inferred from them
+    usual: Usual | None = None
 
 
 def to_arrays(models: Sequence[ErrorModel], step: int) -> dict[str, Any]:
@@ -58,10 +80,13 @@ def to_arrays(models: Sequence[ErrorModel], step: int) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     described = []
     for i, model in enumerate(models):
-        described.append(vars(model) | {"fields": dict.fromkeys(model.fields)})
+        described.append(_described(model) | {"usual": model.usual and _described(model.usual)})
         for j, errors in enumerate(model.fields.values()):
             named = zip(_NAMES, [*errors.maps, *errors[1:]], strict=True)
             arrays |= {f"intervals/{i}/{j}/{name}": array for name, array in named}
+        if model.usual:
+            for j, usual in enumerate(model.usual.fields.values()):
+                arrays |= {f"intervals/{i}/usual/{j}/{k}": x for k, x in usual._asdict().items()}
     about = {"format": FORMAT, "step": step, "models": described}
     return {"intervals/about": json.dumps(about), **arrays}
 
@@ -72,15 +97,32 @@ def from_arrays(saved: Mapping[str, Any], step: int, path: Path) -> tuple[ErrorM
     check_format(about, FORMAT, path)
     if about["step"] != step:
         return ()
+    models = parsed(tuple[ErrorModel, ...], about["models"], path)
+    if about["format"] == 1:
+        saved = dict(saved) | {
+            f"intervals/{i}/{j}/evidence": np.array(EVIDENCE_PER_WINDOW * model.windows, float)
+            for i, model in enumerate(models)
+            for j in range(len(model.fields))
+        }
+    return tuple(_with_arrays(model, saved, f"intervals/{i}") for i, model in enumerate(models))
 
-    def field(i: int, j: int) -> FieldErrors:
-        mean, spread, error, *rest = (saved[f"intervals/{i}/{j}/{name}"] for name in _NAMES)
-        return FieldErrors(Maps(mean, spread, error), *rest)
 
-    return tuple(
-        dataclasses.replace(model, fields={f: field(i, j) for j, f in enumerate(model.fields)})
-        for i, model in enumerate(parsed(tuple[ErrorModel, ...], about["models"], path))
-    )
+def _described(record: ErrorModel | Usual) -> dict[str, Any]:
+    return vars(record) | {"fields": dict.fromkeys(record.fields)}
+
+
+def _with_arrays(model: ErrorModel, saved: Mapping[str, Any], prefix: str) -> ErrorModel:
+    fields, usual = {}, model.usual
+    for j, field in enumerate(model.fields):
+        mean, spread, error, *rest = (saved[f"{prefix}/{j}/{name}"] for name in _NAMES)
+        fields[field] = FieldErrors(Maps(mean, spread, error), *rest)
+    if usual:
+        each = {
+            field: UsualField(*(saved[f"{prefix}/usual/{j}/{key}"] for key in UsualField._fields))
+            for j, field in enumerate(usual.fields)
+        }
+        usual = dataclasses.replace(usual, fields=each)
+    return dataclasses.replace(model, fields=fields, usual=usual)
 
 
 def write_error_models(run: Path, models: Sequence[ErrorModel], step: int) -> None:
@@ -97,7 +139,7 @@ def read_error_models(run: Path, step: int) -> tuple[ErrorModel, ...]:
         with np.lib.npyio.NpzFile(io.BytesIO(path.read_bytes())) as saved:
             return from_arrays(saved, step, path)
     except (LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        _log.warning("Cannot read %s (%s). Intervals will need the run's store.", path, error)
+        _log.info("Cannot read %s (%s), so the run's store is used instead.", path, error)
         return ()
 
 

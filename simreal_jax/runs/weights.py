@@ -20,7 +20,7 @@ from simreal_jax.models.layers import Params
 from simreal_jax.runs.error_models import ErrorModel, from_arrays, to_arrays
 from simreal_jax.runs.manifest import Manifest
 
-FORMAT = 2  # format 1 has no error models
+FORMAT = 2  # format 1 has no error models; those of format 2 have their own version
 
 
 @dataclass(frozen=True)

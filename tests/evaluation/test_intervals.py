@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from simreal_jax import open_store
-from simreal_jax.classical.baselines import persistence
+from simreal_jax.classical.baselines import baselines, persistence
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import split_store
 from simreal_jax.evaluation import conformal
 from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_model
-from simreal_jax.evaluation.intervals import bounds, interval_scores
+from simreal_jax.evaluation.intervals import bounds, highest_level, interval_scores
 from simreal_jax.evaluation.rollouts import rollout_windows
 from simreal_jax.evaluation.trials import Trials
-from tests.support import write_store
+from tests.support import shared, write_store
 
 MEMORY = 0.9  # the correlation between one frame and the next
 SIGMA = np.geomspace(0.1, 1, 24)  # along x
@@ -120,3 +120,39 @@ def test_a_short_record_gives_a_lower_bound_and_a_shorter_one_a_message(tmp_path
     for name, val in (("b", process(11, 1)), ("c", np.r_[process(8, 1), np.nan * process(9, 1)])):
         with pytest.raises(TooLittleDataError, match="at least 5 validation windows"):
             fit_error_model(trials_on(tmp_path / name, val=val))
+
+
+def test_the_bounds_of_44_frames_of_the_real_jet_hold_on_its_test_frames(tmp_path):
+    """Counting points in place of independent values gives 86% here."""
+    with np.load(shared("data/piv_jet.npz")) as jet:
+        fields = {name: jet[name][88:132, ::2, ::2] for name in "uv"}
+    dataset = split_store(
+        open_store(write_store(tmp_path, exp={"jet": fields})), DataSpec(frames=4)
+    )
+    trials = Trials(dataset, "exp", baselines(dataset, "exp")["linear"], ["u", "v"], 16)
+    model, test = fit_error_model(trials), dataset.windows["exp"]["test"]
+    scores = interval_scores(trials, model, test, 1, ["u"])
+    assert scores["coverage"] == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize(("windows", "rows"), [(1, 1), (4, 1), (1, 4), (4, 4)])
+def test_repeated_values_count_once(windows, rows):
+    sizes = np.random.default_rng(0).random((4, 32, 16, 10)).repeat(windows, 1).repeat(rows, 2)
+    assert conformal.independent_values(sizes) == pytest.approx(32 * 16 * 10, rel=0.15)
+
+
+def test_few_independent_values_raise_the_rank_and_limit_the_level():
+    table = conformal.supported(conformal.quantiles(np.arange(1.0, 10000)), evidence=39)
+    found = [conformal.at_level(table, p) for p in (0.39, 0.78, 0.98)]
+    assert found == pytest.approx([4000, 8000, np.inf])  # ranks 16 and 32 of 40
+
+
+def test_a_frame_whose_points_all_err_together_is_one_value_and_has_no_scores(tmp_path):
+    def uniform(frames, seed):
+        return np.broadcast_to(process(frames, seed)[:, :1, :1], (frames, 16, 24))
+
+    trials = trials_on(tmp_path / "store", train=uniform(60, 0), val=uniform(12, 1))
+    model = fit_error_model(trials)
+    assert model.windows == 5 and highest_level(model.fields["u"]) <= 5 / 6
+    scores = interval_scores(trials, model, trials.dataset.windows["exp"]["test"], 1, ["u"])
+    assert list(scores) == ["no_intervals"] and "independent value" in scores["no_intervals"]
