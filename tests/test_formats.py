@@ -39,7 +39,7 @@ def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     assert np.isfinite(list(forecast.values())).all()
     past = xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
     bounded = model.predict(past, level=0.9, fill=True, store=store)
-    assert (bounded.u_lower < bounded.u_upper).all()
+    assert ((bounded.u_lower < bounded.u_upper) == past.u[-model.frames :].notnull().any("t")).all()
     add_trajectory(store, "exp", "new", fields)
     assert_fields(open_store(store).read("exp", old.names("exp")[0]), fields)
 

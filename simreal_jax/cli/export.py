@@ -43,7 +43,7 @@ def execute(args: argparse.Namespace) -> None:
         is_npz
         and manifest.contents
         and not manifest.config.reconstructs
-        and not weights.error_models
+        and not any(model.usual for model in weights.error_models)
     ):
         weights = _with_error_models(weights, args.run, args.store)
     with replacing(out) as partial:
@@ -63,7 +63,8 @@ def _with_error_models(weights: "Weights", run: str, store: str | None) -> "Weig
     try:
         models, reasons = error_models_of(own_dataset(run, weights.manifest, store), weights)
     except UserError as error:
-        models, reasons = (), [str(error)]
+        models = weights.error_models
+        reasons = [] if models else [str(error)]
     for reason in reasons:
-        _log.warning("The file can forecast, but it lacks what `level` needs. %s", reason)
+        _log.warning("The file can forecast, but its bounds and horizon are left out. %s", reason)
     return dataclasses.replace(weights, error_models=models)

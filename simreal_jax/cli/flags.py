@@ -8,10 +8,10 @@ from simreal_jax.config.specs import RunSpec
 
 _KEY = re.compile(rf"(?<![^\s(])config\.(?=(?:{'|'.join(vars(RunSpec()))})\b)")
 _ARGUMENT = re.compile(r"`([a-z_]+)(?:='([^`]*)'|=True)?`")
-_FLAGS = """axes blocks columns coordinator density domain drop_shards dt fields fill force grid hlo
-    invalid level method name out parameters pattern plane process_id processes protocols reference
-    replace run scale seeds source start store stores stride test_mode time_stride trajectories
-    trajectory transfer_to units view viscosity words workdir"""
+_FLAGS = """axes blocks columns coordinator density domain drop_shards dt fields fill fluid force
+    grid hlo invalid level method name out parameters pattern plane process_id processes protocols
+    reference replace run scale seeds source start store stores stride test_mode time_stride
+    trajectories trajectory transfer_to units view viscosity words workdir"""
 
 
 def with_flags(message: str) -> str:

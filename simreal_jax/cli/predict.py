@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from simreal_jax.cli.arguments import add_checkpoint_arguments, names, positive
+from simreal_jax.cli.arguments import add_checkpoint_arguments, names, number, positive
+from simreal_jax.cli.flags import with_flags
 from simreal_jax.cli.reading import add_reading_arguments, reading_options
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.errors import listing
@@ -21,8 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--method", default="network", help="network, or a baseline: dmd, taylor or linear")
     add("--level", type=float, metavar="0.9", help="add bounds that hold this share of the values")
     add("--domain", choices=DOMAINS, help="what the input is; default: the domain most like it")
+    add("--fluid", metavar="water|air", help="gives the density, for a pressure in Pa")
+    add("--density", type=number, metavar="RHO", help="in kg/m³; default: a kinematic pressure")
     add("--fill", action="store_true", help="also forecast points that were never measured")
-    add("--force", action="store_true", help="accept a spacing or time step unlike the model's")
+    add("--force", action="store_true", help="accept an input unlike the training data")
     add_checkpoint_arguments(parser)
     add(
         "--store",
@@ -42,7 +45,7 @@ def execute(args: argparse.Namespace) -> None:
     out = output_path(args.out, forecast_file.SUFFIXES, inputs, forecast_file.is_forecast)
     model = load(args.run, args.stage, args.step)
     keys = "start", "infer", "stride", "fill", "force", "method", "level", "domain"
-    options = {name: getattr(args, name) for name in keys}
+    options = {name: getattr(args, name) for name in (*keys, "fluid", "density")}
     forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
     forecast_file.write_forecast(out, forecast)
     t, y, x = (forecast[axis].values for axis in "tyx")
@@ -50,3 +53,4 @@ def execute(args: argparse.Namespace) -> None:
         f"{args.out}: {listing(forecast)}; {len(t)} frame(s) of {len(y)}×{len(x)}, "
         f"t from {t[0]:g} to {t[-1]:g}"
     )
+    print(with_flags(forecast.attrs["horizon_note"]))

@@ -1,16 +1,17 @@
-"""Adding bounds and a horizon to a forecast of a user's frames."""
+"""What a forecast says of its own errors: its horizon, and any bounds."""
 
-import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from simreal_jax.data.recording import Frames
-from simreal_jax.errors import UserError, listing
-from simreal_jax.evaluation.intervals import bounds, highest_level
+from simreal_jax.errors import UserError
+from simreal_jax.evaluation.intervals import bounds, highest_level, unsupported
+from simreal_jax.inference.admission import Admitted
+from simreal_jax.inference.likeness import Reference
+from simreal_jax.inference.pressure import Inference
 from simreal_jax.runs.error_models import ErrorModel
-
-_log = logging.getLogger(__name__)
 
 
 def output_names(field: str, with_bounds: bool = True) -> list[str]:
@@ -18,76 +19,92 @@ def output_names(field: str, with_bounds: bool = True) -> list[str]:
     return [field, f"{field}_lower", f"{field}_upper"] if with_bounds else [field]
 
 
+def horizon(given: Admitted, frames: int) -> dict[str, Any]:
+    """The attributes that say for how many frames a forecast beats the mean flow."""
+    model, domain = given.reference.errors, given.reference.domain
+    if isinstance(model, str):
+        note = (
+            f"The horizon is not known, so the frames may be no better than the mean flow. {model}"
+        )
+        return {"horizon": math.nan, "horizon_note": note}
+    if given.fault or not _is_mapped(model, given.fields):
+        note = (
+            "The horizon is not known, because the input has another grid, time step or flow than "
+            f"the {domain} validation data. There it is {model.horizon} frame(s)."
+        )
+        return {"horizon": math.nan, "horizon_note": note}
+    note = (
+        f"The horizon is {model.horizon} frame(s): for so long the forecast beats the mean flow on "
+        f"the validation data of {domain}."
+    )
+    if model.horizon == model.leads:
+        note += " No more could be checked, so this is only a lower bound."
+    if frames > model.horizon:
+        note += (
+            f" Frames {model.horizon + 1} to {frames} are past that horizon. Take them as no "
+            "better than the mean flow: they do not have the flow's statistics."
+        )
+    return {"horizon": model.horizon, "horizon_note": note}
+
+
 @dataclass(frozen=True)
 class Bounds:
-    """The bounds at one level, for an input that is like `domain`."""
+    """The bounds at one level."""
 
     level: float
-    domain: str
-    grid: tuple[int, ...]  # of the input
     models: Mapping[str, ErrorModel]  # by field; the given fields come first
 
-    def __post_init__(self) -> None:
-        for name, model in self.models.items():
-            if self.level > (highest := highest_level(model.fields[name])):
-                raise UserError(
-                    f"The {model.domain} validation windows have too few valid values for a "
-                    f"`level` of {self.level:g}. Give at most {highest:g}, or train with more "
-                    "held-out data in config.data.val."
-                )
+    @classmethod
+    def of(
+        cls, level: float, given: Admitted, inference: Inference | None, force: bool
+    ) -> "Bounds":
+        """Refuses a level or a grid for which the validation windows say too little."""
+        model = _error_model(given.reference)
+        if not (force or _is_mapped(model, given.fields)):
+            raise UserError(
+                f"The input has another grid than {model.domain}, where the errors were measured, "
+                f"so the bounds would not hold. Read it with `grid='{model.domain}'` and "
+                "`store='DIR'`, or leave out `level`. For a rough guess, add `force=True`."
+            )
+        models = dict.fromkeys(given.fields, model)
+        if inference and not (inference.withheld or inference.unbounded):
+            models |= dict.fromkeys(inference.names, _error_model(inference.simulation))
+        highest, name = min((highest_level(m.fields[name]), name) for name, m in models.items())
+        if reason := unsupported(models[name], name, level):
+            raise UserError(f"{reason} Give at most {highest:g}, as `level='{highest:g}'`.")
+        return cls(level, models)
 
-    def of(self, inputs: Frames, forecast: Frames, block: int) -> Frames:
+    def around(self, forecast: Frames, inputs: Frames, block: int) -> Frames:
         """u_lower, u_upper and so on, for one whole block of a rollout from `inputs`."""
         found: Frames = {}
-        for name, model in self.models.items():
-            past, levels = inputs.get(name), [self.level]
-            (ends,) = bounds(
-                model.fields[name], past, forecast[name], block, levels, self._is_mapped(name)
-            )
+        for name in forecast.keys() & self.models.keys():
+            model, past = self.models[name], inputs.get(name)
+            mapped = _is_mapped(model, inputs)
+            (ends,) = bounds(model.fields[name], past, forecast[name], block, [self.level], mapped)
             found |= zip(output_names(name)[1:], ends, strict=True)
         return found
 
-    def announce(self, frames: int) -> dict[str, Any]:
-        """Logs how far a forecast of this length can be trusted, and returns its attributes."""
-        first, model = next(iter(self.models.items()))
-        summary = (
+    def attributes(self, frames: int) -> dict[str, Any]:
+        """The level, and a text that says where the bounds come from."""
+        model = next(iter(self.models.values()))
+        note = (
             f"The {100 * self.level:g}% bounds were calibrated on {model.windows} validation "
             f"windows of {model.domain}."
         )
-        if model.horizon < model.leads:
-            horizon = f"There the forecast beats the mean field for {model.horizon} frame(s)."
-            past = "is past that horizon, where the mean field is the better forecast."
-        else:
-            horizon = (
-                f"There the forecast beats the mean field for all {model.horizon} frame(s) that "
-                "could be checked, so this horizon is only a lower bound."
-            )
-            past = "is past that horizon, and nothing is known of its error there."
-        warnings = []
-        if frames > model.horizon:
-            warnings.append(f"The end of this forecast of {frames} frames {past}")
         if frames > model.leads:
-            warnings.append(
-                f"After frame {model.leads}, the bounds are the flow's usual range about its mean, "
-                "widened to hold the forecast."
+            note += (
+                f" After frame {model.leads}, the bounds are the flow's usual range about its "
+                "mean, widened to hold the forecast."
             )
-        if not self._is_mapped(first):
-            warnings.append(
-                f"The input has another grid than {model.domain}, so the bounds use no map of its "
-                "errors. They hold only as far as this view is like that one."
-            )
-        if borrowed := [name for name, m in self.models.items() if m.domain != self.domain]:
-            other = "simulation" if self.domain == "exp" else "the experiment"
-            warnings.append(
-                f"The bounds of {listing(borrowed)} were calibrated on {other} alone, so they may "
-                "be too narrow for this flow."
-            )
-        _log.info("%s %s", summary, horizon)
-        for warning in warnings:
-            _log.warning("%s", warning)
-        note = " ".join([summary, horizon, *warnings])
-        return {"horizon": model.horizon, "level": float(self.level), "intervals": note}
+        return {"level": float(self.level), "intervals": note}
 
-    def _is_mapped(self, name: str) -> bool:
-        model = self.models[name]
-        return model.domain == self.domain and model.fields[name].maps.mean.shape == self.grid
+
+def _error_model(reference: Reference) -> ErrorModel:
+    if isinstance(reference.errors, str):
+        raise UserError(f"{reference.errors} Or leave out `level`.")
+    return reference.errors
+
+
+def _is_mapped(model: ErrorModel, inputs: Frames) -> bool:
+    name = min(inputs)
+    return model.fields[name].maps.mean.shape == inputs[name].shape[1:]

@@ -8,7 +8,7 @@ from simreal_jax.inference import field_files
 from simreal_jax.inference.field_files import SUFFIXES as SUFFIXES
 
 # It is text, because importing takes any number beside the fields for a flow parameter.
-FORMAT = "simreal_jax forecast 2"
+FORMAT = "simreal_jax forecast 3"
 
 
 def write_forecast(path: Path, forecast: xarray.Dataset) -> None:

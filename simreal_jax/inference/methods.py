@@ -1,9 +1,8 @@
 """Forecasting with one of a run's fitted baselines, in place of its network."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from simreal_jax.classical.baselines import METHODS
-from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.errors import UserError, listing, unknown
@@ -14,9 +13,9 @@ def baseline_step(
     dataset: Dataset,
     fields: Collection[str],
     grid: tuple[int, ...],
-    trained: Conditions | None,
+    likely: Sequence[str],
 ) -> tuple[Callable[[Fields], Fields], str]:
-    """Fits the method to the domain that the input is like. Returns its forecast and the domain."""
+    """Fits the method to the first `likely` domain that suits. Returns its step and the domain."""
     if method not in METHODS:
         raise unknown("method", method, ["network", *METHODS])
     suited = [
@@ -31,7 +30,6 @@ def baseline_step(
             f"data: {'; '.join(kinds)}. The input has {listing(fields)} on {grid}. Read it with "
             "`grid='exp'` and `store='DIR'`, or leave out `method`."
         )
-    alike = [d for d in suited if trained and trained.fields == dataset.fields[d]]
-    domain = (alike or suited)[-1]  # if both are alike, it is the experiment
+    domain = next((d for d in likely if d in suited), suited[-1])
     arrays = METHODS[method].fit(dataset, domain, [*fields]).arrays
     return lambda block: METHODS[method].forecast(arrays, block), domain

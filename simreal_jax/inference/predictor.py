@@ -1,37 +1,34 @@
 """A trained model, which forecasts from arrays, from an xarray Dataset or from a file."""
 
 import dataclasses
-import functools
 import logging
-import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import xarray
 from numpy.typing import ArrayLike
 
 from simreal_jax.data.conditions import Conditions, Range
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.recording import Frames, Recording, with_nan
-from simreal_jax.errors import UserError, check_memory, listing, location, unknown
+from simreal_jax.errors import UserError, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
-from simreal_jax.evaluation.error_fitting import fit_error_model
-from simreal_jax.evaluation.run_data import conditions_of, own_dataset
-from simreal_jax.evaluation.scoring import saved_error_model, trials_of
+from simreal_jax.evaluation.run_data import conditions_of
 from simreal_jax.inference import sampling, values
-from simreal_jax.inference.bounds import Bounds, output_names
+from simreal_jax.inference.admission import Admission
+from simreal_jax.inference.bounds import Bounds
 from simreal_jax.inference.forecast_file import stamped
+from simreal_jax.inference.held_out import HeldOut
+from simreal_jax.inference.labels import Labels
+from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.methods import baseline_step
-from simreal_jax.models.autoregression import batches_ahead
+from simreal_jax.inference.pressure import Inference, density_of
+from simreal_jax.inference.rollout import Rollout
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
-from simreal_jax.runs.error_models import ErrorModel
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
@@ -72,7 +69,7 @@ class Predictor:
     run: str = ""  # its name, protocol and step
     manifest: Manifest | None = None
     weights: Weights | None = None
-    _fitted: dict[tuple, ErrorModel] = dataclasses.field(default_factory=dict, init=False)
+    _measured: dict[tuple, Any] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, weights: Weights) -> "Predictor":
@@ -104,57 +101,57 @@ class Predictor:
         method: str = "network",
         level: float | None = None,
         domain: str | None = None,
+        fluid: str | None = None,
+        density: float | None = None,
         **options: Any,
     ) -> xarray.Dataset:
         """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
 
         `dataset` may have its axes in any order, or be a path. The input is its last frames, or
         those from number `start` on. `stride` and the `options` are those of `simreal_jax.read`.
-        A grid or time step unlike those of training is corrected or refused, unless `force` is set.
+        An input unlike the training data is corrected or refused, unless `force` is set.
         A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
-        A `level` such as 0.9 adds bounds for each field, as u_lower and u_upper, and the attribute
-        `horizon`. `domain` says whether the input is "sim" or "exp", if it could be either.
+        A `level` such as 0.9 adds bounds for each field, as u_lower and u_upper. `domain` says
+        whether the input is "sim" or "exp", if it could be either. `fluid` ("water" or "air") or
+        `density` turns a kinematic pressure into Pa. The attribute `horizon` is the number of
+        frames for which the forecast beats the mean flow.
         """
         if level is not None:
             check_level(level)
-        domains = [*(self.manifest.fields if self.manifest else ())]
-        if domain not in (None, *domains):
-            raise unknown("domain", str(domain), domains)
+        if domain not in (None, *self._domains):
+            raise unknown("domain", str(domain), self._domains)
+        frames, density = self._count(frames), density_of(fluid, density)
         conditions = {d: c for d, c in self.conditions.items() if domain in (None, d)}
         with opened(dataset, **options) as recording:
-            trained, stride, step = sampling.matched(recording, stride, conditions, force)
-            start, names = self._start(recording, start, step), self._names(recording)
-            window = recording.window(names, start, start + (self.frames - 1) * step + 1, stride)
-        sources = filter(None, [*self.conditions.values(), trained])  # the last has priority
-        known = {k: unit for c in sources for k, unit in c.units.items() if k in self.fields}
-        factors = values.in_trained_units(recording, known)
-        inputs = {name: x[::step] * factors[name] for name, x in window.items()}
+            reading = sampling.matched(recording, stride, conditions, force)
+            step, names = reading.step, self._names(recording)
+            start = self._start(recording, start, step)
+            stop = start + (self.frames - 1) * step + 1
+            window = recording.window(names, start, stop, reading.stride)
+        labels = Labels.of(recording, self.conditions, reading.domains, self.fields, density)
+        inputs = {name: x[::step] * labels.factors[name] for name, x in window.items()}
         values.check_sign(inputs, recording)
-        baseline, run, store = None, self.run, options.get("store")
+        held_out, run = HeldOut(self.weights, self._measured, options.get("store")), self.run
+        if domain:
+            reading = dataclasses.replace(reading, domains=(domain,))
         if method != "network":
-            data = self._training_data(method, infer, store)
+            if infer:
+                raise UserError(
+                    f"Only the network can infer a field. Leave out `method='{method}'`."
+                )
+            data, grid = held_out.dataset, inputs[names[0]].shape[1:]
             if domain:
                 data = dataclasses.replace(data, fields={domain: data.fields[domain]})
-            grid = inputs[names[0]].shape[1:]
-            baseline, domain = baseline_step(method, data, names, grid, trained)
+            baseline, domain = baseline_step(method, data, names, grid, reading.domains)
+            held_out = dataclasses.replace(held_out, method=method, baseline=baseline)
+            reading = dataclasses.replace(reading, domains=(domain,))
             run = f"{run.rpartition(':')[0]}: the {method} baseline of {domain}"
-        given, bounded = recording.parameters, None
-        domain = domain or self.forecaster.likely_domain(self.params, inputs)
-        domain = domain or next((d for d, c in conditions.items() if c is trained), "")
-        if level is not None:
-            bounded = functools.partial(self._bounds, level, domain, method, baseline, store)
-        fields, about = self._forecast(
-            inputs, given, frames, infer, fill, trained, domain, baseline, bounded
+        rollout = self._rollout(
+            inputs, recording.parameters, infer, reading, held_out, level, force
         )
-        units = known | dict(recording.units)
-        for name in self.fields:
-            for part in fields.keys() & {*output_names(name, level is not None)}:
-                fields[part] /= factors.get(name, 1)
-                if name in units:
-                    units[part] = units[name]
-        recording = dataclasses.replace(recording, units=units)
-        forecast = recording.labelled(fields, start + self.frames * step, stride, step)
-        return stamped(forecast.assign_attrs(about), run)
+        fields = rollout.frames(frames, fill)
+        first = start + self.frames * step
+        return stamped(labels.forecast(fields, rollout, first, reading), run)
 
     def __call__(
         self,
@@ -163,6 +160,7 @@ class Predictor:
         frames: int | None = None,
         infer: Sequence[str] = (),
         fill: bool = False,
+        force: bool = False,
     ) -> dict[str, Any]:
         """Forecasts from {field: (T, H, W)}, in physical units. NaN means invalid.
 
@@ -170,13 +168,16 @@ class Predictor:
         Experiment only, is ignored and gets no forecast. `frames` says how many to forecast; past
         the first T, the model is fed its own forecast. `infer` names fields to forecast from the
         others, such as ["p"] from u and v. A point with no valid input stays NaN, unless `fill` is
-        set. Fields from xarray go through `predict`, and come back with their coordinates.
+        set. Values unlike those of training are refused, unless `force` is set. Fields from xarray
+        go through `predict`, and come back with their coordinates.
         """
         for name in fields:
             if name not in (scale.name for scale in self.forecaster.statistics.fields):
                 raise unknown("field", name, self.fields)
         if (dataset := as_dataset(fields)) is not None:
-            forecast = self.predict(dataset, frames, infer=infer, fill=fill, parameters=parameters)
+            forecast = self.predict(
+                dataset, frames, infer=infer, fill=fill, force=force, parameters=parameters
+            )
             return {str(name): array for name, array in forecast.items()}
         inputs = {n: with_nan(fields[n]).astype(np.float32) for n in self.fields if n in fields}
         shapes = {array.shape for array in inputs.values()}
@@ -185,138 +186,70 @@ class Predictor:
                 f"Expected any of {listing(self.fields)}, all of one shape ({self.frames}, H, W), "
                 f"and got {listing(f'{name} {np.shape(a)}' for name, a in fields.items())}."
             )
-        grid, domains = shapes.pop()[1:], [*self.conditions.values()]
-        sampling.check_size(grid, domains)
-        alike = (c for c in domains if c.grid == grid and {*c.fields} == {*inputs})
-        known = next(alike, None), self.forecaster.likely_domain(self.params, inputs)
-        return self._forecast(inputs, parameters or {}, frames, infer, fill, *known)[0]
+        if not force:
+            sampling.check_size(shapes.pop()[1:], [*self.conditions.values()])
+        frames, held_out = self._count(frames), HeldOut(self.weights, self._measured)
+        reading = sampling.Sampling(())
+        rollout = self._rollout(inputs, parameters or {}, infer, reading, held_out, None, force)
+        return rollout.frames(frames, fill)
 
-    def _forecast(
+    @property
+    def _domains(self) -> Mapping[str, Sequence[str]]:
+        return self.manifest.fields if self.manifest else {}
+
+    def _rollout(
         self,
         inputs: Frames,
         parameters: Mapping[str, float],
-        frames: int | None,
         infer: Sequence[str],
-        fill: bool,
-        trained: Conditions | None,
-        domain: str,
-        baseline: Callable[[Fields], Fields] | None = None,
-        bounded: Callable[[Frames, Sequence[str]], Bounds] | None = None,
-    ) -> tuple[Frames, dict[str, Any]]:
-        """The forecast with any bounds, and the attributes that describe those bounds."""
-        frames = self.frames if frames is None else frames
-        if not isinstance(frames, numbers.Integral) or frames < 1:
-            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
+        reading: sampling.Sampling,
+        held_out: HeldOut,
+        level: float | None,
+        force: bool,
+    ) -> Rollout:
+        """Checks an input in the units of training, and prepares its forecast."""
         if missing := [name for name in self.parameters if name not in parameters]:
             raise UserError(
                 f"The model needs {listing(missing)}. Add `parameters='{missing[0]}=VALUE'`."
             )
+        parameters, baseline = (
+            {name: parameters[name] for name in self.parameters},
+            held_out.baseline,
+        )
         empty = [name for name, x in inputs.items() if not (baseline or np.isfinite(x).any())]
         infer = self._inferring(infer, [name for name in empty if name in self.inferable])
-        inputs = self._checked({n: x for n, x in inputs.items() if n not in infer}, infer, trained)
-        shape = frames, *inputs[min(inputs)].shape[1:]
-        field_of = {part: n for n in (*inputs, *infer) for part in output_names(n, bool(bounded))}
-        size = 4 * len(field_of) * math.prod(shape)
-        check_memory(f"A forecast of {frames:,} frames", size, "Ask for fewer.")
-        bounds = bounded(inputs, infer) if bounded else None
-        outputs = {name: np.empty(shape, np.float32) for name in field_of}
-        given = {name: np.array([parameters[name]], np.float32) for name in self.parameters}
-
-        def step(batch: Batch) -> Fields:
-            if baseline:
-                return baseline(batch.inputs)
-            model = self.forecaster.on(domain)
-            forecast = model.forecast(self.params, batch.inputs, given, bool(batch.fed_back))
-            if infer:
-                forecast |= model.infer(self.params, batch.inputs, given, infer)
-            return forecast
-
-        first = {name: jnp.asarray(x[None]) for name, x in inputs.items()}
-        ahead = batches_ahead(step, Batch(first, {}, given))
-        for start, block in zip(range(0, frames, self.frames), ahead, strict=False):
-            found = {name: np.asarray(x)[0] for name, x in block.items()}
-            found |= bounds.of(inputs, found, start // self.frames) if bounds else {}
-            for name, output in outputs.items():
-                output[start : start + self.frames] = found[name][: frames - start]
-        unseen = {name: ~np.isfinite(x).any(0) for name, x in inputs.items()}
-        for name, output in outputs.items() if not fill else ():
-            output[:, unseen.get(field_of[name], np.all([*unseen.values()], 0))] = np.nan
-        return outputs, bounds.announce(frames) if bounds else {}
-
-    def _bounds(
-        self,
-        level: float,
-        domain: str,
-        method: str,
-        baseline: Callable[[Fields], Fields] | None,
-        store: Any,
-        inputs: Frames,
-        infer: Sequence[str],
-    ) -> Bounds:
-        """Each field is calibrated on `domain`, or on the other domain if only that one has it."""
-        weights, grid = self.weights, inputs[min(inputs)].shape[1:]
-        if weights is None:
-            raise UserError("Intervals need a trained run. Load one with `simreal_jax.load`.")
-
-        @functools.cache
-        def data() -> Dataset:
-            if not weights.manifest.contents:
-                raise UserError(
-                    f"This exported model has no intervals for an input of {listing(inputs)}. Give "
-                    "the run instead, which can calibrate them, or export it again."
-                )
-            return own_dataset("the run", weights.manifest, store and os.fspath(store))
-
-        def error_model(domain: str) -> ErrorModel:
-            if not baseline and (saved := saved_error_model(weights, domain, [*inputs])):
-                return saved
-            if (key := (method, domain, *inputs)) not in self._fitted:
-                trials = trials_of(data(), domain, weights, [*inputs])
-                if baseline:
-                    trials = dataclasses.replace(trials, forecast=lambda b: baseline(b.inputs))
-                self._fitted[key] = fit_error_model(trials)
-            return self._fitted[key]
-
-        fields = weights.manifest.fields
-        able = [d for d in reversed([*fields]) if {*inputs} <= {*fields[d]}]
-        if not self.conditions and not domain:  # an earlier release did not record the grids
-            able.sort(key=lambda d: data().grid(d) != grid)
-        able.sort(key=lambda d: d != domain)
-        models = {}
-        for name in (*inputs, *infer):
-            if not (having := [d for d in able if name in fields[d]]):
-                raise UserError(
-                    f"No domain of the run has all of {listing(dict.fromkeys([*inputs, name]))}, "
-                    "so their bounds cannot be calibrated. Take fewer with `fields`."
-                )
-            models[name] = error_model(having[0])
-        return Bounds(level, domain or able[0], grid, models)
-
-    def _training_data(self, method: str, infer: Sequence[str], store: Any) -> Dataset:
-        if infer:
-            raise UserError(f"Only the network can infer a field. Leave out `method='{method}'`.")
-        if not (self.manifest and self.manifest.contents):
-            raise UserError("A baseline needs the run's data, so give the run and not an export.")
-        return own_dataset("the run", self.manifest, store and os.fspath(store))
-
-    def _checked(self, inputs: Frames, infer: Sequence[str], trained: Conditions | None) -> Frames:
-        if not inputs:
+        if not (inputs := {name: x for name, x in inputs.items() if name not in infer}):
             raise UserError(f"The input has no valid value but {listing(infer)}. Give more fields.")
-        inputs = values.without_filled_mask(inputs, trained) if trained else inputs
-        values.check_zeros(inputs)
         overall = {s.name: Range(s.mean, s.std) for s in self.forecaster.statistics.fields}
-        ranges = {d: c.ranges for d, c in self.conditions.items() if c.ranges} or {"sim": overall}
-        for name, x in inputs.items():
-            if not np.isfinite(x).any():
-                raise UserError(
-                    f"{name} has no valid value in the {self.frames} input frames. Choose others "
-                    "with `start`, or check `invalid` and `view`."
-                )
-            known = [each[name] for each in ranges.values() if name in each]
-            values.check_range(name, x, known or [overall[name]])
-        if infer:
-            values.check_inference(inputs, infer, ranges.get("sim", overall))
-        return inputs
+
+        def reference(domain: str) -> Reference:
+            usual, errors = held_out.usual(domain), held_out.errors(domain, [*inputs])
+            return Reference(domain, self.conditions.get(domain), usual, errors, overall)
+
+        absent = [name for name, x in inputs.items() if self.forecaster.zero_fill and not x.any()]
+        admit = Admission(reading, parameters, level is not None, tuple(absent))
+        given = admit(inputs, map(reference, self._likely(inputs, reading, held_out)), force)
+        inference = Inference.of(infer, given, reference("sim"), force) if infer else None
+        if inference and inference.withheld:
+            _log.warning("%s", inference.withheld)
+        bounds = None if level is None else Bounds.of(level, given, inference, force)
+        return Rollout(self.forecaster, self.params, given, parameters, inference, bounds, baseline)
+
+    def _likely(self, inputs: Frames, reading: sampling.Sampling, held_out: HeldOut) -> list[str]:
+        """The domains that the input may belong to, with the most likely first."""
+        domains = [*(reading.domains or reversed([*self._domains]))] or [""]
+        domains = [d for d in domains if {*inputs} <= {*self._domains.get(d, ())}] or domains
+        grid = inputs[min(inputs)].shape[1:]
+        grids = {d: c.grid for d, c in self.conditions.items()} or held_out.grids()
+        domains = [d for d in domains if grids.get(d) == grid] or domains
+        nearest = self.forecaster.likely_domain(self.params, inputs)
+        return sorted(domains, key=lambda domain: domain != nearest)
+
+    def _count(self, frames: int | None) -> int:
+        frames = self.frames if frames is None else frames
+        if not isinstance(frames, numbers.Integral) or frames < 1:
+            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
+        return frames
 
     def _inferring(self, asked: Sequence[str], empty: Sequence[str]) -> tuple[str, ...]:
         names = tuple(dict.fromkeys([*([asked] if isinstance(asked, str) else asked), *empty]))
@@ -350,5 +283,5 @@ class Predictor:
                 f"{listing(recording.fields)}. Name them with `fields='{self.fields[0]}=NAME'`."
             )
         if unused := [name for name in recording.fields if name not in names]:
-            _log.warning("Leaving out %s, which the model was not trained on.", listing(unused))
+            _log.info("Leaving out %s, which the model was not trained on.", listing(unused))
         return names

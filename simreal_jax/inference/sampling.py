@@ -4,6 +4,7 @@ A network counts in cells and frames. On another spacing or time step its foreca
 smooth it looks.
 """
 
+import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from simreal_jax.data.conditions import Conditions, spacing, time_step
 from simreal_jax.data.recording import Recording, strided
+from simreal_jax.data.units import factor
 from simreal_jax.errors import UserError, listing
 
 _SAME_STEP, _SAME_SPACING = 0.05, 0.1  # the relative differences that we accept
@@ -33,40 +35,62 @@ class Match:
     grid: tuple[int, int]  # after the strides
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """How to read an input, and what its values must confirm."""
+
+    domains: tuple[str, ...]  # those that this reading suits, with the best first
+    stride: int = 1
+    step: int = 1
+    doubt: str = ""  # the refusal, unless the values show that the frames are rightly spaced
+    speed: float = 1.0  # the speed, relative to training, that would suit its time step
+
+
 def matched(
     recording: Recording, stride: int, domains: Mapping[str, Conditions], force: bool
-) -> tuple[Conditions | None, int, int]:
-    """The domain that is most like the input, and the strides in space and time that it needs."""
+) -> Sampling:
+    """The domains that are most like the input, and the strides in space and time that it needs."""
     if not domains:
-        return None, stride, 1
-    matches = [_match(recording, stride, trained) for trained in reversed([*domains.values()])]
-    best = min(
-        matches,
-        key=lambda m: (
+        return Sampling((), stride)
+    matches = {d: _match(recording, stride, domains[d]) for d in reversed([*domains])}
+
+    def misfit(domain: str) -> tuple:
+        m = matches[domain]
+        strides, fields = (m.stride != 1) + (m.step != 1), {*m.trained.fields}
+        return (
             None in (m.stride, m.step),
             m.grid != m.trained.grid,
-            (m.stride != 1) + (m.step != 1),
-            {*m.trained.fields} != {*recording.fields},
-        ),
-    )
+            strides,
+            fields != {*recording.fields},
+        )
+
+    order = sorted(matches, key=misfit)
     if force:
-        return best.trained, stride, 1
-    if not (best.stride and best.step):
+        return Sampling(tuple(order), stride)
+    best = matches[order[0]]
+    if not best.stride:
         faults = [] if best.step else [_other_step(recording, best.trained)]
-        faults += [] if best.stride else [_other_spacing(recording, stride, best.trained)]
-        raise UserError(f"{' '.join(faults)} To forecast the input as it is, add `force=True`.")
+        raise refusal(*faults, _other_spacing(recording, stride, best.trained))
+    if not (best.trained.spacings and spacing(recording.y, recording.x, recording.units, {})):
+        check_size(best.grid, [*domains.values()])
     if best.stride > 1:
         _log.warning(
             f"The input's grid is {best.stride} times as fine as in training, so it is read with "
             f"`stride='{stride * best.stride}'`."
         )
-    if best.step > 1:
+    if best.step and best.step > 1:
         _log.warning(
             f"The input's frames are {best.step} times as close as in training, so it is read "
             f"with `time_stride='{recording.time_stride * best.step}'`."
         )
-    _warn_of_unknowns(recording, best, matches)
-    return best.trained, stride * best.stride, best.step
+    alike = (d for d in order if (matches[d].stride, matches[d].step) == (best.stride, best.step))
+    found = Sampling(tuple(alike), stride * best.stride, best.step or 1)
+    return _with_clock(found, recording, best)
+
+
+def refusal(*faults: str) -> UserError:
+    """The error for an input that only `force` lets through."""
+    return UserError(f"{' '.join(faults)} To forecast the input as it is, add `force=True`.")
 
 
 def differences(recording: Recording, trained: Conditions) -> list[str]:
@@ -79,6 +103,13 @@ def differences(recording: Recording, trained: Conditions) -> list[str]:
             "The input's spacing is not the run's, {1:.4g} by {0:.4g}.".format(*trained.spacings[0])
         )
     return found
+
+
+def is_finer_or_coarser(one: Conditions, other: Conditions) -> bool:
+    """Whether two domains both state their spacings, and have none in common."""
+    sizes = [factor(one.units.get(axis), other.units.get(axis)) for axis in "yx"]
+    ratios = [np.multiply(a, sizes) / b for a in one.spacings for b in other.spacings]
+    return bool(ratios) and not _multiple(ratios, _SAME_SPACING, 1)
 
 
 def _match(recording: Recording, stride: int, trained: Conditions) -> Match:
@@ -133,38 +164,39 @@ def _other_spacing(recording: Recording, stride: int, trained: Conditions) -> st
     )
 
 
-def _warn_of_unknowns(recording: Recording, best: Match, matches: Sequence[Match]) -> None:
-    """Warns of likely mismatches, where the input or the training data lacks coordinates."""
-    trained, dt = best.trained, time_step(recording.dt, recording.units, {})
-    if not (trained.spacings and spacing(recording.y, recording.x, recording.units, {})):
-        check_size(best.grid, [match.trained for match in matches])
-    if not (dt and trained.time_steps) and recording.time_stride != trained.time_stride:
-        _log.warning(
-            f"The training data was imported with `time_stride='{trained.time_stride}'`. If the "
-            "input has the frame rate of those files, give the same here."
-        )
-    elif not dt:
-        assumed = (
-            f" We assume {trained.time_steps[0]:g}, as in training." if trained.time_steps else ""
-        )
+def _with_clock(found: Sampling, recording: Recording, best: Match) -> Sampling:
+    """Adds what the time steps, or else the strides in time, say of the input's clock."""
+    trained = best.trained
+    dt = time_step(recording.dt, recording.units, trained.units)
+    if dt and trained.time_steps:
+        if best.step:
+            return found
+        nearest = min(trained.time_steps, key=lambda each: abs(each - dt))
+        return dataclasses.replace(found, doubt=_other_step(recording, trained), speed=nearest / dt)
+    if not dt:
+        steps = trained.time_steps
+        assumed = f" We assume {steps[0]:g}, as in training." if steps else ""
         _log.info("The input has no time step, so t is counted in frames.%s", assumed)
-    elif not trained.time_steps and (others := [m for m in matches if m.step != 1]):
-        _log.warning("%s", _other_step(recording, others[0].trained))
+    if trained.time_stride in (1, recording.time_stride):
+        return found
+    doubt = (
+        f"The training data was imported with `time_stride='{trained.time_stride}'`, and nothing "
+        "shows that the input's frames are as far apart. Give the same here."
+    )
+    return dataclasses.replace(found, doubt=doubt)
 
 
 def check_size(grid: Sequence[int], domains: Sequence[Conditions]) -> None:
-    """Warns if an input without coordinates looks like a training grid that was misread."""
+    """Refuses an input without coordinates that looks like a training grid that was misread."""
     grids = [trained.grid for trained in domains]
     if tuple(grid) in grids:
         return
     size = "The input has {}×{} points, and the model was trained on".format(*grid)
     for rows, columns in grids:
         if (stride := _thinning(grid, (rows, columns))) > 1:
-            _log.warning(
+            raise refusal(
                 f"{size} {rows}×{columns}. If it shows the same view, keep one point in {stride} "
                 f"along each axis, as `stride='{stride}'` does."
             )
-            return
         if tuple(grid) == (columns, rows):
-            _log.warning(f"{size} {rows}×{columns}. Check that its axes are (time, y, x).")
-            return
+            raise refusal(f"{size} {rows}×{columns}. If its axes are (t, x, y), add `axes='txy'`.")

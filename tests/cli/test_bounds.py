@@ -38,12 +38,12 @@ def test_the_bounds_are_those_that_were_scored(trained, piv):
     assert f"{saved['coverage']:#.3g}" in format_results(results(run)).partition("90% inter")[2]
 
 
-def test_the_file_has_bounds_and_a_horizon_and_passing_it_warns(trained, piv, tmp_path, capsys):
+def test_the_file_has_bounds_and_a_horizon(trained, piv, tmp_path, capsys):
     run, source, out = trained("joint"), tmp_path / "piv.nc", tmp_path / "next.nc"
     piv.to_netcdf(source)
     before = files(run)
     main(["predict", str(run), str(source), f"--out={out}", "--level=0.9", "--frames=11"])
-    found, said = xarray.load_dataset(out), capsys.readouterr().err
+    found, said = xarray.load_dataset(out), "".join(capsys.readouterr())
     assert "past that horizon" in said and "After frame 4, the bounds are the flow's usual" in said
     assert 0 <= found.attrs["horizon"] <= 4 and files(run) == before
     plain, wider = (load(run).predict(piv, 11, level=level) for level in (None, 0.95))
@@ -53,18 +53,17 @@ def test_the_file_has_bounds_and_a_horizon_and_passing_it_warns(trained, piv, tm
     assert (np.diff(ordered[:, found.v.notnull()], axis=0) >= 0).all()
 
 
-def test_a_baseline_has_its_own_bounds_and_its_horizon_is_a_lower_bound(trained, piv, caplog):
+def test_a_baseline_has_its_own_bounds_and_its_horizon_is_a_lower_bound(trained, piv):
     model = load(trained("joint"))
     dmd, network = (model.predict(piv, level=0.9, method=m) for m in ("dmd", "network"))
     assert (dmd.u_upper - dmd.u).mean() < 0.3 * (network.u_upper - network.u).mean()
     assert dmd.attrs["horizon"] == 4 and "only a lower bound" in dmd.attrs["intervals"]
-    caplog.clear()
-    model.predict(piv, level=0.9, method="dmd")
-    assert "past that horizon" not in caplog.text
+    assert "past that horizon" not in dmd.attrs["horizon_note"]
 
 
 def test_a_run_an_export_and_a_lone_checkpoint_agree(trained, piv, tmp_path, caplog):
     run = trained("sim_to_exp")
+    caplog.set_level("INFO", "simreal_jax")
     alone = shutil.copytree(run / "checkpoints" / "12", tmp_path / "alone")
     damaged = shutil.copytree(run, tmp_path / "damaged")
     (damaged / "intervals.npz").write_bytes(b"nothing")
@@ -79,15 +78,41 @@ def test_a_run_an_export_and_a_lone_checkpoint_agree(trained, piv, tmp_path, cap
     assert list(load(run).predict(piv[["u"]], level=0.9)) == ["u", "u_lower", "u_upper"]
 
 
-def test_another_grid_gets_bounds_without_maps_and_a_warning(trained, piv, caplog):
-    found = load(trained("joint")).predict(piv, 6, level=0.9, domain="sim", fill=True)
-    assert "another grid than sim" in caplog.text and (found.u_lower < found.u_upper).all()
-    assert "windows of sim" in found.attrs["intervals"]
+def test_another_grid_has_no_horizon_and_gets_bounds_only_by_force(trained, piv):
+    model = load(trained("joint"))
+    with pytest.raises(UserError, match=r"another grid than sim.*`force=True`"):
+        model.predict(piv, 6, level=0.9, domain="sim")
+    found = model.predict(piv, 6, level=0.9, domain="sim", force=True)
+    assert ((found.u_lower < found.u_upper) == found.u.notnull()).all()
+    assert np.isnan(found.horizon) and "not known, because" in found.horizon_note
+
+
+def test_filled_points_have_no_bounds(trained, piv):
+    found = load(trained("joint")).predict(piv, level=0.9, fill=True)
+    assert found.u.notnull().all() and (found.u_upper.isnull() == piv.u.isnull().all("t")).all()
+
+
+@pytest.mark.parametrize("method", ["network", "dmd"])
+def test_the_horizon_is_stated_without_a_level(trained, piv, tmp_path, capsys, method):
+    run, source, out = trained("joint"), tmp_path / "piv.nc", tmp_path / "next.npz"
+    piv.to_netcdf(source)
+    main(["predict", str(run), str(source), f"--out={out}", "--frames=9", f"--method={method}"])
+    last, found = capsys.readouterr().out.splitlines()[-1], np.load(out)
+    horizon = {"network": 0, "dmd": 4}[method]  # six updates do not beat the mean flow
+    assert found["horizon"] == horizon and last == found["horizon_note"]
+    assert last.startswith(f"The horizon is {horizon} frame(s)") and len(found["u"]) == 9
+    assert f"Frames {horizon + 1} to 9 are past" in last and "no better than the mean flow" in last
 
 
 def test_bad_levels_are_explained(trained, piv):
     model = load(trained("joint"))
-    for level, message in [(90, "from 0.01"), (0, "from 0.01"), (0.999, "Give at most 0.99,")]:
+    too_high = r"worth only 25 independent.*Give at most 0\.96,"
+    for level, message in [
+        (90, "from 0.01"),
+        (0, "from 0.01"),
+        (0.999, too_high),
+        (0.97, too_high),
+    ]:
         with pytest.raises(UserError, match=message):
             model.predict(piv, level=level)
     with pytest.raises(UserError, match="Unknown domain"):
@@ -102,3 +127,4 @@ def test_too_little_held_out_data_gets_a_message(trained, pair, piv, tmp_path, c
     assert "coverage" not in results(run)["stages"][-1]["exp"]
     with pytest.raises(UserError, match="exp has 5 in all"):
         load(run).predict(piv, level=0.9)
+    assert "exp has 5 in all" in load(run).predict(piv).horizon_note

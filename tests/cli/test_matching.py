@@ -12,7 +12,7 @@ from simreal_jax import UserError, add_trajectory, load
 from simreal_jax.cli.app import main
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.loading import find_weights
-from tests.support import command, vortices
+from tests.support import assert_fields, command, vortices, waves
 
 UNITS = {"u": "m/s", "v": "m/s", "p": "Pa", "t": "s", "y": "m", "x": "m"}
 
@@ -95,14 +95,20 @@ def test_an_export_and_an_older_run_check_too(run, tmp_path):
             model.predict(flow(dt=0.3))
 
 
-def test_without_coordinates_a_stride_is_known_from_the_import(tmp_path, caplog, trained):
+def test_without_coordinates_a_stride_is_known_from_the_import(tmp_path, trained):
     fine = {name: x.values for name, x in flow(spacing=0.25, frames=4).items()}
-    assert load(trained("joint"))(fine)["u"].shape == (4, 13, 19)
-    assert "If it shows the same view" in caplog.text
-
     model = load(trained("joint"))
+    with pytest.raises(UserError, match="stride='2'"):
+        model(fine)
+    with pytest.raises(UserError, match="axes='txy'"):
+        model(waves("uv", 4, (10, 7)))
+    assert model(fine, force=True)["u"].shape == (4, 13, 19)
+
     strided = {d: dataclasses.replace(c, stride=2) for d, c in model.conditions.items()}
-    np.savez(tmp_path / "fine.npz", **fine)
+    np.savez(
+        tmp_path / "fine.npz",
+        **{n: x.repeat(2, 1).repeat(2, 2) for n, x in waves("uv", 4, (7, 10)).items()},
+    )
     forecast = dataclasses.replace(model, conditions=strided).predict(tmp_path / "fine.npz")
     assert forecast.u.shape == (4, 7, 10) and list(forecast.x[:2]) == [0, 2]
 
@@ -132,36 +138,74 @@ def test_points_never_measured_stay_invalid_unless_asked_for(model, caplog):
     assert "4 point(s) were never valid in training" in caplog.text
 
 
-def test_values_unlike_those_of_training_are_named(model, caplog):
-    window = {name: x.values for name, x in flow(frames=4).items()}
-    marked = window | {"v": np.where(window["u"] > 1.48, -9999, window["v"])}
-    for given, said in [
-        ({name: 1000 * x for name, x in window.items()}, "If its unit differs"),
-        ({name: x / 1000 for name, x in window.items()}, "If its unit differs"),
-        ({name: 3 * x for name, x in window.items()}, "If its unit differs"),
-        (
-            {name: x * (np.arange(10) != 5) for name, x in window.items()},
-            "exactly zero at 5 points",
-        ),
-        (marked, "such as -9999"),
-    ]:
-        caplog.clear()
+def window(dataset):
+    return {name: x.values[-4:] for name, x in dataset.items()}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda name, x: 1000 * x,
+        lambda name, x: x / 1000,
+        lambda name, x: 2 * x,
+        lambda name, x: x / 2,
+        lambda name, x: x + 0.3 * (name == "v"),
+        lambda name, x: x / (1000 if name == "v" else 1),
+    ],
+)
+def test_values_unlike_those_of_training_are_refused_unless_forced(model, change):
+    given = {name: change(name, x) for name, x in window(flow()).items()}
+    with pytest.raises(UserError, match=r"unlike the exp data.*`scale`.*`force=True`"):
         model(given)
-        assert said in caplog.text
-    with pytest.raises(UserError, match="u has no valid value"):
-        model({name: np.nan * x for name, x in window.items()})
-    caplog.clear()
-    model({name: 2 * x for name, x in window.items()}, infer="p")
-    assert "p will have the scale of the simulation" in caplog.text
-
-
-def test_a_reversed_v_and_an_unknown_unit_are_named(model, caplog):
-    given = flow(spacing=0.25).reindex(y=np.arange(0, 6, 0.25), method="nearest")
-    given["v"] = (-given.v).assign_attrs(units="px/frame")
-    model.predict(given, force=True)
-    assert (
-        "sign of v disagrees" in caplog.text and "v is in px/frame, and was in m/s" in caplog.text
+    assert np.nanmean(model(given, force=True)["u"]) == pytest.approx(
+        np.nanmean(given["u"]), abs=0.1, rel=0.1
     )
+
+
+def test_another_view_is_refused_only_if_its_values_are_far_off(model):
+    part = {name: x[:, 1:, 2:] for name, x in window(flow()).items()}
+    assert np.isfinite(model(part)["u"]).all()
+    for factor in (1000, 3, 1e-3):
+        with pytest.raises(UserError, match="unlike the"):
+            model({name: factor * x for name, x in part.items()})
+
+
+@pytest.mark.parametrize("value", [-9999, 0, np.linspace(40, 50, 4)[:, None, None]])
+def test_markers_zeros_and_far_values_become_invalid(model, caplog, value):
+    body = np.zeros((7, 10), bool)
+    body[3:5, 5:7] = True
+    marked, gaps = (
+        {n: np.where(body, v, x) for n, x in window(flow()).items()} for v in (value, np.nan)
+    )
+    assert_fields(model(marked), model(gaps))
+    assert "16 point(s) of the input frames are taken as invalid" in caplog.text
+    with pytest.raises(UserError, match="u has no valid value"):
+        model({name: np.nan * x for name, x in marked.items()})
+
+
+def test_a_reversed_v_is_named(model, caplog):
+    given = flow(spacing=0.25).reindex(y=np.arange(0, 6, 0.25), method="nearest")
+    model.predict(given.assign(v=-given.v), force=True)
+    assert "sign of v disagrees" in caplog.text
+
+
+def test_a_unit_that_cannot_be_converted_is_judged_by_its_values(model):
+    given = flow()
+    given.v.attrs["units"] = "px/frame"
+    np.testing.assert_array_equal(model.predict(given).v, model.predict(flow()).v)
+    with pytest.raises(UserError, match="v is unlike"):
+        model.predict(given.assign(v=8 * given.v))
+
+
+def test_without_times_the_values_must_confirm_a_missing_time_stride(model, tmp_path):
+    thinned = {d: dataclasses.replace(c, time_stride=2) for d, c in model.conditions.items()}
+    model, path = dataclasses.replace(model, conditions=thinned), tmp_path / "bare.npz"
+    np.savez(path, **window(flow()))
+    expected = model.predict(path).u
+    np.savez(path, **{name: x.values for name, x in flow(dt=0.05, frames=7).items()})
+    with pytest.raises(UserError, match="time_stride='2'"):
+        model.predict(path)
+    np.testing.assert_allclose(model.predict(path, time_stride=2).u, expected, atol=1e-6)
 
 
 def test_a_changed_copy_of_a_forecast_is_the_users(model, run, tmp_path, refused):
@@ -178,7 +222,7 @@ def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_pat
     for suffix in ("nc", "h5", "npz"):
         out = tmp_path / f"out.{suffix}"
         main(["predict", str(run), f"{tmp_path}/in.nc", f"--out={out}", "--infer=p", names])
-        assert imported(out)[1].parameters == {"file": 1, "a_b": 2}
+        assert imported(out)[1].parameters | {"horizon": 0} == {"file": 1, "a_b": 2, "horizon": 0}
     assert json.loads(str(np.load(out)["units"])) == UNITS
     for suffix in ("nc", "h5"):
         opened = xarray.load_dataset(tmp_path / f"out.{suffix}", engine="netcdf4")
@@ -193,12 +237,23 @@ def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_pat
     assert reader.GetOutput().GetDimensions() == (10, 7, 1)
 
 
-def test_bounds_have_the_inputs_units_and_those_of_pressure_come_from_simulation(model, caplog):
-    given = flow()
+def test_bounds_have_the_inputs_units(model):
+    given = flow(shadow=False)
     for name in "uv":
         given[name] = (1000 * given[name]).assign_attrs(units="mm/s")
-    found, expected = (model.predict(x, 6, infer=["p"], level=0.9) for x in (given, flow()))
+    inputs = given, flow(shadow=False)
+    found, expected = (model.predict(x, 6, infer=["p"], level=0.9, domain="sim") for x in inputs)
     np.testing.assert_allclose(found.v_upper, 1000 * expected.v_upper, rtol=1e-3, atol=0.1)
-    np.testing.assert_allclose(found.p_lower, expected.p_lower, atol=1e-4)
+    np.testing.assert_allclose(found.p_lower, expected.p_lower, atol=1e-4, equal_nan=False)
     assert (found.u_lower.units, found.p_upper.units) == ("mm/s", "Pa")
-    assert "The bounds of p were calibrated on simulation alone" in caplog.text
+
+
+def test_a_simulations_pascals_stay_and_a_kinematic_input_needs_the_density(model):
+    plain = model.predict(flow(), infer="p")
+    xarray.testing.assert_identical(model.predict(flow(), infer="p", fluid="water"), plain)
+    assert (plain.p.units, plain.pressure) == ("Pa", "pressure") and plain.p.notnull().any()
+    given = flow(fields="uvp", shadow=False)
+    kinematic = given.assign(p=(given.p / 2).assign_attrs(units="m2/s2"))
+    with pytest.raises(UserError, match="give `fluid` or `density`"):
+        model.predict(kinematic)
+    xarray.testing.assert_allclose(model.predict(kinematic, density=2).p, model.predict(given).p)

@@ -68,10 +68,10 @@ def test_each_format_has_coordinates_and_imports_again(trained, source, imported
     fields, info = imported(out)
     assert_fields(fields, load(run)({f: x[5:] for f, x in FLOW.items()}, frames=6))
     assert (info.x, info.y, info.dt) == (tuple(GRID["x"]), tuple(GRID["y"]), 0.25)
-    assert info.parameters == {"Re": 100}
+    assert info.parameters | {"horizon": 0} == {"Re": 100, "horizon": 0}
 
 
-def test_the_flags_of_import_apply_to_a_folder_of_frames(trained, tmp_path, capsys):
+def test_the_flags_of_import_apply_to_a_folder_of_frames(trained, tmp_path, refused):
     (tmp_path / "frames").mkdir()
     fine = waves("uvp", frames=8, grid=(16, 24))
     y, x = np.indices((16, 24))
@@ -85,9 +85,8 @@ def test_the_flags_of_import_apply_to_a_folder_of_frames(trained, tmp_path, caps
     expected = load(run)({f: values[::2, ::2, ::2] for f, values in fine.items()})
     assert_fields({f: out[f] for f in "uvp"}, expected)
     assert list(out["t"]) == [11, 13, 15, 17] and list(out["y"]) == list(range(0, 16, 2))
-    assert "unit" not in capsys.readouterr().err
-    predict(run, *paths, *flags)
-    assert "If its unit differs" in capsys.readouterr().err
+    unscaled = refused("predict", run, paths[0], f"--out={paths[1]}", *flags)
+    assert "convert it with --scale" in unscaled
 
 
 def test_bad_requests_are_explained_and_write_nothing(trained, source, tmp_path, refused):

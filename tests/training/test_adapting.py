@@ -113,7 +113,7 @@ def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, prot
     ours, theirs = Predictor.of(Weights(manifest, 1, params)), simreal_jax.load(trained(protocol))
     assert ours.fields == ("u", "v", "p", "w") and ours.inferable == theirs.inferable
     window = waves("uvp", frames=4)
-    assert_fields(ours(window), theirs(window), atol=1e-5)
+    assert_fields(ours(window, force=True), theirs(window), atol=1e-5)
 
 
 def test_a_released_model_is_fetched_by_name(pair, monkeypatch, refused, tmp_path):

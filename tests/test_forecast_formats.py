@@ -1,0 +1,61 @@
+"""Forecasts and intervals as each format wrote them. Never regenerate the samples."""
+
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+import xarray
+
+from simreal_jax import UserError, load, open_store
+from simreal_jax.cli.app import main
+from simreal_jax.inference.forecast_file import is_forecast
+from tests.support import ROOT, assert_fields
+
+FOLDER = ROOT / "tests" / "formats"
+
+
+@pytest.fixture
+def past(tmp_path):
+    """Unpacks run-5, whose last step all the samples come from, and gives its experiment."""
+    with tarfile.open(FOLDER / "run-5.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    fields = (store := open_store(tmp_path / "store")).read("exp", store.names("exp")[0])
+    return xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
+
+
+def test_a_forecast_of_format_3_imports_and_may_be_replaced(imported):
+    saved = np.load(path := FOLDER / "forecast-3.npz")
+    assert_fields(imported(path)[0], {name: saved[name] for name in "uv"})
+    assert is_forecast(path) and f"horizon is {saved['horizon']} " in str(saved["horizon_note"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_intervals_give_the_horizon_and_limit_the_level_without_a_store(
+    past, tmp_path, version
+):
+    expected = load(tmp_path / "run").predict(past, level=0.9, store=tmp_path / "store")
+    shutil.copy(FOLDER / f"intervals-{version}.npz", tmp_path / "run" / "intervals.npz")
+    found = (model := load(tmp_path / "run")).predict(past, level=0.9)
+    xarray.testing.assert_allclose(found, expected, rtol=1e-2)
+    assert found.horizon == expected.horizon
+    with pytest.raises(UserError, match=r"independent.*Give at most 0\.9[16],"):
+        model.predict(past, level=0.99)
+    with pytest.raises(UserError, match="u is unlike the exp data"):
+        model.predict(past * (2 if version == 2 else 1000))
+
+
+def test_a_model_that_cannot_know_its_horizon_says_so_and_forecasts(
+    past, tmp_path, capsys, imported
+):
+    past.to_netcdf(source := tmp_path / "past.nc")
+    out = tmp_path / "next.nc"
+    for model, cause in [
+        (FOLDER / "model-1.npz", "export it again"),
+        (tmp_path / "run", "--store"),
+    ]:
+        main(["predict", str(model), str(source), f"--out={out}"])
+        last, found = capsys.readouterr().out.splitlines()[-1], xarray.load_dataset(out)
+        assert last.startswith("The horizon is not known") and cause in last
+        assert np.isnan(found.horizon) and found.u.notnull().any()
+    assert imported(out)[1].parameters == {}
