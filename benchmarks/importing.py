@@ -84,7 +84,7 @@ def folder(scratch: Path, _: float) -> Iterator[Row]:
         (frames := scratch / str(count)).mkdir()
         for i in range(count):
             (frames / f"frame_{i}.csv").symlink_to(frame)
-        seconds, gb = simreal("predict", scratch / "run", frames, f"--out={frames}.npz")
+        seconds, gb = simreal("predict", scratch / "run", frames, f"--out={frames}.npz", "--force")
         if count > 4:  # the first call fills the compilation cache
             yield {"case": f"predict, {count:,} frames", "CPU s": seconds, "peak GB": gb}
 

@@ -59,7 +59,7 @@ class Labels:
         }
         sizes = {name: 1 / self.factors[name] for name in rollout.given.fields}
         about, names = horizon(rollout.given, count), {}
-        if "p" in fields:
+        if "p" in fields and not (inference and inference.withheld and "p" in inferred):
             p = self._pressure(rollout, units)
             units = {k: u for k, u in units.items() if k != "p"} | ({"p": p.unit} if p.unit else {})
             sizes["p"], about["pressure"] = p.factor, p.name
@@ -87,7 +87,7 @@ class Labels:
     def _pressure(self, rollout: Rollout, units: Units) -> pressure.PressureUnit:
         reference, declared = rollout.given.reference, "p" in units
         if (inference := rollout.inference) and "p" in inference.names:
-            reference, speed = inference.simulation, 1 if inference.withheld else inference.speed
+            reference, speed = inference.simulation, inference.speed
             taught = reference.conditions.units if reference.conditions else {}
             # Where the training data had no unit, its numbers count in the unit of the input.
             p = pressure.inferred_unit(taught, {**units, **self.trained}, units, speed)

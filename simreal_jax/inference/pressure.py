@@ -139,7 +139,7 @@ def inferred_unit(taught: Units, model: Units, output: Units, speed: float) -> P
     if _is_kinematic(unit):
         wanted = speed_unit(output)
         size = factor(unit, squared(theirs)) * factor(ours, wanted) ** 2
-        return PressureUnit(size, squared(wanted) if wanted else unit, True)
+        return PressureUnit(size, squared(wanted) if wanted or theirs else unit, True)
     if not (in_si(theirs) and in_si(ours)) and not 1 / _MOST_SPEED <= speed <= _MOST_SPEED:
         raise UserError(
             f"The input's velocity is {speed:.3g} times the simulation's, and their units are not "

@@ -9,6 +9,7 @@ import xarray
 
 from simreal_jax import UserError, add_trajectory, load
 from simreal_jax.cli.app import main
+from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
@@ -157,3 +158,11 @@ def test_noise_that_would_spoil_only_the_bounds_is_refused_only_with_a_level(mod
     assert model.predict(given).u.notnull().all()
     with pytest.raises(UserError, match=r"has noise of.*leave out `level`"):
         model.predict(given, level=0.9)
+
+
+def test_a_parameter_must_be_near_the_trained_values(model):
+    errors = model.weights.error_models[0]
+    usual = dataclasses.replace(errors.usual, parameters={"Re": (80, 180)})
+    reference = Reference("sim", None, usual, errors, {})
+    assert not reference.other_parameter({"Re": 130})
+    assert reference.other_parameter({"Re": 1000}) == "Re is 1000, and was from 80 to 180"
