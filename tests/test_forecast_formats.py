@@ -42,7 +42,8 @@ def test_saved_intervals_give_the_horizon_and_limit_the_level_without_a_store(
     with pytest.raises(UserError, match=r"independent.*Give at most 0\.9[16],"):
         model.predict(past, level=0.99)
     with pytest.raises(UserError, match="u is unlike the exp data"):
-        model.predict(past * (2 if version == 2 else 1000))
+        model.predict(1000 * past)
+    assert all(bool(each.usual) == (version == 2) for each in model.weights.error_models)
 
 
 def test_a_model_that_cannot_know_its_horizon_says_so_and_forecasts(

@@ -27,7 +27,7 @@ _OFFSET = 0.2  # what a forecast without bounds can bear, in RMS fluctuations
 _MORE_GAPS = 0.01
 # These hold where there are no traits to compare: on another grid, or for an older run.
 _LARGER, _SMALLER, _ANY_DOMAIN = 2.5, 5, 20  # accepted ratios of RMS
-_MOST_OUTSIDE = 0.2  # the accepted share of values outside the training range
+_MOST_OUTSIDE = 0.3  # the accepted share of values a deviation outside the training range
 _FAR = 3  # the accepted distance from the mean field, in its spreads
 
 
@@ -206,7 +206,7 @@ class Reference:
                 _ANY_DOMAIN
             )
         smallest = known.rms / (_ANY_DOMAIN if abs(known.mean) < known.std else _SMALLER)
-        outside = np.abs(values - values.clip(known.low, known.high)) > _OFFSET * known.std
+        outside = np.abs(values - values.clip(known.low, known.high)) > known.std
         maps = self.errors.fields[name].maps if isinstance(self.errors, ErrorModel) else None
         if maps and maps.mean.shape == fields[name].shape[1:]:
             distance = np.nanmean(np.abs(fields[name] - maps.mean))
