@@ -45,8 +45,7 @@ class Conditions:
     ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
     never_valid: str = ""  # see `mask`; one bit for each point, compressed, in base 64
     has_zeros: bool | None = None  # whether it had valid patches exactly at rest; None if unknown
-    reading: str = ""  # these two are from the check of its first trajectory; see piv/checks.py
-    pace: float | None = None
+    reading: str = ""  # what u and v mean in its first trajectory; see `piv.checks.Verdict`
 
     def __post_init__(self) -> None:
         try:

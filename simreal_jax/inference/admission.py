@@ -47,7 +47,7 @@ class Admission:
         """Takes the first domain that the input is like as it is, or else at another speed."""
         readings = []
         for reference in references:
-            readings.append(found := self._read(fields, reference))
+            readings.append(found := self._read(fields, reference, force))
             if not any(found.misfit):
                 break
         sound = [each for each in readings if not each.fault]
@@ -59,7 +59,7 @@ class Admission:
             _log.warning("%s", note)
         return best
 
-    def _read(self, fields: Frames, reference: Reference) -> Admitted:
+    def _read(self, fields: Frames, reference: Reference, force: bool) -> Admitted:
         fields, notes = values.screened(fields, reference)
         for name, x in fields.items():
             if not np.isfinite(x).any():
@@ -67,6 +67,11 @@ class Admission:
                     f"{name} has no valid value in the {len(x)} input frames. Choose others with "
                     "`start`, or check `invalid` and `view`."
                 )
+        if not force:
+            fields, said, fault = values.as_trained(fields, reference.conditions)
+            if fault:
+                return Admitted(reference, fields, fault=fault)
+            notes += said
         judged = {name: x for name, x in fields.items() if name not in self.unchecked} or fields
         speed, fault = reference.speed(judged), self._fault(judged, reference, 1.0)
         if speed == 1 or not (_is_near(speed) and _has_pattern(slowed(judged, speed), reference)):

@@ -53,12 +53,13 @@ class Request:
             )
         if level is not None:
             conformal.check_level(level)
-            for name in request.fields:
-                if not half_width(request.calibration(name), name, np.zeros((5, 1)), level) >= 0:
-                    raise UserError(
-                        f"{run} had too few validation values of {name} for a `level` of "
-                        f"{level:g}. Give a lower one, or train on longer recordings."
-                    )
+            tables = (request.calibration(name)[f"{name}_quantiles"] for name in request.fields)
+            highest = conformal.LEVELS[(np.stack([*tables]) >= 0).all(0)].max(initial=0)
+            if level > highest:
+                raise UserError(
+                    f"{run} had too few validation windows for a `level` of {level:g}. Give at "
+                    f"most {highest:g}, or train on longer recordings."
+                )
         return request
 
     @property

@@ -17,7 +17,7 @@ from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.errors import UserError, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
 from simreal_jax.evaluation.run_data import conditions_of
-from simreal_jax.inference import sampling, values
+from simreal_jax.inference import sampling
 from simreal_jax.inference.admission import Admission
 from simreal_jax.inference.bounds import Bounds
 from simreal_jax.inference.forecast_file import stamped
@@ -25,10 +25,11 @@ from simreal_jax.inference.held_out import HeldOut
 from simreal_jax.inference.labels import Labels
 from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.methods import baseline_step
-from simreal_jax.inference.pressure import Inference, density_of
+from simreal_jax.inference.pressure import Inference
 from simreal_jax.inference.rollout import Rollout
 from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
+from simreal_jax.piv.fluids import Physics
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
@@ -120,7 +121,7 @@ class Predictor:
             check_level(level)
         if domain not in (None, *self._domains):
             raise unknown("domain", str(domain), self._domains)
-        frames, density = self._count(frames), density_of(fluid, density)
+        frames, density = self._count(frames), Physics.of(fluid, density).density
         conditions = {d: c for d, c in self.conditions.items() if domain in (None, d)}
         with opened(dataset, **options) as recording:
             reading = sampling.matched(recording, stride, conditions, force)
@@ -130,7 +131,6 @@ class Predictor:
             window = recording.window(names, start, stop, reading.stride)
         labels = Labels.of(recording, self.conditions, reading.domains, self.fields, density)
         inputs = {name: x[::step] * labels.factors[name] for name, x in window.items()}
-        values.check_sign(inputs, recording)
         held_out, run = HeldOut(self.weights, self._measured, options.get("store")), self.run
         if domain:
             reading = dataclasses.replace(reading, domains=(domain,))

@@ -1,16 +1,14 @@
 """The pressure of a forecast: whether it can be inferred, its speed, and its unit."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from simreal_jax.data.units import Units, factor, in_si, squared
-from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.errors import UserError, listing
 from simreal_jax.inference.admission import Admitted
 from simreal_jax.inference.likeness import Reference, slowed
 from simreal_jax.inference.sampling import is_finer_or_coarser
-from simreal_jax.piv.fluids import FLUIDS
 
 _MOST_SPEED = 10  # between two flows whose units are not known, if the pressure is in Pa
 _KINEMATIC = 0.003, 50  # the range of p over the square of the velocity
@@ -93,15 +91,6 @@ class PressureUnit:
             return self
         unit = "Pa" if in_si(self.unit) else None
         return PressureUnit(self.factor * _in_pascals(self.unit, density), unit, False)
-
-
-def density_of(fluid: str | None, density: float | None) -> float | None:
-    """The given density, or else that of the named fluid."""
-    if fluid is not None and fluid not in FLUIDS:
-        raise unknown("fluid", fluid, FLUIDS)
-    if density is not None and not 0 < density < math.inf:
-        raise UserError(f"`density` is {density:g}. Give it in kg/m³, above zero.")
-    return density or (FLUIDS[fluid].density if fluid else None)
 
 
 def given_unit(given: Units, trained: Units, density: float | None) -> PressureUnit:

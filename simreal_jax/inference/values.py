@@ -6,16 +6,14 @@ import logging
 import numpy as np
 
 from simreal_jax.data.conditions import Conditions
-from simreal_jax.data.outliers import at_rest
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.screen import Screen
 from simreal_jax.data.units import Units, factor
 from simreal_jax.inference.likeness import Reference
-from simreal_jax.piv.kinematics import kinematics, mirrored_message
+from simreal_jax.piv.checks import AS_GIVEN, check_components
 
 _OUTSIDE = 3  # how many widths of the training range an outlier lies beyond it
 _MOST_OUTLIERS = 0.1  # a larger share is more likely a wrong unit
-_MOST_ZEROS = 0.005
 
 _log = logging.getLogger(__name__)
 
@@ -58,16 +56,6 @@ def _filled_mask(fields: Frames, trained: Conditions) -> np.ndarray:
     return trained.mask() & (stacked == stacked[:, :1]).all((0, 1))
 
 
-def check_zeros(fields: Frames) -> None:
-    """Warns of a region that is exactly at rest in every frame, as a mask would be."""
-    masked = np.asarray(at_rest(fields)[:, 1:-1, 1:-1].all(0))
-    if _MOST_ZEROS * masked.size < masked.sum() < masked.size:
-        _log.warning(
-            f"The velocity is exactly zero at {masked.sum()} points in every input frame. If they "
-            "are a mask, such as a shadow, mark them with `invalid='speed=0'`."
-        )
-
-
 def in_trained_units(recording: Recording, trained: Units) -> dict[str, float]:
     """For each field, the factor from its unit to that of training. It is 1 if there is none."""
     factors = {n: factor(recording.units.get(n), trained.get(n)) for n in recording.fields}
@@ -77,7 +65,20 @@ def in_trained_units(recording: Recording, trained: Units) -> dict[str, float]:
     return factors
 
 
-def check_sign(fields: Frames, recording: Recording) -> None:
-    """Warns of a v that disagrees with y, as it does if the import's `scale` was forgotten."""
-    if (motion := kinematics(fields, recording)) and motion.is_mirrored:
-        _log.warning("%s Do as you did for the training data.", mirrored_message("the input"))
+def as_trained(fields: Frames, trained: Conditions | None) -> tuple[Frames, list[str], str]:
+    """The fields with u and v as they were meant in training, what was changed, and any fault.
+
+    The training data is the measure, so an input that has the same slip is right.
+    """
+    if not (trained and trained.reading):
+        return fields, [], ""
+    verdict = check_components(fields, next(iter(trained.spacings), None))
+    if trained.reading != AS_GIVEN:
+        fault = (
+            f"The training data's velocity was {trained.reading}, and this input's is "
+            f"{verdict.reading}. Read it with the same `scale` and `fields` as that data."
+        )
+        return fields, [], fault * (verdict.reading not in ("", trained.reading))
+    if verdict.refusal or verdict.is_mirrored:
+        return fields, [], verdict.finding
+    return verdict.corrected(fields), [*verdict.corrections], ""

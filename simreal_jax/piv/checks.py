@@ -99,6 +99,17 @@ def check_frames(frames: Frames, about: Recording | Trajectory) -> Verdict:
     return check(velocity, about)
 
 
+def check_components(frames: Frames, spacing: tuple[float, float] | None) -> Verdict:
+    """What the components of some frames mean, whatever their time step is."""
+    count = frames_to_check(grid := frames[min(frames)].shape[1:])
+    about = Recording.of("", frames := {name: x[:count] for name, x in frames.items()})
+    if spacing:
+        y, x = (step * np.arange(size) for step, size in zip(spacing, grid, strict=True))
+        about = dataclasses.replace(about, y=y, x=x)
+    verdict = check_frames(frames, about)
+    return _backwards(verdict) if verdict.step and verdict.step < 0 else verdict
+
+
 def check(velocity: Velocity, about: Recording | Trajectory) -> Verdict:
     """Judges consecutive frames of u and v, with NaN for every vector that is not trusted."""
     verdict = Verdict(sampling := Sampling.of(about))
@@ -254,8 +265,7 @@ def _with_clock(
     if step < 0:
         if not (is_resolved and is_timed):
             return dataclasses.replace(verdict, step=step if is_resolved else None)
-        refusal = _BACKWARDS[verdict.reading == "mirrored"]
-        return dataclasses.replace(verdict, reading="backwards", refusal=refusal)
+        return _backwards(verdict)
     if not (dt and about.dt and is_timed):
         return dataclasses.replace(verdict, step=step if is_resolved else None)
 
@@ -281,6 +291,11 @@ def _with_clock(
         "units, as in `units='u=m/s,x=mm,t=s'`, or correct a calibration with `scale`."
     )
     return dataclasses.replace(verdict, refusal=refusal)
+
+
+def _backwards(verdict: Verdict) -> Verdict:
+    refusal = _BACKWARDS[verdict.reading == "mirrored"]
+    return dataclasses.replace(verdict, reading="backwards", refusal=refusal)
 
 
 def _changes(found: Sequence[Scale]) -> bool:

@@ -19,7 +19,7 @@ _SHORTEST_LIFE = 4  # in frames
 _THICK, _SMALLEST = 5, 12  # a width, and the least area of a body among gaps, in points
 _ALONE = 0.85  # a hole with this share of all holes' area has no gaps to be mistaken for
 _ISLAND = 9
-_AT_THE_END = 0.12  # the largest hole that is filled in an end frame, as a share
+_AT_THE_END = 80, 0.12  # a hole in an end frame is not filled above this area and this share
 
 
 def swept_points(invalid: Marks, fluid: Fluid) -> Fluid:
@@ -98,11 +98,11 @@ def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
     found = wide & holes & fluid
     if found.any():
         found = ndimage.maximum_filter(found, (1, points // 2, points // 2)) & long
-    for t in (0, -1):  # here a hole is filled from one side only, which spoils ∂u/∂t
-        labels, count = ndimage.label(holes[t])
-        found[t] |= (_counts(labels, holes[t], count) > max(_AT_THE_END * fluid.sum(), 80))[
-            labels
-        ] & (len(holes) > 2)
+    if len(holes) > 2:
+        for t in (0, -1):  # here a hole is filled from one side only, which spoils ∂u/∂t
+            labels, count = ndimage.label(holes[t])
+            areas = _counts(labels, holes[t], count)
+            found[t] |= (areas > max(_AT_THE_END[0], _AT_THE_END[1] * fluid.sum()))[labels]
     return found
 
 

@@ -66,14 +66,9 @@ def survey(store: Store, most_values: float = np.inf) -> Survey:
             block = store.read(domain, info.name, start, start + length)
             for field, values in block.items():
                 fields[field] += _summarise(values)
-        result[domain][info.name] = Found(fields, check_stored(store, domain, info.name))
+        first = store.read(domain, info.name, 0, frames_to_check(info.grid))
+        result[domain][info.name] = Found(fields, check_frames(first, info))
     return result
-
-
-def check_stored(store: Store, domain: str, name: str) -> Verdict:
-    """The check of a trajectory, on frames from its start."""
-    info = store.info(domain, name)
-    return check_frames(store.read(domain, name, 0, frames_to_check(info.grid)), info)
 
 
 def by_field(trajectories: Mapping[str, Found]) -> dict[str, Summary]:

@@ -24,7 +24,7 @@ from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lor
 from simreal_jax.models.architectures import network_class
 from simreal_jax.models.corrector import model_of
 from simreal_jax.models.layers import Params
-from simreal_jax.piv.survey import check_stored
+from simreal_jax.piv.checks import check_components, frames_to_check
 from simreal_jax.runs import released
 from simreal_jax.runs.loading import find_checkpoints, find_weights
 from simreal_jax.runs.manifest import Manifest
@@ -92,11 +92,11 @@ def source_conditions(spec: RunSpec) -> Mapping[str, Conditions]:
 
 
 def _conditions(dataset: Dataset, domain: str, moments: Mapping[str, Moments]) -> Conditions:
-    trajectories = dataset.trajectories(domain)
-    verdict = check_stored(dataset.store, domain, trajectories[0].name)
+    first, *_ = trajectories = dataset.trajectories(domain)
     known = Conditions.of(trajectories, moments, has_zeros(dataset, domain))
-    pace = verdict.pace if len(known.time_steps) < 2 else None
-    return dataclasses.replace(known, reading=verdict.reading, pace=pace)
+    frames = dataset.store.read(domain, first.name, 0, frames_to_check(first.grid))
+    verdict = check_components(frames, next(iter(known.spacings), None))
+    return dataclasses.replace(known, reading=verdict.reading)
 
 
 def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:

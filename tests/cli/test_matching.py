@@ -183,10 +183,25 @@ def test_markers_zeros_and_far_values_become_invalid(model, caplog, value):
         model({name: np.nan * x for name, x in marked.items()})
 
 
-def test_a_reversed_v_is_named(model, caplog):
-    given = flow(spacing=0.25).reindex(y=np.arange(0, 6, 0.25), method="nearest")
-    model.predict(given.assign(v=-given.v), force=True)
-    assert "sign of v disagrees" in caplog.text
+def test_components_are_read_as_in_training(model, caplog):
+    assert model.conditions["exp"].reading == "as given"
+    given, expected = flow(), model.predict(flow())
+    for slipped in (given.assign(v=-given.v), given.assign(u=given.v, v=given.u)):
+        np.testing.assert_array_equal(model.predict(slipped).v, expected.v)
+    assert "v is reversed" in caplog.text and "exchanged back" in caplog.text
+    with pytest.raises(UserError, match="reverse order"):
+        model.predict(given.isel(t=slice(None, None, -1)).assign_coords(t=given.t))
+
+
+def test_a_slip_that_the_training_data_had_too_is_no_fault(model):
+    conditions = {
+        d: dataclasses.replace(c, reading="mirrored") for d, c in model.conditions.items()
+    }
+    model, given = dataclasses.replace(model, conditions=conditions), flow()
+    mirrored = given.assign(v=-given.v)
+    np.testing.assert_array_equal(model.predict(mirrored).v, model.predict(mirrored, force=True).v)
+    with pytest.raises(UserError, match="training data's velocity was mirrored"):
+        model.predict(given)
 
 
 def test_a_unit_that_cannot_be_converted_is_judged_by_its_values(model):
@@ -222,7 +237,7 @@ def test_a_forecast_has_units_and_its_run_in_xarray_and_time_in_vtk(run, tmp_pat
     for suffix in ("nc", "h5", "npz"):
         out = tmp_path / f"out.{suffix}"
         main(["predict", str(run), f"{tmp_path}/in.nc", f"--out={out}", "--infer=p", names])
-        assert imported(out)[1].parameters | {"horizon": 0} == {"file": 1, "a_b": 2, "horizon": 0}
+        assert imported(out)[1].parameters == {"file": 1, "a_b": 2}
     assert json.loads(str(np.load(out)["units"])) == UNITS
     for suffix in ("nc", "h5"):
         opened = xarray.load_dataset(tmp_path / f"out.{suffix}", engine="netcdf4")

@@ -68,7 +68,7 @@ def test_each_format_has_coordinates_and_imports_again(trained, source, imported
     fields, info = imported(out)
     assert_fields(fields, load(run)({f: x[5:] for f, x in FLOW.items()}, frames=6))
     assert (info.x, info.y, info.dt) == (tuple(GRID["x"]), tuple(GRID["y"]), 0.25)
-    assert info.parameters | {"horizon": 0} == {"Re": 100, "horizon": 0}
+    assert info.parameters == {"Re": 100}
 
 
 def test_the_flags_of_import_apply_to_a_folder_of_frames(trained, tmp_path, refused):

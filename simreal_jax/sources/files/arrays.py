@@ -73,6 +73,7 @@ def array_series(origin: str, arrays: Arrays, options: Options, one_frame: bool 
                 variables = position | dict(zip(fields, planes, strict=True))
                 yield Frame(origin, variables, named.get("t"), units)
 
+    scalars.pop("horizon", None)  # every forecast states one
     parameters = {name: value for name, value in scalars.items() if not usual(name)}
     dt, t0 = named.get("dt"), named.get("t", 0.0)
     series = Series(count, read, dt, t0, parameters, not one_frame, axes.replace("-", ""))
