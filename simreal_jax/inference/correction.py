@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.classical.pairs import Chain
-from simreal_jax.classical.sensors import averaged, clusters
+from simreal_jax.classical.sensors import averaged, clusters, spread
 from simreal_jax.classical.spreads import describe_chain
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.tasks import reconstruction
@@ -27,7 +27,8 @@ from simreal_jax.runs.weights import Weights
 
 _POINTS_AT_A_TIME = 2**14  # in the frames of all windows that the network takes at once
 _FRAMES_TO_CHECK = 100
-_WORSE = 1.1  # a run with more error than this times the chain's is refused
+_WORSE = 1.1  # a run with more error than this times the chain's is refused,
+_HARMLESS = 0.02  # unless the excess is below this share of the flow's spread
 
 _log = logging.getLogger(__name__)
 
@@ -122,11 +123,11 @@ class Correction:
         inputs, plan, level = self.chain.inputs(velocity), self.chain.plan, self.request.level
         fields = self._corrected(inputs)
         result: Frames = {}
-        for spread in self.model.statistics.domains[0].fields:
-            x, name, width = fields[spread.name], spread.name, 0.0
+        for field in self.model.statistics.domains[0].fields:
+            x, name, width = fields[field.name], field.name, 0.0
             if level is not None:
-                found = features(inputs, name, x, spread.std)
-                width = spread.std * half_width(self.request.calibration(name), name, found, level)
+                found = features(inputs, name, x, field.std)
+                width = field.std * half_width(self.request.calibration(name), name, found, level)
             if name == "p" and plan:
                 width = (plan.physics.density or 1) * width
                 x = plan.relative(x + 0 * inputs["p_chain"])
@@ -168,7 +169,7 @@ class Correction:
             f"On {valid[0].sum():,} vectors of this input that were hidden as a test, the RMS "
             f"error is {run:#.3g} with the run and {chain:#.3g} with the classical chain alone."
         )
-        if run > _WORSE * chain and not force:
+        if run > _WORSE * chain + _HARMLESS * spread(truth) and not force:
             raise UserError(
                 f"{text} The run does not suit it. Leave out `run`, or add `force=True`."
             )

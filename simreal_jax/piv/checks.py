@@ -15,7 +15,14 @@ from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.screen import Screen
 from simreal_jax.data.store import Trajectory
 from simreal_jax.piv.clusters import Outliers
-from simreal_jax.piv.kinematics import Components, Scale, Transport, best_transport, scales
+from simreal_jax.piv.kinematics import (
+    Components,
+    Scale,
+    Transport,
+    best_transport,
+    liveliest,
+    scales,
+)
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
 
@@ -116,7 +123,7 @@ def check(velocity: Velocity, about: Recording | Trajectory) -> Verdict:
     if not np.isfinite(velocity).any():
         return verdict
     velocity = sampling.factors[:2].astype(np.float32) * velocity[:2]
-    if not (found := scales(velocity, sampling.spacing or (1, 1))):
+    if not (found := scales(velocity := liveliest(velocity), sampling.spacing or (1, 1))):
         return _with_clock(verdict, about, found, None)
     if unequal := _stretch(found):
         if sampling.spacing:
@@ -152,7 +159,9 @@ def _stretch(found: Sequence[Scale]) -> tuple[float, bool] | None:
     scale = max(found[:2], key=lambda each: abs(each.stretching()[0]))
     correlation, ratio = scale.stretching()
     size, strength = max(ratio, 1 / ratio), abs(correlation)
-    if not (size > 30 * (strength < 0.95) and size * strength**2 > 1.25 and strength > 0.3):
+    is_clear = strength > 0.95 and size * strength**2 > 1.25
+    is_huge = strength > 0.3 and size > 30  # as when x is in mm and y in m
+    if not (is_clear or is_huge):
         return None
     if any(_is_axisymmetric(found, _COMPONENTS[name]) for name in (AS_GIVEN, "mirrored")):
         return None

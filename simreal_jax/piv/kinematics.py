@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from simreal_jax.piv.holes import moving_bodies
@@ -201,9 +202,19 @@ class Scale:
         return Transport(shifts[order] / (speed * lag), found[order])
 
 
+def liveliest(velocity: Velocity) -> Velocity:
+    """The frames to judge. They are the first ones, unless later ones change far more."""
+    changes = np.nansum(np.diff(velocity[..., ::3, ::3], axis=1) ** 2, (0, 2, 3), float)
+    if len(changes) < _MOST_FRAMES:
+        return velocity
+    usual = np.median(sliding_window_view(changes, _MOST_FRAMES - 1), 1)
+    start = int(usual.argmax()) if usual.max() > 4 * usual[0] else 0
+    return velocity[:, start : start + _MOST_FRAMES]
+
+
 def scales(velocity: Velocity, spacing: tuple[float, float]) -> list[Scale]:
     """The velocity's first two components on ever coarser grids, if they have any gradient."""
-    velocity = velocity[:2, :_MOST_FRAMES]
+    velocity = velocity[:2]
     found = [Scale(x, (k * spacing[0], k * spacing[1])) for k, x in _pyramid(velocity)]
     least = 1e-5 * np.sqrt(_mean(velocity[:, ::4] ** 2)) / max(spacing)  # of rounding
     return [

@@ -14,12 +14,12 @@ from simreal_jax.piv.checks import Verdict
 from simreal_jax.piv.cleaning import Cleaner, cleaned
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.forces import Forces
-from simreal_jax.piv.kinematics import Scale, scales
+from simreal_jax.piv.kinematics import Scale, liveliest, scales
 from simreal_jax.piv.regions import Fluid, Velocity
+from simreal_jax.piv.sampling import Sampling
 
 Pressure = Float[np.ndarray, "time y x"]
 
-_FRAMES_TO_CHECK = 64
 _OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
 # With more change of phase from frame to frame, and less correlation, p is wrong by over 15%.
 _MOST_TURN, _LEAST_CORRELATION = 0.75, 0.7
@@ -27,6 +27,10 @@ _MOST_NOISE = 0.4  # of each frame's pressure, as a share of its RMS value
 _MOST_UNSTEADY = 100  # ∂u/∂t over (u·∇)u; more is likely a slip of units
 _FRAMES_FOR_MEAN = 10  # fewer give a mean pressure only if they obey the steady equations
 _STEADY, _UNSTEADY = 0.15, 0.3  # the `imbalance` that proves each
+_TOO_FEW = (
+    f"the flow does not obey the steady equations, so a mean needs at least {_FRAMES_FOR_MEAN} "
+    "frames"
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def plan_pressure(
     """
     sampling, reference = verdict.sampling, _nearest(recording, cleaner.fluid, physics.reference)
     factors = sampling.factors * np.reshape([1, -1 if verdict.is_mirrored else 1, 1], (3, 1, 1, 1))
-    clean, measured = cleaned(cleaner, sample := sample[:, :_FRAMES_TO_CHECK])
+    clean, measured = cleaned(cleaner, sample := liveliest(sample))
     noisy, clean = (q * factors[: len(q)] for q in (np.where(measured, sample, clean), clean))
     grid = pressure.Integrator(cleaner.fluid, sampling.spacing or (1, 1))
     step, why = verdict.step, _without_time(recording, cleaner, verdict)
@@ -115,12 +119,6 @@ def plan_pressure(
     return dataclasses.replace(plan, is_steady=is_steady, no_frames=why, no_mean=no_mean)
 
 
-_TOO_FEW = (
-    f"the flow does not obey the steady equations, so a mean needs at least {_FRAMES_FOR_MEAN} "
-    "frames"
-)
-
-
 def _without_time(recording: Recording, cleaner: Cleaner, verdict: Verdict) -> str:
     """Why ∂u/∂t cannot be computed at all."""
     if recording.shape[0] < 3:
@@ -129,11 +127,7 @@ def _without_time(recording: Recording, cleaner: Cleaner, verdict: Verdict) -> s
         return "the frames are not time-resolved, or hardly change"
     if not verdict.sampling.dt:
         return "the time step is unknown. Give `dt`"
-    return (
-        ""
-        if verdict.sampling.spacing and recording.x is not None
-        else "the points have no coordinates"
-    )
+    return "" if Sampling.of(recording).spacing else "the points have no coordinates"
 
 
 def _time_window(
@@ -196,7 +190,7 @@ def _check_units(physics: Physics, verdict: Verdict, recording: Recording) -> No
             f"The properties of {physics.fluid} are in SI units, and the velocity has no unit that "
             "we know. State the units, as in `units='u=m/s,x=mm,t=s'`."
         )
-    if physics.viscosity and not physics.fluid and recording.x is None:
+    if physics.viscosity and not (physics.fluid or Sampling.of(recording).spacing):
         raise UserError("`viscosity` needs the points' coordinates. Add x and y, or leave it out.")
 
 

@@ -183,21 +183,25 @@ def test_markers_zeros_and_far_values_become_invalid(model, caplog, value):
         model({name: np.nan * x for name, x in marked.items()})
 
 
+def trained_on(model, reading):
+    """The model as if its data had shown this reading, and a view that is large enough to."""
+    known = {d: dataclasses.replace(c, reading=reading) for d, c in model.conditions.items()}
+    axes = {"t": 0.1 * np.arange(4), "y": 0.5 * np.arange(14), "x": 0.5 * np.arange(18)}
+    fields = {name: (tuple(axes), vortices(*axes.values())[name]) for name in "uv"}
+    return dataclasses.replace(model, conditions=known), xarray.Dataset(fields, axes)
+
+
 def test_components_are_read_as_in_training(model, caplog):
-    assert model.conditions["exp"].reading == "as given"
-    given, expected = flow(), model.predict(flow())
+    model, given = trained_on(model, "as given")
     for slipped in (given.assign(v=-given.v), given.assign(u=given.v, v=given.u)):
-        np.testing.assert_array_equal(model.predict(slipped).v, expected.v)
+        np.testing.assert_array_equal(model.predict(slipped).v, model.predict(given).v)
     assert "v is reversed" in caplog.text and "exchanged back" in caplog.text
     with pytest.raises(UserError, match="reverse order"):
         model.predict(given.isel(t=slice(None, None, -1)).assign_coords(t=given.t))
 
 
 def test_a_slip_that_the_training_data_had_too_is_no_fault(model):
-    conditions = {
-        d: dataclasses.replace(c, reading="mirrored") for d, c in model.conditions.items()
-    }
-    model, given = dataclasses.replace(model, conditions=conditions), flow()
+    model, given = trained_on(model, "mirrored")
     mirrored = given.assign(v=-given.v)
     np.testing.assert_array_equal(model.predict(mirrored).v, model.predict(mirrored, force=True).v)
     with pytest.raises(UserError, match="training data's velocity was mirrored"):

@@ -185,7 +185,7 @@ def test_json_with_wrong_content_is_named_or_harmless(trained, pair, tmp_path, c
 
 
 def test_sizes_that_cannot_fit_are_refused_before_compiling(pair, tmp_path, refused, monkeypatch):
-    monkeypatch.setattr("simreal_jax.training.run.begin", None)
+    monkeypatch.setattr("simreal_jax.training.admission.begin", None)
     monkeypatch.setattr("simreal_jax.training.fit.absent_devices", None)
     batch = "--config.batch_size=1000000000"
     assert "GB of memory" in refused(*command("joint", pair, tmp_path, batch))

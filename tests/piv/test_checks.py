@@ -76,6 +76,13 @@ def test_two_readings_are_refused_and_the_named_cure_works(tmp_path, data, cure)
     assert "p" in forced and abs(forced.u - data.u.values).max() < 0.01
 
 
+def test_a_flow_that_starts_late_is_judged_where_it_moves():
+    late = exact(140)[["u", "v"]]
+    late = late.where(late.t > 7, late.isel(t=70, drop=True))
+    with pytest.raises(UserError, match="time step disagree"):
+        reconstruct(late.assign_coords(t=2 * late.t))
+
+
 def test_declared_units_that_the_flow_contradicts_are_refused():
     with pytest.raises(UserError, match=r"move (9\d0|1[01]00) times as far"):
         reconstruct(GIVEN.assign_coords(x=1e3 * GIVEN.x, y=1e3 * GIVEN.y), units=SI)
