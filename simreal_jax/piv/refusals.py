@@ -40,9 +40,7 @@ def refusals(store: Store, found: Survey, windows: Splits) -> Iterator[str]:
             yield from _mixed_paces(domain, found[domain], [size.speed for size in each])
         yield from _mixed_spacings(domain, infos)
         yield from _shared_frames(store, domain, windows.get(domain, {}))
-    if len(every) == 2 and (
-        unlike := sizes.unlike_between(every["sim"], every["exp"], sizes.BETWEEN_DOMAINS)
-    ):
+    if len(every) == 2 and (unlike := sizes.unlike_between(every["sim"], every["exp"])):
         yield (
             f"The domains are on different scales: {unlike}. {_UNITS} If the simulation has no "
             "dimensions, match it with `simreal calibrate`."
@@ -61,7 +59,7 @@ def unlike_a_run(
     ]
     for ours in sizes_of(store, found).values():
         alike = [size for size in theirs if size.rms.keys() & ours[0].rms.keys()]
-        each = (sizes.unlike_between(ours, [size], sizes.IN_A_SWEEP) for size in alike)
+        each = (sizes.unlike_between(ours, [size]) for size in alike)
         if unlike := min(each, default=""):
             yield f"The store {store.path.name} is not in the units of {run}: {unlike}. {_UNITS}"
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.units import Units, in_si, is_convertible, with_partners
 
-BETWEEN_DOMAINS = 8  # the largest accepted ratio of speeds; centimetres and millimetres exceed it
-IN_A_SWEEP = 30  # the same for neighbours in a sweep, and for fields other than the velocity
-_DECLARED = 10  # the limits are this much wider if both sides declare their unit
+# The largest accepted ratio of sizes. A simulation without dimensions may be this far from m/s.
+_APART = 30
+_DECLARED = 10  # the limit is this much wider if both sides declare their unit
 _NO_UNIT = (None, "", "1", "-")
 _SPEED = "the velocity"
 
@@ -41,13 +41,13 @@ class Size(NamedTuple):
 def unlike_within(sizes: Sequence[Size]) -> str:
     """Names two trajectories whose units differ, if any. A sweep grows in small steps."""
     for quantity in _quantities(sizes):
-        steps = (_too_far(a, b, quantity, IN_A_SWEEP) for a, b in _neighbours(sizes, quantity))
+        steps = (_too_far(a, b, quantity) for a, b in _neighbours(sizes, quantity))
         if found := _inconvertible(sizes, quantity) or next(filter(None, steps), ""):
             return found
     return ""
 
 
-def unlike_between(ours: Sequence[Size], theirs: Sequence[Size], limit: float) -> str:
+def unlike_between(ours: Sequence[Size], theirs: Sequence[Size]) -> str:
     """The same for two groups. They differ if even their two closest members do."""
     shared = ours[0].rms.keys() & theirs[0].rms.keys()
     sizes = [
@@ -57,7 +57,7 @@ def unlike_between(ours: Sequence[Size], theirs: Sequence[Size], limit: float) -
     for quantity in _quantities(sizes):
         pairs = _neighbours(sizes, quantity)
         across = [(a, b) for a, b in pairs if (a.name in names) != (b.name in names)]
-        steps = [_too_far(a, b, quantity, limit) for a, b in across]
+        steps = [_too_far(a, b, quantity) for a, b in across]
         if found := _inconvertible(sizes, quantity) or min(steps, default=""):
             return found
     return ""
@@ -86,15 +86,11 @@ def _inconvertible(sizes: Sequence[Size], quantity: str) -> str:
     return ""
 
 
-def _too_far(a: Size, b: Size, quantity: str, limit: float) -> str:
+def _too_far(a: Size, b: Size, quantity: str) -> str:
     small, large = a.of(quantity), b.of(quantity)
     apart = large / small
     if quantity == "p" and a.speed and b.speed:  # it grows with the square of the speed
         apart = min(apart, ratio(small / a.speed**2, large / b.speed**2))
-    if quantity != _SPEED:
-        limit = IN_A_SWEEP
-    if is_convertible(a.unit(quantity), b.unit(quantity)):
-        limit *= _DECLARED
-    if apart <= limit:
+    if apart <= _APART * (_DECLARED if is_convertible(a.unit(quantity), b.unit(quantity)) else 1):
         return ""
     return f"{quantity} has an RMS of {small:.3g} in {a.name} and {large:.3g} in {b.name}"

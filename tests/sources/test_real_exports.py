@@ -17,7 +17,7 @@ def test_the_jets_frames_equal_its_arrays(imported):
 @pytest.mark.parametrize(
     ("name", "title_lines", "velocity", "is_invalid"),
     [
-        ("cfd_ascii/cfd_data1.dat", 3, 2, lambda row: False),
+        ("cfd_ascii/cfd_data1.dat", 3, 2, lambda row: row[2] == row[3] == 0),  # a body
         ("davis_txt/B00001.txt", 1, 2, lambda row: row[2] == row[3] == 0),
         ("openpiv_txt/OpenPIVtxtFilePair0.txt", 1, 2, lambda row: row[4] or row[5]),
         ("openpiv_txt/exp1_001_b.txt", 0, 2, lambda row: False),
