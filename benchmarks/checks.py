@@ -144,9 +144,9 @@ def outcome(slip, seed):
 
 def slips(args):
     yield ["slip", *OUTCOMES]
-    total = collections.Counter()
+    total, seeds = collections.Counter(), range(1000, 1000 + args.cases)  # unused in development
     for slip in SLIPS:
-        total += (counts := collections.Counter(outcome(slip, n) for n in range(args.cases)))
+        total += (counts := collections.Counter(outcome(slip, n) for n in seeds))
         yield [slip, *(str(counts[name]) for name in OUTCOMES)]
     yield ["all", *(str(total[name]) for name in OUTCOMES)]
 
@@ -185,7 +185,7 @@ def _real(folder):
 
 
 def sound(args):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1000)
     built_in = [*_stored(wake.wake_store()), *_stored(turbulence.turbulence_store())]
     exact = [exact_flow(rng) for _ in range(4 * args.cases)]
     groups = {

@@ -49,7 +49,7 @@ _PLANAR, _THREE_D, _IMPOSSIBLE = 0.05, 0.27, 0.6
 _CLEAR = 0.45  # the largest misfit of the vorticity equation that proves anything
 _RESOLVED = 0.5  # the least correlation of successive frames that shows their time step
 # The factor by which eddies may be faster or slower than the fluid. They are 0.75 in a wall jet.
-_SLACK = {"planar": 1.2, "3-D": 2.5}
+_TIGHT, _LOOSE = 1.2, 2.5  # in a planar flow, and in any other
 _MILLIMETRES = 1000
 
 
@@ -250,9 +250,9 @@ def _with_clock(
             )
             return dataclasses.replace(verdict, no_pressure=why)
         return verdict
-    step, slack = transport.step, _SLACK["planar" if verdict.is_planar else "3-D"]
+    step, slack = transport.step, _TIGHT if verdict.is_planar and transport.is_sharp else _LOOSE
     is_resolved = _changes(found)
-    if step > 0 and is_resolved:
+    if step > 0 and is_resolved and transport.is_sharp:
         dx = (verdict.sampling.spacing or (1, 1))[1]
         verdict = dataclasses.replace(verdict, pace=step * verdict.sampling.factors.item(0) / dx)
 

@@ -23,7 +23,7 @@ _RELATED = 0.2  # successive frames with a lower correlation are not time-resolv
 _FRAMES_FOR_MEAN = 30
 _TRIAL_POINTS, _TRIAL_SIDE = 150_000, 80  # the part of the frames on which stiffnesses are tried
 _FEW_GAPS = 0.03
-_TURN = 1.3  # the largest change of phase across a filled gap in time, in radians
+_TURN = 0.9  # the largest change of phase across a filled gap in time, in radians
 _NARROWEST = 16  # a gap of this many points across is always filled
 _CHOICES = {
     "along_t": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
@@ -152,7 +152,7 @@ def _reach(stretches: Sequence[Velocity], correlation: float) -> tuple[int, int]
     """The widest gaps that can be filled, from how fast the flow changes in time and in space."""
     frames = int(_TURN / np.sqrt(2 * max(1 - correlation, 1e-3)) - 1) if correlation > 0 else 0
     x = stretches[0][:, :: 1 + stretches[0].shape[1] // 8].astype(float)
-    x -= np.nanmean(x, (1, 2, 3), keepdims=True)
+    x -= np.nanmean(stretches[0], (1, 2, 3), keepdims=True)
     # The growth from two points to four, which the noise does not enter.
     near, far = (
         np.nansum(

@@ -74,7 +74,7 @@ def _clustered(
             found[_steep(velocity, excess, odd, np.flatnonzero(frames))] = True
         # Pieces of a cluster may be cut off from it, and have no edge of their own.
         near = ndimage.maximum_filter(found[frames := found.any((1, 2))], (1, 7, 7))
-        found[frames] |= near & (excess[frames] > 2 * least)
+        found[frames] |= near & ~(excess[frames] <= 2 * least) & (change < np.inf)
     found[(found | lone).sum((1, 2)) > _LOST * np.isfinite(velocity[0]).sum((1, 2))] = True
     return found & np.isfinite(velocity[0])
 

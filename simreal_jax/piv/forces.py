@@ -5,6 +5,7 @@ must cancel, which measures the viscosity. Where the viscous term has no rest, a
 channel, the flow cannot show the viscosity, although the pressure depends on it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from simreal_jax.piv.kinematics import Scale
 from simreal_jax.piv.pressure import AtPoints, Integrator, rates
 
 _FRAMES = 12
-_FEWEST_POINTS = 20
+_FEWEST_POINTS = 20, 60  # of the finest scale, and of the others
 _MATTERS = 0.2  # the share of the pressure that a neglected term may have
 _CURVED = 2.0  # the least ∇²u that is not noise, in units of the speed and the fluid's width
 _BENT = 0.3  # the same for the acceleration, with the view's width
@@ -42,8 +43,8 @@ class Forces:
     view: float  # the shorter side
 
     @classmethod
-    def of(cls, scale: Scale, dt: float | None, window: int) -> "Forces | None":
-        """Without `dt` the terms are means over the frames. It gives None for a tiny view."""
+    def of(cls, scale: Scale, dt: float | None, window: int, fewest: int) -> "Forces | None":
+        """Without `dt` the terms are means over the frames. It needs `fewest` inner points."""
         seen = np.flatnonzero(np.isfinite(scale.velocity[0]).any((1, 2)))
         velocity = scale.velocity.astype(float)
         changes = [rates(q, dt, window) for q in velocity] if dt else 0 * velocity
@@ -51,7 +52,7 @@ class Forces:
             seen = seen[1:-1][:: 1 + len(seen) // _FRAMES]
         fluid = np.isfinite(changes[0][seen]).all(0)
         inner = ndimage.binary_erosion(fluid, np.ones((3, 3)))
-        if not len(seen) or inner.sum() < _FEWEST_POINTS:
+        if not len(seen) or inner.sum() < fewest:
             return None
         grid = Integrator(fluid, scale.spacing)
         u, v, u_t, v_t = (grid.at_points(q[seen]) for q in (*velocity, *changes))
@@ -109,6 +110,12 @@ class Forces:
             return 0.0
         rest = self.inertia.rest + (self.viscosity or viscosity) * self.friction.rest
         return _rms(rest) / self.inertia.size
+
+
+def forces_of(found: Sequence[Scale], dt: float | None, window: int) -> list[Forces]:
+    """The forces at each scale that has enough points. In a few points, any term is a gradient."""
+    each = (Forces.of(scale, dt, window, _FEWEST_POINTS[i > 0]) for i, scale in enumerate(found))
+    return [forces for forces in each if forces]
 
 
 def _rms(x: np.ndarray) -> float:

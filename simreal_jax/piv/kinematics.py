@@ -29,6 +29,8 @@ _FEWEST_VALUES = 60
 _FEWEST_FRAMES, _MOST_FRAMES, _MOST_VALUES = 24, 64, 2**16  # of one scale
 _PAIRS, _POINTS = 8, 250  # of frames and of places, at which the vorticity is followed
 _SHIFTS = np.geomspace(0.03, 12, 16)  # the RMS distances that are tried, in grid spacings
+_ROUNDING = 1e-5  # a smaller share of a value may be an error of float32
+_TINY = 0.1  # in grid spacings
 _EXACT = 0.03  # a misfit that no other scale needs to improve
 _ROTATIONAL = 0.1  # the least share of the vorticity in the change of the velocity gradient
 
@@ -38,6 +40,7 @@ class Transport(NamedTuple):
 
     steps: Float[np.ndarray, " step"]  # ascending, from negative to positive
     misfits: Float[np.ndarray, " step"]  # the share of the change of ω that is left unexplained
+    is_sharp: bool  # false if the best step is tiny, or so long that the eddies leave the view
 
     @property
     def step(self) -> float:
@@ -104,7 +107,7 @@ class Scale:
         """As `divergence`, of the fluctuations that last to the next frame, so without noise."""
         g = _turned(components, self.gradient - _time_mean(self.gradient))
         div, whole = g[0, 0] + g[1, 1], _mean(g[:, :, 1:] * g[:, :, :-1])
-        if not whole > 0.5 * _mean(g**2):
+        if not whole > max(0.5 * _mean(g**2), _ROUNDING**2 * np.mean(self.slopes**2)):
             return None
         return _mean(div[1:] * div[:-1]) / (4 * whole)
 
@@ -112,7 +115,8 @@ class Scale:
     def correlation(self) -> float:
         """That of successive frames, about the mean flow."""
         x = self.velocity - _time_mean(self.velocity)
-        return 1 - _mean(np.diff(x, axis=1) ** 2) / (2 * _mean(x**2)) if _mean(x**2) else 0
+        changes = _mean(x**2) > _ROUNDING**2 * _mean(self.velocity**2)
+        return 1 - _mean(np.diff(x, axis=1) ** 2) / (2 * _mean(x**2)) if changes else 0
 
     @property
     def turn(self) -> float:
@@ -199,7 +203,10 @@ class Scale:
         near = shifts[coarse[kind].argmin()] * np.geomspace(0.72, 1.39, 10)
         shifts, found = np.append(shifts, near), np.append(coarse[kind], misfits(near)[kind])
         order = shifts.argsort()
-        return Transport(shifts[order] / (speed * lag), found[order])
+        shifts, found = shifts[order], found[order]
+        best = found.argmin()
+        is_sharp = abs(shifts[best]) > _TINY and (found[max(best - 1, 0) : best + 2] != 1).all()
+        return Transport(shifts / (speed * lag), found, bool(is_sharp))
 
 
 def liveliest(velocity: Velocity) -> Velocity:
@@ -216,7 +223,7 @@ def scales(velocity: Velocity, spacing: tuple[float, float]) -> list[Scale]:
     """The velocity's first two components on ever coarser grids, if they have any gradient."""
     velocity = velocity[:2]
     found = [Scale(x, (k * spacing[0], k * spacing[1])) for k, x in _pyramid(velocity)]
-    least = 1e-5 * np.sqrt(_mean(velocity[:, ::4] ** 2)) / max(spacing)  # of rounding
+    least = _ROUNDING * np.sqrt(_mean(velocity[:, ::4] ** 2)) / max(spacing)
     return [
         each
         for each in found

@@ -76,6 +76,12 @@ class Integrator:
         return field
 
 
+def wide_parts(fluid: Fluid) -> Fluid:
+    """The fluid without its passages of one point, across which there is no derivative."""
+    wide = ndimage.binary_opening(fluid, np.ones((2, 2)))
+    return wide if wide.any() else fluid
+
+
 def rates(
     x: Float[np.ndarray, "time y x"], dt: float, window: int = 0
 ) -> Float[np.ndarray, "time y x"]:
@@ -115,7 +121,7 @@ def balance(
     for frames in [np.flatnonzero(is_whole), *np.flatnonzero(~is_whole)[:, None]]:
         if not masks[frames].any():
             continue
-        own = grid.within(masks[frames[0]])
+        own = grid.within(wide_parts(masks[frames[0]]))
         u, v, u_t, v_t = (own.at_points(q[frames]) for q in (*velocity[:2], *changes))
         p_x, p_y = (-q_t - own.carried(u, v, q, viscosity) for q, q_t in ((u, u_t), (v, v_t)))
         p = own.potential(p_x, p_y)

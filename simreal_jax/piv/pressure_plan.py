@@ -13,7 +13,7 @@ from simreal_jax.piv import pressure
 from simreal_jax.piv.checks import Verdict
 from simreal_jax.piv.cleaning import Cleaner, cleaned
 from simreal_jax.piv.fluids import Physics
-from simreal_jax.piv.forces import Forces
+from simreal_jax.piv.forces import Forces, forces_of
 from simreal_jax.piv.kinematics import Scale, liveliest, scales
 from simreal_jax.piv.regions import Fluid, Velocity
 from simreal_jax.piv.sampling import Sampling
@@ -23,6 +23,7 @@ Pressure = Float[np.ndarray, "time y x"]
 _OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
 # With more change of phase from frame to frame, and less correlation, p is wrong by over 15%.
 _MOST_TURN, _LEAST_CORRELATION = 0.75, 0.7
+_SLOW = 0.9  # the correlation of successive frames in a flow that they follow closely
 _MOST_NOISE = 0.4  # of each frame's pressure, as a share of its RMS value
 _MOST_UNSTEADY = 100  # ∂u/∂t over (u·∇)u; more is likely a slip of units
 _FRAMES_FOR_MEAN = 10  # fewer give a mean pressure only if they obey the steady equations
@@ -43,7 +44,7 @@ class PressurePlan:
     window: int  # the frames from which ∂u/∂t is taken
     physics: Physics
     reference: tuple[int, int] | None  # a row and a column
-    step: float | None = None  # for the mean of ∂u/∂t, if the motion shows the time step
+    step: float | None = None  # for the mean of ∂u/∂t, if the frames follow the flow
     is_steady: bool = False  # so that the mean pressure is that of each frame
     no_frames: str = ""  # why the pressure of each frame is withheld
     no_mean: str = ""  # why the mean pressure is withheld too
@@ -86,11 +87,12 @@ def plan_pressure(
 
     With `force`, it neither refuses a viscosity nor withholds a pressure that can be computed.
     """
-    sampling, reference = verdict.sampling, _nearest(recording, cleaner.fluid, physics.reference)
+    sampling, fluid = verdict.sampling, pressure.wide_parts(cleaner.fluid)
+    reference = _nearest(recording, fluid, physics.reference)
     factors = sampling.factors * np.reshape([1, -1 if verdict.is_mirrored else 1, 1], (3, 1, 1, 1))
     clean, measured = cleaned(cleaner, sample := liveliest(sample))
     noisy, clean = (q * factors[: len(q)] for q in (np.where(measured, sample, clean), clean))
-    grid = pressure.Integrator(cleaner.fluid, sampling.spacing or (1, 1))
+    grid = pressure.Integrator(fluid, sampling.spacing or (1, 1))
     step, why = verdict.step, _without_time(recording, cleaner, verdict)
     dt, window, noise = None if why else sampling.dt, 0, 0.0
     if dt and cleaner.noise is not None:
@@ -103,13 +105,16 @@ def plan_pressure(
     if force:
         return plan
 
-    forces = [each for scale in found if (each := Forces.of(scale, dt or step, window))]
+    forces = forces_of(found, dt or step, window)
     no_mean = verdict.no_pressure or _out_of_plane(clean, verdict)
+    no_mean = no_mean or _too_short(found, recording.shape[0], verdict)
     if not no_mean:
         _check_viscosity(forces, physics, verdict, is_laminar=bool(is_steady or dt or step))
     if dt:
         why = verdict.no_time or _unresolved(found) or _noisy(plan, clean, noise)
-        no_mean = no_mean or ("" if why else _too_slow(plan, clean, verdict))
+        no_mean = no_mean or _too_slow(plan, clean, verdict)
+        if not verdict.no_time and found and found[0].correlation > _SLOW:
+            plan = dataclasses.replace(plan, step=dt)
     elif not step:
         imbalance = min((each.imbalance(physics.viscosity or 0) for each in forces[:2]), default=0)
         is_few = recording.shape[0] < (2 if is_steady else _FRAMES_FOR_MEAN)
@@ -136,7 +141,7 @@ def _time_window(
     """`pressure.time_window` of the first stretch of frames, where no body passes."""
     is_seen = np.isfinite(noisy[0]).any((1, 2))
     noisy = noisy[:, is_seen & (np.cumsum(~is_seen) == np.cumsum(~is_seen)[is_seen.argmax()])]
-    if noisy.shape[1] < 3 or not (fluid := np.isfinite(noisy[0]).all(0)).any():
+    if noisy.shape[1] < 3 or not (fluid := np.isfinite(noisy[0]).all(0) & grid.fluid).any():
         return 0, 0.0
     return pressure.time_window(grid.within(fluid), noisy, noise)
 
@@ -149,7 +154,8 @@ def _unresolved(found: Sequence[Scale]) -> str:
 
 def _too_slow(plan: PressurePlan, clean: Velocity, verdict: Verdict) -> str:
     """A slip of units that no moving eddy has shown. `clean` is in the units of the plan."""
-    if verdict.step or (verdict.sampling.is_si and verdict.sampling.has_length) or not plan.dt:
+    is_stated = verdict.sampling.is_si and verdict.sampling.has_length
+    if verdict.step or is_stated or not plan.dt or min(clean.shape[2:]) < 3:
         return ""
     u, u_t, u_x = (
         np.sqrt(np.nanmean(np.diff(clean, n, axis) ** 2)) for n, axis in ((0, 0), (1, 1), (1, 3))
@@ -169,6 +175,18 @@ def _noisy(plan: PressurePlan, clean: Velocity, noise: float) -> str:
     return "the flow changes too little between frames, beside its noise. Add `time_stride`" * bool(
         is_noise
     )
+
+
+def _too_short(found: Sequence[Scale], frames: int, verdict: Verdict) -> str:
+    """Over a short time, the mean pressure of a 3-D flow is as wrong as that of one frame."""
+    is_3d = verdict.no_time and not verdict.is_planar
+    if not (is_3d and found) or (correlation := found[0].correlation) < _SLOW:
+        return ""
+    independent = frames * np.sqrt(2 * (1 - correlation)) / np.pi
+    return (
+        "the flow crosses the plane, so only its mean pressure over a long time can be right, and "
+        f"this recording has fewer than {_FRAMES_FOR_MEAN} independent frames"
+    ) * bool(independent < _FRAMES_FOR_MEAN)
 
 
 def _out_of_plane(velocity: Velocity, verdict: Verdict) -> str:

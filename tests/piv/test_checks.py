@@ -132,10 +132,17 @@ def test_a_periodic_flow_under_a_slow_laser_is_not_refused():
     assert (found.p_mean - mean).std() < 0.03 * mean.std()
 
 
-def test_a_plane_through_a_3d_flow_gets_only_its_mean_pressure():
-    t, y, x = np.meshgrid(TRUE.t, TRUE.y, TRUE.x, indexing="ij")
-    found = reconstruct(GIVEN.assign(u=GIVEN.u + 0.3 * np.sin(2.9 * (x - t) + y)))
-    assert "p" not in found and "p_mean" in found and "crosses the plane" in found.pressure
+@pytest.mark.parametrize(("frames", "has_mean"), [(24, False), (160, True)])
+def test_a_plane_through_a_3d_flow_gets_at_most_its_mean_pressure(frames, has_mean):
+    true = exact(frames, grid=(14, 18))
+    found = reconstruct(true.assign(u=true.u + 0.3 * np.sin(2.9 * (true.x - true.t) + true.y)))
+    assert "p" not in found and "crosses the plane" in found.pressure and found.input == "as read"
+    assert ("p_mean" in found) == has_mean
+
+
+@pytest.mark.parametrize(("dt", "grid"), [(0.001, (17, 17)), (0.5, (17, 9))])
+def test_a_motion_that_is_too_small_or_too_large_to_measure_is_no_slip(dt, grid):
+    assert reconstruct(exact(13, dt, grid)).input == "as read"
 
 
 @pytest.mark.parametrize(
@@ -189,4 +196,7 @@ def test_real_piv_passes_and_its_slips_do_not(name):
     sound = reconstruct(given, fluid="air")
     mirrored = reconstruct(given.assign(v=-given.v), fluid="air")
     assert sound.input == "as read" and "sign of v" in mirrored.input
-    assert (sound.p_mean - mirrored.p_mean).std() < 0.1 * sound.p_mean.std()
+    if "jet" in name:
+        assert (sound.p_mean - mirrored.p_mean).std() < 0.1 * sound.p_mean.std()
+    else:  # the fish hardly moves in this time
+        assert "p_mean" not in sound and "independent frames" in sound.pressure
