@@ -62,7 +62,7 @@ class Flow:
         checking.override(config, dict(key.split("=") for key in keys))
         job = Job(name_of(setting, seed), checking.check(config))
         run = self.folder / RUNS / job.name
-        if not (run / "results.json").exists() and run_jobs([job], self.folder, None):
+        if not (run / "results.json").exists() and run_jobs([job], self.folder, None, force=False):
             sys.exit(f"{run} failed")
         return run
 

@@ -115,7 +115,7 @@ class Flow:
             for seed in args.seeds
             for setting in SETTINGS[name]
         }
-        if failures := run_jobs(with_shared_stages(specs), self.folder, None):
+        if failures := run_jobs(with_shared_stages(specs), self.folder, None, force=False):
             sys.exit(f"Some runs failed: {failures}")
 
     def runs(self, setting: str) -> list[Path]:

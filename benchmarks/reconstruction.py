@@ -181,6 +181,9 @@ def hidden_errors(measured, sensor):
     lost = np.isnan(sensor.measure(truth, 1, np.random.default_rng(0))[0])
     gappy = np.where(lost, np.nan, truth)
     ours = velocity(simreal_jax.reconstruct(measured.where(~lost)))
+    if unfilled := (lost & np.isnan(ours[0])).sum():
+        print(f"{unfilled / lost.sum():.1%} of the hidden vectors stay NaN", file=sys.stderr)
+        lost = lost & np.isfinite(ours[0])
     others = (velocity_error(f(gappy), truth, lost) for f in (linear_in_time, linear_in_space))
     pod = min(velocity_error(each, truth, lost) for each in gappy_pod(gappy))
     return [*others, pod, velocity_error(ours, truth, lost)]
