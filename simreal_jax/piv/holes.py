@@ -19,6 +19,7 @@ _SHORTEST_LIFE = 4  # in frames
 _THICK, _SMALLEST = 5, 12  # a width, and the least area of a body among gaps, in points
 _ALONE = 0.85  # a hole with this share of all holes' area has no gaps to be mistaken for
 _ISLAND = 9
+_MOST_EMPTY = 2  # frames in a row that are filled; with more, their ∂u/∂t is wrong
 _AT_THE_END = 80, 0.12  # a hole in an end frame is not filled above this area and this share
 
 
@@ -98,6 +99,8 @@ def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
     found = wide & holes & fluid
     if found.any():
         found = ndimage.maximum_filter(found, (1, points // 2, points // 2)) & long
+    is_empty = (holes | ~fluid).all((1, 2))
+    found[ndimage.binary_opening(is_empty, np.ones(_MOST_EMPTY + 1))] = fluid
     if len(holes) > 2:
         for t in (0, -1):  # here a hole is filled from one side only, which spoils ∂u/∂t
             labels, count = ndimage.label(holes[t])

@@ -114,6 +114,7 @@ def test_drifting_gaps_are_no_bodies(seed):
     [
         (np.s_[15:45], False),
         (np.s_[:2], False),
+        (np.s_[20:23], False),
         (np.s_[10:40, :, :12], False),
         (np.s_[20:22], True),
     ],
