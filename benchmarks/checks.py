@@ -144,7 +144,7 @@ def outcome(slip, seed):
 
 def slips(args):
     yield ["slip", *OUTCOMES]
-    total, seeds = collections.Counter(), range(2000, 2000 + args.cases)  # unused in development
+    total, seeds = collections.Counter(), range(2000, 2000 + args.cases)
     for slip in SLIPS:
         total += (counts := collections.Counter(outcome(slip, n) for n in seeds))
         yield [slip, *(str(counts[name]) for name in OUTCOMES)]

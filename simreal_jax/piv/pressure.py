@@ -82,6 +82,12 @@ def wide_parts(fluid: Fluid) -> Fluid:
     return wide if wide.any() else fluid
 
 
+def _connected(fluid: Fluid, count: int) -> Fluid:
+    """The `count` largest regions. A part that a hole cuts off for a while has no known level."""
+    regions, _ = ndimage.label(fluid)
+    return fluid & np.isin(regions, np.bincount(regions[fluid]).argsort()[-count:])
+
+
 def rates(
     x: Float[np.ndarray, "time y x"], dt: float, window: int = 0
 ) -> Float[np.ndarray, "time y x"]:
@@ -121,7 +127,7 @@ def balance(
     for frames in [np.flatnonzero(is_whole), *np.flatnonzero(~is_whole)[:, None]]:
         if not masks[frames].any():
             continue
-        own = grid.within(wide_parts(masks[frames[0]]))
+        own = grid.within(_connected(wide_parts(masks[frames[0]]), grid.regions.max()))
         u, v, u_t, v_t = (own.at_points(q[frames]) for q in (*velocity[:2], *changes))
         p_x, p_y = (-q_t - own.carried(u, v, q, viscosity) for q, q_t in ((u, u_t), (v, v_t)))
         p = own.potential(p_x, p_y)
