@@ -74,7 +74,7 @@ def outputs_of_samples():
     folder, axes = ROOT / "tests" / "formats", {"t": 0.1, "y": 0.2, "x": 0.2}
     axes = {name: step * np.arange(10) for name, step in axes.items()}
     flow = xarray.Dataset({n: (tuple(axes), x) for n, x in vortices(*axes.values()).items()}, axes)
-    corrected = reconstruct(flow[["u", "v"]], folder / "corrector-2.npz", level=0.9)
+    corrected = reconstruct(flow[["u", "v"]], folder / "corrector-2.npz", level=0.9, force=True)
     forecast = load(folder / "lab-2.npz")(waves("uv", frames=4), frames=8)
     return {"forecast": forecast["u"], "v": corrected.v.values, "p": corrected.p_upper.values}
 

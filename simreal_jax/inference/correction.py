@@ -95,6 +95,7 @@ class Correction:
     request: Request
     chain: Chain
     model: Corrector
+    unbounded: tuple[str, ...]  # the fields whose bounds are NaN
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -113,7 +114,9 @@ class Correction:
         trained = manifest.statistics.domains[-1]
         known = describe_chain(trained.name, inputs, trained.averaging)
         statistics = dataclasses.replace(manifest.statistics, domains=(known,))
-        job = cls(request, chain, dataclasses.replace(model, statistics=statistics))
+        simulated = (name for name in request.fields if request.domain_of(name) == "sim")
+        unbounded = () if force else tuple(simulated)
+        job = cls(request, chain, dataclasses.replace(model, statistics=statistics), unbounded)
         for difference in differences(recording, manifest.conditions[trained.name]):
             _log.info("%s The test on hidden vectors shows whether that matters.", difference)
         return dataclasses.replace(job, notes=(job._verdict(inputs, targets, force), *job._notes()))
@@ -132,6 +135,7 @@ class Correction:
                 width = (plan.physics.density or 1) * width
                 x = plan.relative(x + 0 * inputs["p_chain"])
             x = x + 0 * inputs["edge"]  # it is NaN in every body
+            width = np.nan if name in self.unbounded else width
             parts = output_names(name, level is not None)
             result |= zip(parts, (x, x - width, x + width), strict=False)
         if "p" not in result and plan and plan.dt:
@@ -193,9 +197,10 @@ class Correction:
                     "experiment, so they include the noise of a measurement."
                 )
             if simulated:
+                verdict = "are NaN" if self.unbounded else "are too narrow for a measured flow"
                 notes.append(
                     f"The bounds of {listing(simulated)} were calibrated on simulation alone, so "
-                    "they may be too narrow for this flow."
+                    f"they {verdict}."
                 )
         for note in notes:
             _log.info("%s", note)

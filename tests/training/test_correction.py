@@ -94,8 +94,10 @@ def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path
     assert "bounds of p were calibrated on simulation alone" in said
     assert "with the classical chain alone" in said and "time step is not the run's" in said
     usual = simreal_jax.reconstruct(measured(), run, level=0.9)
-    for name, factor in {"u": 10, "v_upper": 10, "p": 1, "p_lower": 1}.items():
+    for name, factor in {"u": 10, "v_upper": 10, "p": 1}.items():
         np.testing.assert_allclose(factor * file[name], usual[name], atol=2e-3)
+    forced = simreal_jax.reconstruct(measured(), run, level=0.9, force=True)
+    assert usual.p_lower.isnull().all() and (forced.p_lower < forced.p)[:, 2:].all()
     assert ((usual.u_lower < TRUTH["u"]) & (TRUTH["u"] < usual.u_upper))[:, 2:].mean() > 0.85
 
 
