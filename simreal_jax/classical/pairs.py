@@ -75,7 +75,10 @@ class Chain(NamedTuple):
         for name, raw, smooth in zip(self.names, velocity, clean, strict=True):
             fields |= {f"{name}_chain": smooth, f"{name}_raw": np.where(accepted, raw, np.nan)}
         if self.plan and self.plan.dt:
-            (dy, dx), (p, rest_x, rest_y) = self.plan.grid.spacing, self.plan.balance(clean)
+            (dy, dx), (p, rest_x, rest_y) = (
+                self.plan.grid.spacing,
+                self.plan.balance(clean, rest=True),
+            )
             found = {"p_chain": p, "u_residual": dx * rest_x, "v_residual": dy * rest_y}
             fields |= {name: pressure_scale * x for name, x in found.items()}
         return {name: x.astype(np.float32) for name, x in fields.items()}

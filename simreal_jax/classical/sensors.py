@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage
 
-from simreal_jax.classical.gaps import Either
 from simreal_jax.piv.differences import derivative
 from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.pressure_plan import PressurePlan
@@ -87,8 +87,8 @@ def spread(velocity: Velocity) -> float:
 
 
 def averaged(
-    x: Float[Either, "*batch y x"], variance: float, fluid: Bool[Either, "*batch y x"]
-) -> Float[Either, "*batch y x"]:
+    x: Float[Any, "*batch y x"], variance: float, fluid: Bool[Any, "*batch y x"]
+) -> Float[Any, "*batch y x"]:
     """The field as windows of this variance see it, by steps of diffusion, in NumPy or JAX.
 
     At the edge of the view the curvature continues, and nothing diffuses beside a body.

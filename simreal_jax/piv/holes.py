@@ -66,13 +66,19 @@ def _lasting(holes: Marks, edge: Fluid, total: int) -> Marks:
     areas, wide, at_edge = (_counts(labels, q, count) for q in (holes, fits, holes & edge))
     starts, ends = (np.isin(np.arange(count + 1), labels[t]) | (at_edge > 0) for t in (0, -1))
     is_body, others = np.zeros(count + 1, bool), total - areas[wide == 0].sum()
+    all_wide = areas[wide > 0].sum()
     for track in _tracks(labels, wide > 0):
+        is_open = starts[track[0]] and ends[track[-1]]
+        if not is_open and len(track) < 3 * _SHORTEST_LIFE:
+            continue
         inside, is_alone = track[at_edge[track] == 0], areas[track].sum() > _ALONE * others
         sizes = areas[inside if len(inside) >= _SHORTEST_LIFE else track]
         life = len(sizes) if len(inside) >= _SHORTEST_LIFE else len(sizes) / 2
-        if areas[track].sum() > _ALONE * areas[wide > 0].sum():  # no gap is as thick as it is
+        if areas[track].sum() > _ALONE * all_wide:  # no gap is as thick as it is
             life = len(track)
-        life /= 1 if starts[track[0]] and ends[track[-1]] else 3  # it appears or vanishes
+        life /= 1 if is_open else 3  # it appears or vanishes
+        if life < _needed_life(1, is_alone):
+            continue
         least, usual = np.percentile(sizes, [5, 50])
         if is_alone or usual >= _SMALLEST:
             is_body[track] = life >= _needed_life((least + 1) / usual, is_alone)

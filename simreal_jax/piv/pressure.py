@@ -20,6 +20,7 @@ AtPoints = Float[np.ndarray, "point time"]
 Regions = Int[np.ndarray, "time y x"]
 
 _WINDOWS = (7, 9, 13, 17, 21)  # the numbers of frames from which ∂u/∂t may be fitted
+_AT_ONCE = 32  # frames; more would only take memory
 
 
 class Integrator:
@@ -96,7 +97,9 @@ def rates(
     It is the slope of a polynomial fitted to `window` frames, or else a plain difference.
     """
     series = x.reshape(len(x), -1)
-    found, valid = np.full(series.shape, np.nan), np.isfinite(series)
+    if (valid := np.isfinite(series)).all() and len(x) > 1:
+        return (_slopes(len(x), window) / dt @ series).reshape(x.shape)
+    found = np.full(series.shape, np.nan)
     partial = np.flatnonzero(valid.any(0) & ~valid.all(0))
     patterns, kinds = np.unique(valid[:, partial], return_inverse=True, axis=1)
     groups = [partial[kinds.ravel() == kind] for kind in range(patterns.shape[1])]
@@ -115,23 +118,39 @@ def _slopes(count: int, window: int) -> Float[np.ndarray, "count count"]:
 
 
 def balance(
-    grid: Integrator, velocity: Velocity, dt: float, viscosity: float = 0.0, window: int = 0
-) -> Float[np.ndarray, "3 time y x"]:
-    """The pressure of consecutive frames, and the x and y parts of its gradient that it misses.
+    grid: Integrator,
+    velocity: Velocity,
+    dt: float,
+    viscosity: float = 0.0,
+    window: int = 0,
+    rest: bool = False,
+) -> Float[np.ndarray, "part time y x"]:
+    """The pressure of consecutive frames. `rest` adds the x and y parts of ∇p that it misses.
 
     Where a body moves, the velocity is NaN, and each such frame gets a grid of its own.
     """
     changes = [rates(q, dt, window) for q in velocity[:2]]
-    found, masks = np.full((3, *changes[0].shape), np.nan), np.isfinite(changes[0]) & grid.fluid
+    found, masks = (
+        np.full((1 + 2 * rest, *changes[0].shape), np.nan),
+        np.isfinite(changes[0]) & grid.fluid,
+    )
     is_whole = (masks == grid.fluid).all((1, 2))
-    for frames in [np.flatnonzero(is_whole), *np.flatnonzero(~is_whole)[:, None]]:
+    whole = np.flatnonzero(is_whole)
+    for frames in [
+        *np.split(whole, range(_AT_ONCE, len(whole), _AT_ONCE)),
+        *np.flatnonzero(~is_whole)[:, None],
+    ]:
         if not masks[frames].any():
             continue
-        own = grid.within(_connected(wide_parts(masks[frames[0]]), grid.regions.max()))
+        own = grid
+        if not is_whole[frames[0]]:
+            own = grid.within(_connected(wide_parts(masks[frames[0]]), grid.regions.max()))
         u, v, u_t, v_t = (own.at_points(q[frames]) for q in (*velocity[:2], *changes))
         p_x, p_y = (-q_t - own.carried(u, v, q, viscosity) for q, q_t in ((u, u_t), (v, v_t)))
         p = own.potential(p_x, p_y)
-        found[:, frames] = [own.on_grid(q) for q in (p, p_x - own.d_dx @ p, p_y - own.d_dy @ p)]
+        parts = (p, p_x - own.d_dx @ p, p_y - own.d_dy @ p) if rest else (p,)
+        for out, part in zip(found, parts, strict=True):
+            out[frames] = own.on_grid(part)
     return found
 
 

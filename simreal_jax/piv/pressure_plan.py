@@ -49,11 +49,11 @@ class PressurePlan:
     no_frames: str = ""  # why the pressure of each frame is withheld
     no_mean: str = ""  # why the mean pressure is withheld too
 
-    def balance(self, velocity: Velocity) -> Float[np.ndarray, "3 time y x"]:
-        """p / density of these consecutive frames, and the parts of ∇p that it misses."""
+    def balance(self, velocity: Velocity, rest: bool = False) -> Float[np.ndarray, "part time y x"]:
+        """p / density of these consecutive frames. `rest` adds the parts of ∇p that it misses."""
         assert self.dt
         velocity, viscosity = self.factors * velocity[:2], self.physics.viscosity or 0
-        return pressure.balance(self.grid, velocity, self.dt, viscosity, self.window)
+        return pressure.balance(self.grid, velocity, self.dt, viscosity, self.window, rest)
 
     def of_frames(self, velocity: Velocity) -> Pressure:
         """The pressure of each of these consecutive frames."""
