@@ -9,12 +9,12 @@ import time
 
 import numpy as np
 
-from simreal_jax.classical.baselines import METHODS, persistence
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.cli.tables import aligned
 from simreal_jax.config.presets import BUILTINS
 from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
+from simreal_jax.models.baselines.methods import METHODS, persistence
 from simreal_jax.sources.datasets import open_dataset
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simreal_jax import load
-from simreal_jax.evaluation.run_data import own_dataset
+from simreal_jax.tasks.run_data import own_dataset
 
 FRAMES = 200
 SHOWN = (0, 9, 29, 79, 199)

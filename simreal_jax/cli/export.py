@@ -26,11 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
-    from simreal_jax.evaluation.run_data import conditions_of
     from simreal_jax.runs.loading import find_weights
     from simreal_jax.runs.torch_export import torch_checkpoint
     from simreal_jax.runs.torch_writer import is_torch_export, write_torch_file
     from simreal_jax.runs.weights import is_export, write_weights
+    from simreal_jax.tasks.run_data import conditions_of
 
     source = Path(args.run).expanduser()
     is_npz, inputs = args.out.lower().endswith(".npz"), [source] if source.is_file() else []
@@ -57,8 +57,8 @@ def execute(args: argparse.Namespace) -> None:
 
 def _with_error_models(weights: "Weights", run: str, store: str | None) -> "Weights":
     """Calibrates the intervals now, since the file will not know its data."""
-    from simreal_jax.evaluation.run_data import own_dataset
     from simreal_jax.evaluation.scoring import error_models_of
+    from simreal_jax.tasks.run_data import own_dataset
 
     try:
         models, reasons = error_models_of(own_dataset(run, weights.manifest, store), weights)

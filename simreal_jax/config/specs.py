@@ -86,7 +86,7 @@ class LabSpec:
 
     cleaning: bool = False  # of the input; see models/cleaning.py
     symmetries: bool = False  # see models/symmetries.py
-    ensemble: bool = False  # with the fitted baselines; see classical/ensemble.py
+    ensemble: bool = False  # with the fitted baselines; see models/baselines/ensemble.py
 
 
 @dataclass(frozen=True)

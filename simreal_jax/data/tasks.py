@@ -10,7 +10,7 @@ class Task:
 
     frames: int  # in the input, and as many in the target
     lead: int  # the frames from the start of the input to the start of the target
-    baselines: tuple[str, ...] = ()  # their names in classical/baselines.py
+    baselines: tuple[str, ...] = ()  # their names in models/baselines/methods.py
     inputs: tuple[str, ...] = ()  # the fields of the input, if they are not those of the target
 
     @property
@@ -27,7 +27,7 @@ def forecasting(frames: int) -> Task:
 def reconstruction(frames: int, fields: Collection[str] = ()) -> Task:
     """From what the classical chain makes of some frames, predict these fields of the same frames.
 
-    `classical/pairs.py` says what each input is.
+    `tasks/reconstruct/pairs.py` says what each input is.
     """
     velocities = [name for name in "uvw" if name in fields]
     inputs = [f"{name}_{kind}" for name in velocities for kind in ("chain", "raw")]

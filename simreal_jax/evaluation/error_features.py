@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.classical.gaps import smoothed
-from simreal_jax.runs.error_models import Maps
+from simreal_jax.evaluation.error_models import Maps
+from simreal_jax.models.gaps import smoothed
 
 Block = Float[np.ndarray, "time y x"]
 Feature = Float[np.ndarray, "#time #y #x"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from simreal_jax.classical.mean_fields import mean_fields
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation import conformal
 from simreal_jax.evaluation.error_features import (
@@ -17,9 +17,9 @@ from simreal_jax.evaluation.error_features import (
     with_lead,
     without_maps,
 )
+from simreal_jax.evaluation.error_models import EVIDENCE_PER_WINDOW, ErrorModel, FieldErrors, Maps
 from simreal_jax.evaluation.intervals import mean_and_spread
 from simreal_jax.evaluation.trials import Trial, Trials
-from simreal_jax.runs.error_models import EVIDENCE_PER_WINDOW, ErrorModel, FieldErrors, Maps
 
 _FEWEST_WINDOWS = 5  # for each lead that is calibrated
 _MOST_WINDOWS = {"train": 24, "val": 32}

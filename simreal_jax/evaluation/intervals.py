@@ -10,8 +10,8 @@ import numpy as np
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation import conformal
 from simreal_jax.evaluation.error_features import Block, features, with_lead
+from simreal_jax.evaluation.error_models import ErrorModel, FieldErrors, Maps
 from simreal_jax.evaluation.trials import Trial, Trials
-from simreal_jax.runs.error_models import ErrorModel, FieldErrors, Maps
 
 SCORED_LEVEL = 0.9
 CURVE = (0.1, 0.3, 0.5, 0.7, 0.8, SCORED_LEVEL, 0.95, 0.99)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from simreal_jax.classical.baselines import Forecast
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError
 from simreal_jax.models.autoregression import batches_ahead
+from simreal_jax.models.baselines.methods import Forecast
 
 
 def reach(dataset: Dataset, domain: str, windows: Windows) -> Int[np.ndarray, " window"]:

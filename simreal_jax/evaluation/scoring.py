@@ -10,27 +10,27 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from simreal_jax.classical.baselines import Forecast, baselines
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.specs import TEST_MODES
 from simreal_jax.data.dataset import Dataset, in_test_mode
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError, listing, unknown
-from simreal_jax.evaluation import correction_intervals
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_model
+from simreal_jax.evaluation.error_models import ErrorModel
 from simreal_jax.evaluation.intervals import interval_scores
 from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes, benchmark_probes
 from simreal_jax.evaluation.rollouts import rolled_out, rollout_batches, rollout_windows
-from simreal_jax.evaluation.run_data import other_dataset, own_dataset, scored_fields
 from simreal_jax.evaluation.traits import usual_inputs
 from simreal_jax.evaluation.trials import Trials
-from simreal_jax.runs.error_models import ErrorModel
+from simreal_jax.models.baselines.methods import Forecast, baselines
 from simreal_jax.runs.loading import find_checkpoints, weights_of
 from simreal_jax.runs.manifest import RESULTS_FORMAT
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.reconstruct import intervals as correction_intervals
+from simreal_jax.tasks.reconstruct.pairs import for_task
+from simreal_jax.tasks.run_data import other_dataset, own_dataset, scored_fields
 
 # Numbers by metric. A domain's scores also have "by_lead", and "fields" with each field's scores.
 Scores = dict[str, Any]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.outliers import at_rest
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.statistics import Moments
 from simreal_jax.evaluation.error_features import Block
-from simreal_jax.runs.error_models import Usual, UsualField
+from simreal_jax.evaluation.error_models import Usual, UsualField
 
 _MOST_WINDOWS = {"train": 48, "val": 16}
 _FOR_VARIANCE = {"train": 12}

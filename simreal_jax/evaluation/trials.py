@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from simreal_jax.classical.baselines import Forecast
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
 from simreal_jax.models.autoregression import batches_ahead
+from simreal_jax.models.baselines.methods import Forecast
 
 _VALUES_IN_MEMORY = 2**24
 _FEWEST_WINDOWS = 16  # however large they are

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simreal_jax.classical.pairs import Chain
-from simreal_jax.classical.sensors import averaged, clusters, spread
-from simreal_jax.classical.spreads import describe_chain
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.tasks import reconstruction
 from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation import conformal
-from simreal_jax.evaluation.correction_intervals import features, half_width
 from simreal_jax.inference.bounds import output_names
 from simreal_jax.inference.sampling import differences
 from simreal_jax.models.adaptation import FITTED
-from simreal_jax.models.corrector import Corrector
+from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.regions import Velocity
+from simreal_jax.piv.sensor import averaged, clusters, spread
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.forecast.scales import describe_chain
+from simreal_jax.tasks.reconstruct.intervals import features, half_width
+from simreal_jax.tasks.reconstruct.model import Corrector
 
 _POINTS_AT_A_TIME = 2**14  # in the frames of all windows that the network takes at once
 _FRAMES_TO_CHECK = 100

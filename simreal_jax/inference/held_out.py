@@ -13,11 +13,11 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation.error_fitting import fit_error_model
-from simreal_jax.evaluation.run_data import own_dataset
+from simreal_jax.evaluation.error_models import ErrorModel, Usual
 from simreal_jax.evaluation.scoring import saved_error_model, trials_of
 from simreal_jax.evaluation.traits import usual_inputs
-from simreal_jax.runs.error_models import ErrorModel, Usual
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.run_data import own_dataset
 
 _log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ import numpy as np
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.recording import Frames
+from simreal_jax.evaluation.error_models import ErrorModel, Usual
 from simreal_jax.evaluation.traits import Traits, traits
-from simreal_jax.runs.error_models import ErrorModel, Usual
 
 _SAME_SPEED = 0.003, 0.1  # the least and the most that the model's error adds to a range of speeds
 _SAME_CLOCK = 0.05

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from simreal_jax.classical.baselines import METHODS
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
 from simreal_jax.errors import UserError, listing, unknown
+from simreal_jax.models.baselines.methods import METHODS
 
 
 def baseline_step(

@@ -16,7 +16,6 @@ from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.errors import UserError, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
-from simreal_jax.evaluation.run_data import conditions_of
 from simreal_jax.inference import sampling
 from simreal_jax.inference.admission import Admission
 from simreal_jax.inference.bounds import Bounds
@@ -27,7 +26,6 @@ from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.methods import baseline_step
 from simreal_jax.inference.pressure import Inference
 from simreal_jax.inference.rollout import Rollout
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.runs.loading import find_weights
@@ -35,6 +33,8 @@ from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.memory import as_dataset
 from simreal_jax.sources.recordings import opened
+from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.tasks.run_data import conditions_of
 
 _log = logging.getLogger(__name__)
 

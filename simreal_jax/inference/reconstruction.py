@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray
 
-from simreal_jax.classical.pairs import Chain
 from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.recording import Frames, Recording, strided
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.inference.field_files import checksum
 from simreal_jax.inference.reconstruction_notes import pressure_notes, pressure_unit
+from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.checks import Verdict, check
 from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
 from simreal_jax.piv.first_pass import changed, first_pass, vectors

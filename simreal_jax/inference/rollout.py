@@ -16,8 +16,8 @@ from simreal_jax.inference.bounds import Bounds, output_names
 from simreal_jax.inference.likeness import slowed
 from simreal_jax.inference.pressure import Inference
 from simreal_jax.models.autoregression import batches_ahead
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
+from simreal_jax.tasks.forecast.model import Forecaster
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 
-from simreal_jax.classical.gaps import cleaned
 from simreal_jax.data.statistics import Spread
+from simreal_jax.models.gaps import cleaned
 from simreal_jax.models.network import Planes, Prediction
 from simreal_jax.models.wrappers import Predict
 

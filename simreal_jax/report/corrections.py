@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import matplotlib
 import numpy as np
 
-from simreal_jax.classical.baselines import baselines
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.scoring import forecast_of
+from simreal_jax.models.baselines.methods import baselines
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import WIDTH, Picture, panels
 from simreal_jax.report.units import labelled
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.tasks.reconstruct.pairs import for_task
 
 _MOST_MODELS = 4
 _FLOW, _ERROR = (

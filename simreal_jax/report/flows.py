@@ -11,20 +11,20 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from simreal_jax.classical.baselines import Forecast, persistence
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation.rollouts import reach, rolled_out
-from simreal_jax.evaluation.run_data import own_dataset
 from simreal_jax.evaluation.scoring import forecast_of
+from simreal_jax.models.baselines.methods import Forecast, persistence
 from simreal_jax.report.comparison import Comparison, Entry
 from simreal_jax.report.physics import Frames, Plane, valid_mean
 from simreal_jax.report.records import Run
 from simreal_jax.report.units import FlowUnits
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.tasks.run_data import own_dataset
 
 _MOST_WINDOWS = 12
 _FREE_FRAMES = 256

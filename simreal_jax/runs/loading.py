@@ -4,8 +4,8 @@ import os
 
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
+from simreal_jax.evaluation.error_models import read_error_models
 from simreal_jax.runs.checkpoints import FOLDER, Checkpoint, is_checkpoint, list_checkpoints
-from simreal_jax.runs.error_models import read_error_models
 from simreal_jax.runs.weights import Weights, read_weights, shapes_of
 
 

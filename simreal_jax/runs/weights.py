@@ -14,11 +14,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from simreal_jax.data.json_files import check_format, parsed
 from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError
-from simreal_jax.models.corrector import model_of
-from simreal_jax.models.forecaster import Forecaster
+from simreal_jax.evaluation.error_models import ErrorModel, from_arrays, to_arrays
 from simreal_jax.models.layers import Params
-from simreal_jax.runs.error_models import ErrorModel, from_arrays, to_arrays
 from simreal_jax.runs.manifest import Manifest
+from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.tasks.reconstruct.model import model_of
 
 FORMAT = 2  # format 1 has no error models; those of format 2 have their own version
 

@@ -13,8 +13,8 @@ from simreal_jax.data.json_files import write_json
 from simreal_jax.data.locks import lock
 from simreal_jax.data.output import check_outside, kind_of, sweep, write_file
 from simreal_jax.errors import UserError, is_remote, listing
+from simreal_jax.evaluation.error_models import INTERVALS
 from simreal_jax.runs import checkpoints
-from simreal_jax.runs.error_models import INTERVALS
 from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest
 
 PARAMETERS = "parameters.txt"

@@ -5,7 +5,6 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.calibration import calibrate
 from simreal_jax.data.conditions import declared_units
@@ -17,7 +16,8 @@ from simreal_jax.piv.problems import notes
 from simreal_jax.piv.refusals import empty_splits, refusals, unlike_a_run
 from simreal_jax.piv.survey import SAMPLE_VALUES, survey
 from simreal_jax.runs.manifest import Manifest
-from simreal_jax.training.offsets import with_origins, zero_fill_faults
+from simreal_jax.tasks.forecast.offsets import with_origins, zero_fill_faults
+from simreal_jax.tasks.reconstruct.pairs import for_task
 from simreal_jax.training.origin import begin, source_conditions
 
 _log = logging.getLogger(__name__)

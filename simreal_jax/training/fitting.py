@@ -10,17 +10,17 @@ import math
 import jax
 import numpy as np
 
-from simreal_jax.classical import ensemble
-from simreal_jax.classical.fitting import Sampler
-from simreal_jax.classical.spreads import describe, describe_chain
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, ordered_batches, replicated
 from simreal_jax.data.statistics import DomainStatistics
-from simreal_jax.evaluation import correction_intervals
 from simreal_jax.models.adaptation import FITTED, replaced
+from simreal_jax.models.baselines import ensemble
+from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.forecast.scales import describe, describe_chain
+from simreal_jax.tasks.reconstruct import intervals as correction_intervals
 
 _VALIDATION_WINDOWS = 48
 _PIECES_FOR_SCALES = 4

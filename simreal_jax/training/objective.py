@@ -19,9 +19,9 @@ from jax import Array
 from simreal_jax.config.plugins import import_named
 from simreal_jax.data.pipeline import Batch
 from simreal_jax.errors import UserError, unknown
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.models.network import Prediction
+from simreal_jax.tasks.forecast.model import Forecaster
 
 Loss = Callable[[Prediction, Prediction], Prediction]  # of standardised values, for each element
 Risks = dict[str, Array]  # by domain

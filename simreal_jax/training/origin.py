@@ -22,7 +22,6 @@ from simreal_jax.data.statistics import (
 from simreal_jax.errors import UserError, listing, location
 from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
-from simreal_jax.models.corrector import model_of
 from simreal_jax.models.layers import Params
 from simreal_jax.piv.checks import check_components, frames_to_check
 from simreal_jax.runs import released
@@ -30,6 +29,7 @@ from simreal_jax.runs.loading import find_checkpoints, find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.torch_import import read_checkpoint
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.reconstruct.model import model_of
 from simreal_jax.training.fitting import fit_domains
 
 _TORCH = ".pth", ".pt"

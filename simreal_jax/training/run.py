@@ -13,7 +13,6 @@ import jax
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import stages_of
@@ -22,6 +21,7 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.json_files import write_json
 from simreal_jax.data.output import write_file
 from simreal_jax.errors import listing, location
+from simreal_jax.evaluation.error_models import INTERVALS, write_error_models
 from simreal_jax.evaluation.scoring import error_models_of, evaluate
 from simreal_jax.models.adaptation import trainable
 from simreal_jax.models.layers import Params
@@ -29,12 +29,12 @@ from simreal_jax.parallel import hosts
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.runs.environment import environment
-from simreal_jax.runs.error_models import INTERVALS, write_error_models
 from simreal_jax.runs.loading import find_weights, weights_of
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest
 from simreal_jax.runs.results import read_results
 from simreal_jax.runs.workdir import PARAMETERS, adopt_stages, existing_run, locked
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks.reconstruct.pairs import for_task
 from simreal_jax.training.admission import admit
 from simreal_jax.training.arithmetic import settled
 from simreal_jax.training.checks import check_data, check_settings, check_size

@@ -16,7 +16,7 @@ from simreal_jax.data.pipeline import Batch
 from simreal_jax.models.adaptation import EVERYTHING, replaced, trainable
 from simreal_jax.models.layers import Params
 from simreal_jax.parallel.layout import Layout, after
-from simreal_jax.training.augmentation import Randomness
+from simreal_jax.tasks.forecast.augmentation import Randomness
 from simreal_jax.training.objective import Objective, Risks
 from simreal_jax.training.protocols import optimizer_of
 

@@ -16,14 +16,14 @@ from simreal_jax.data.pipeline import Batch, batch_layout, replicated
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.data.tasks import reconstruction
 from simreal_jax.models.architectures import precision_on
-from simreal_jax.models.corrector import model_of
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.symmetries import cropped
 from simreal_jax.parallel import planning
 from simreal_jax.parallel.compilation import compile_lowered, release_freed_memory
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.sources.realpdebench.catalogue import SCENARIOS
-from simreal_jax.training.augmentation import Randomness
+from simreal_jax.tasks.forecast.augmentation import Randomness
+from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.tasks.reconstruct.model import model_of
 from simreal_jax.training.objective import Objective, loss_named
 from simreal_jax.training.step import Losses, State, Step
 

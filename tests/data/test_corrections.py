@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from simreal_jax import Problem, add_trajectory, open_store
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.cli.app import main
 from simreal_jax.config import get_config
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data import corrections
 from simreal_jax.data.corrections import corrections_of, described
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.screen import Screen
 from simreal_jax.data.statistics import has_zeros
 from simreal_jax.data.store import Correction

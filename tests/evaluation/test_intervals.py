@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from simreal_jax import open_store
-from simreal_jax.classical.baselines import baselines, persistence
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import split_store
 from simreal_jax.evaluation import conformal
@@ -15,6 +14,7 @@ from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_m
 from simreal_jax.evaluation.intervals import bounds, highest_level, interval_scores
 from simreal_jax.evaluation.rollouts import rollout_windows
 from simreal_jax.evaluation.trials import Trials
+from simreal_jax.models.baselines.methods import baselines, persistence
 from tests.support import shared, write_store
 
 MEMORY = 0.9  # the correlation between one frame and the next

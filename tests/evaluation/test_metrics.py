@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import simreal_jax
-from simreal_jax.classical.baselines import persistence
 from simreal_jax.evaluation.metrics import Scorer
+from simreal_jax.models.baselines.methods import persistence
 from tests.support import REFERENCE
 
 NAMES = {"rmse": "rmse", "mae": "mae", "rel_l2": "rel_l2_error", "r2": "r2", "ke": "ke_error"}

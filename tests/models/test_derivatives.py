@@ -12,8 +12,8 @@ from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.architectures import build_network
 from simreal_jax.models.derivatives import with_backward
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import linear
+from simreal_jax.tasks.forecast.model import Forecaster
 from tests.support import relative_error
 
 NETWORKS = list(ARCHITECTURES)

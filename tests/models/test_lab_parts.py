@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from simreal_jax.classical import ensemble
 from simreal_jax.data.pipeline import Batch
 from simreal_jax.data.statistics import Spread
+from simreal_jax.models.baselines import ensemble
 from simreal_jax.models.cleaning import on_cleaned_frames
 from simreal_jax.models.symmetries import cropped, over_mirrors, transformed
 from tests.support import vortices

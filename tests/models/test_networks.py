@@ -9,12 +9,12 @@ from flax.traverse_util import unflatten_dict
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.architectures import build_network
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.network import Network, initial_params
 from simreal_jax.models.networks.fno import Spectral
 from simreal_jax.models.networks.stacked import Stencil
 from simreal_jax.models.networks.vit import Block
 from simreal_jax.models.wrappers import around_last_frame
+from simreal_jax.tasks.forecast.model import Forecaster
 from tests.support import REFERENCE, relative_error, waves
 
 OTHERS = ["stacked", "unet", "fno", "vit", "dpot", "recurrent"]

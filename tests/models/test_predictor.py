@@ -5,7 +5,7 @@ import pytest
 import simreal_jax
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.inference.predictor import Predictor
-from simreal_jax.models.forecaster import Forecaster
+from simreal_jax.tasks.forecast.model import Forecaster
 from tests.support import REFERENCE, waves
 
 SCALES = (Scale("u", 3, 2), Scale("v", 6, 0.5), Scale("p", -9, 4))

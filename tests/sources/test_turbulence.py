@@ -12,12 +12,12 @@ from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.evaluation.run_data import other_dataset, own_dataset
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.sources.sensor import Sensor
 from simreal_jax.sources.spectral import Box, simulate
+from simreal_jax.tasks.run_data import other_dataset, own_dataset
 from tests.support import relative_error
 
 

@@ -11,11 +11,11 @@ from simreal_jax.config.specs import AugmentSpec, RunSpec
 from simreal_jax.config.stages import Stage, stages_of
 from simreal_jax.data.pipeline import Batch, data_mesh
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.runs.torch_import import convert
-from simreal_jax.training.augmentation import Randomness, augment
+from simreal_jax.tasks.forecast.augmentation import Randomness, augment
+from simreal_jax.tasks.forecast.model import Forecaster
 from simreal_jax.training.objective import Objective
 from simreal_jax.training.protocols import batches_drawn, run_stages
 from simreal_jax.training.step import Step

@@ -17,12 +17,12 @@ from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation import conformal
+from simreal_jax.evaluation.error_models import EVIDENCE_PER_WINDOW
 from simreal_jax.evaluation.intervals import CURVE, SCORED_LEVEL
 from simreal_jax.evaluation.metrics import on_host
 from simreal_jax.models.adaptation import FITTED
-from simreal_jax.models.corrector import Corrector
-from simreal_jax.runs.error_models import EVIDENCE_PER_WINDOW
 from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks.reconstruct.model import Corrector
 
 _FEATURES = 5
 _MOST_WINDOWS = 64

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from simreal_jax.classical.gaps import cleaned
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.mean_fields import mean_fields
+from simreal_jax.models.gaps import cleaned
 
 _MOST_WINDOWS = {"train": 512, "val": 64}
 _VALUES_IN_MEMORY = 2**25

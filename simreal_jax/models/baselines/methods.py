@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from simreal_jax.classical import dmd, linear, taylor
-from simreal_jax.classical.fitting import Sampler
-from simreal_jax.classical.gaps import applied
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import Batch, Fields
+from simreal_jax.models.baselines import dmd, linear, taylor
+from simreal_jax.models.baselines.sampler import Sampler
+from simreal_jax.models.gaps import applied
 
 Frames = Float[Array, "batch time y x"]
 Forecast = Callable[[Batch], Fields]  # it may leave out the fields that it cannot forecast

@@ -1,7 +1,7 @@
 import numpy as np
 
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.store import Store
 from simreal_jax.sources.datasets import open_dataset
 from tests.support import waves, write_store

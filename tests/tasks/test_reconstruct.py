@@ -6,12 +6,12 @@ import pytest
 import xarray
 
 import simreal_jax
-from simreal_jax.classical.pairs import for_task
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.config.stages import stages_of
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks.reconstruct.pairs import for_task
 from simreal_jax.training.workload import Workload
 from tests.support import results, vortices
 

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from simreal_jax.classical import dmd, fitting, linear, taylor
-from simreal_jax.classical.baselines import METHODS
-from simreal_jax.classical.gaps import applied, cleaned
-from simreal_jax.classical.mean_fields import mean_fields
 from simreal_jax.config.specs import DataSpec
+from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.store import Store
+from simreal_jax.models.baselines import dmd, linear, taylor
+from simreal_jax.models.baselines import sampler as fitting
+from simreal_jax.models.baselines.methods import METHODS
+from simreal_jax.models.gaps import applied, cleaned
 from simreal_jax.sources.datasets import open_dataset
 from tests.support import relative_error, waves, write_store
 

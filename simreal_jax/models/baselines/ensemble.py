@@ -15,10 +15,10 @@ from jax import Array
 from jaxtyping import Float
 from scipy.optimize import nnls
 
-from simreal_jax.classical.baselines import METHODS
-from simreal_jax.classical.fitting import Sampler
-from simreal_jax.classical.gaps import Arrays, cleaned
 from simreal_jax.data.pipeline import Fields
+from simreal_jax.models.baselines.methods import METHODS
+from simreal_jax.models.baselines.sampler import Sampler
+from simreal_jax.models.gaps import Arrays, cleaned
 
 MEMBERS = ("network", "mean", *METHODS)  # "linear" is the last
 _ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow

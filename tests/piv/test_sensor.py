@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from simreal_jax.classical.sensors import Measurement, SensorModel, averaged, spread
 from simreal_jax.data.recording import Recording
 from simreal_jax.piv.checks import Verdict
 from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.pressure_plan import plan_pressure
 from simreal_jax.piv.sampling import Sampling
+from simreal_jax.piv.sensor import Measurement, SensorModel, averaged, spread
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import Sensor
 

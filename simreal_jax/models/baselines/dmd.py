@@ -13,10 +13,10 @@ import einops
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.classical.fitting import Fitted, Sampler
-from simreal_jax.classical.gaps import Arrays, Fluctuations, in_jax
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
+from simreal_jax.models.baselines.sampler import Fitted, Sampler
+from simreal_jax.models.gaps import Arrays, Fluctuations, in_jax
 
 _RANKS = (2, 5, 10, 20, 40, 80, 160)
 _DELAYS = (1, 3, 10, 20)

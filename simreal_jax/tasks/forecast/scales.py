@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simreal_jax.classical.fitting import Sampler
-from simreal_jax.classical.sensors import spread
 from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.statistics import DomainStatistics, Spread
+from simreal_jax.models.baselines.sampler import Sampler
+from simreal_jax.piv.sensor import spread
 
 _WINDOWS = 128
 _ACROSS = {"y": "v", "x": "u"}  # the velocity that a mirror along each axis reverses

@@ -12,7 +12,7 @@ from simreal_jax.data.pipeline import Batch
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
-from simreal_jax.training.augmentation import augment
+from simreal_jax.tasks.forecast.augmentation import augment
 from simreal_jax.training.origin import begin
 from tests.support import assert_fields, command, results, waves
 

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from simreal_jax.classical.sensors import averaged
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.pipeline import Fields, Parameters, Seeds
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.errors import UserError
 from simreal_jax.models.architectures import build_network
-from simreal_jax.models.forecaster import Forecaster
 from simreal_jax.models.layers import Params
 from simreal_jax.models.network import Prediction, initial_params
 from simreal_jax.models.symmetries import over_mirrors
+from simreal_jax.piv.sensor import averaged
+from simreal_jax.tasks.forecast.model import Forecaster
 
 # Typical sizes, in standard deviations of the field.
 _ERROR, _PRESSURE_ERROR = 0.05, 0.1  # of the chain

@@ -10,7 +10,6 @@ import flax.errors
 import jax
 import jax.numpy as jnp
 
-from simreal_jax.classical import ensemble
 from simreal_jax.config.specs import DataSpec, InitSpec, LabSpec, ModelSpec
 from simreal_jax.data.pipeline import Fields, Parameters, Seeds
 from simreal_jax.data.recording import Frames
@@ -19,6 +18,7 @@ from simreal_jax.errors import UserError
 from simreal_jax.models import wrappers
 from simreal_jax.models.adaptation import FITTED, merged, with_lora
 from simreal_jax.models.architectures import build_network
+from simreal_jax.models.baselines import ensemble
 from simreal_jax.models.cleaning import on_cleaned_frames
 from simreal_jax.models.layers import Params
 from simreal_jax.models.network import Network, Planes, Prediction, initial_params

@@ -15,10 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 from tqdm import tqdm
 
-from simreal_jax.classical.sensors import Measurement, SensorModel, clusters, spread
 from simreal_jax.config.specs import DOMAINS, DataSpec
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.outliers import VELOCITIES
@@ -29,14 +27,15 @@ from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.tasks import reconstruction
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError, listing
+from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.checks import Verdict, check
-from simreal_jax.piv.cleaning import Cleaner, Sample, cleaned, fit_cleaner
+from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
 from simreal_jax.piv.fluids import Physics
-from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.pressure import centred
 from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
+from simreal_jax.piv.sensor import Measurement, SensorModel, clusters, spread
 
 _VERSION = 2  # of the cached stores; raise it whenever their numbers change
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
@@ -46,49 +45,7 @@ _PIECE_POINTS, _SHORTEST_PIECE = 2**19, 24
 _PIECES_FOR_SENSOR = 3
 _ANCHORED = 0.01
 _AT_REST = 1e-3  # of the flow's spread
-_EDGE_WIDTH = 3.0  # in points
 _SAME_PRESSURE = 0.5  # the least correlation of the simulation's pressure with the chain's
-
-
-class Chain(NamedTuple):
-    """The classical chain's settings for one recording of these components."""
-
-    names: Sequence[str]
-    cleaner: Cleaner
-    plan: PressurePlan | None
-
-    @property
-    def has_pressure(self) -> bool:
-        """Whether it gives the pressure of each frame."""
-        return bool(self.plan and self.plan.dt)
-
-    def inputs(self, velocity: Velocity, pressure_scale: float = 1) -> Frames:
-        """The inputs of the task, for consecutive frames.
-
-        They are the clean velocity, the accepted vectors, the nearness of a boundary, the pressure
-        divided by the density, and the part of the acceleration that no pressure explains. That
-        residual shows body forces, and errors of the velocity.
-        """
-        clean, accepted = cleaned(self.cleaner, velocity)
-        distance = ndimage.distance_transform_edt(np.pad(self.cleaner.fluid, 1))[1:-1, 1:-1]
-        fields = {"edge": np.exp(-distance / _EDGE_WIDTH) + 0 * clean[0]}
-        for name, raw, smooth in zip(self.names, velocity, clean, strict=True):
-            fields |= {f"{name}_chain": smooth, f"{name}_raw": np.where(accepted, raw, np.nan)}
-        if self.plan and self.plan.dt:
-            (dy, dx), (p, rest_x, rest_y) = (
-                self.plan.grid.spacing,
-                self.plan.balance(clean, rest=True),
-            )
-            found = {"p_chain": p, "u_residual": dx * rest_x, "v_residual": dy * rest_y}
-            fields |= {name: pressure_scale * x for name, x in found.items()}
-        return {name: x.astype(np.float32) for name, x in fields.items()}
-
-    def hiding(self, velocity: Velocity, hidden: Marks) -> tuple[Frames, Frames]:
-        """The inputs without the `hidden` vectors, and as targets those that are not spurious."""
-        velocity = np.where(np.isfinite(velocity).all(0) & self.cleaner.fluid, velocity, np.nan)
-        targets = np.where(hidden & ~self.cleaner.outliers.wrong(velocity), velocity, np.nan)
-        inputs = self.inputs(np.where(hidden, np.nan, velocity))
-        return inputs, dict(zip(self.names, targets, strict=True))
 
 
 class _Piece(NamedTuple):

@@ -13,8 +13,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.classical.fitting import Example, Fitted, Sampler
-from simreal_jax.classical.gaps import (
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import Fields
+from simreal_jax.models.baselines.sampler import Example, Fitted, Sampler
+from simreal_jax.models.gaps import (
     Arrays,
     Either,
     Fluctuations,
@@ -22,8 +24,6 @@ from simreal_jax.classical.gaps import (
     in_time,
     smoothed,
 )
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Fields
 
 _SPACINGS = (1, 2, 4, 8)  # of the 3×3 stencils, in points
 _AGES = (0, 1, 2, 3, 5, 8)  # each average begins this many frames before the last one

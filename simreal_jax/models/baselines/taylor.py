@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.classical.fitting import Example, Fitted, Sampler
-from simreal_jax.classical.gaps import Arrays, Either, Fluctuations, in_jax, smoothed
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Fields
+from simreal_jax.models.baselines.sampler import Example, Fitted, Sampler
+from simreal_jax.models.gaps import Arrays, Either, Fluctuations, in_jax, smoothed
 
 _WINDOWS = {"train": 48, "val": 24}
 _WIDTHS = (2.0, 8.0)  # in points, over which the convection velocity is averaged

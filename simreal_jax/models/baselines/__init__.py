@@ -1,0 +1,1 @@
+"""Forecasts that need no network, which a model has to beat, and their ensemble."""
