@@ -14,7 +14,8 @@ from simreal_jax.config.presets import BUILTINS
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
-from simreal_jax.models.baselines.methods import METHODS, persistence
+from simreal_jax.models.baselines.methods import METHODS, fitted, persistence
+from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.sources.datasets import open_dataset
 
 
@@ -22,7 +23,7 @@ def rmse(dataset, domain, split, forecast):
     """Over the fields that both domains have, as in a run's table."""
     squares = count = 0
     for batch in ordered_batches(dataset, domain, dataset.windows[domain][split], 2, data_mesh()):
-        predicted = forecast(batch.inputs)
+        predicted = forecast(batch)
         for field in dataset.shared_fields:
             target = np.asarray(batch.targets[field], float)
             error = (np.asarray(predicted[field]) - target)[~np.isnan(target)]
@@ -30,25 +31,19 @@ def rmse(dataset, domain, split, forecast):
     return np.sqrt(squares / count)
 
 
-def held(means, inputs):
-    return {field: persistence(x, means[field]) for field, x in inputs.items()}
-
-
 def rows(name, frames):
     where = {"builtin": name} if name in BUILTINS else {"store": name}
     dataset = open_dataset(DataSpec(frames=frames, **where))
     for domain in dataset.windows:
-        means = mean_fields(dataset, domain)
         for method in ("persistence", *METHODS):
-            start, forecast, chosen = time.process_time(), functools.partial(held, means), {}
+            start = time.process_time()
             if method in METHODS:
-                fitted = METHODS[method].fit(dataset, domain)
-                forecast = functools.partial(METHODS[method].forecast, fitted.arrays)
-                chosen = fitted.settings
+                forecast = fitted(METHODS[method], Sampler(dataset, domain))
+            else:
+                forecast = functools.partial(persistence, mean_fields(dataset, domain))
             seconds = time.process_time() - start
             errors = (f"{rmse(dataset, domain, s, forecast):#.3g}" for s in ("val", "test"))
-            settings = ", ".join(f"{key} {value:.3g}" for key, value in chosen.items())
-            yield [name, domain, method, *errors, f"{seconds:.2f}", settings]
+            yield [name, domain, method, *errors, f"{seconds:.2f}"]
 
 
 if __name__ == "__main__":
@@ -56,5 +51,5 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="+")
     parser.add_argument("--frames", type=int, default=10)
     args = parser.parse_args()
-    header = ["data", "domain", "baseline", "validation", "test", "seconds to fit", "settings"]
+    header = ["data", "domain", "baseline", "validation", "test", "seconds to fit"]
     print(aligned([header, *(row for name in args.data for row in rows(name, args.frames))]))

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/reconstructing.md that concern trained runs.
+"""Prints the tables of docs/results.md that concern trained runs.
 
     python benchmarks/correction.py DATA OUT [--flows turbulence jet cylinder] [--seeds 0 1 2]
 

@@ -1,4 +1,4 @@
-"""Makes the tables and the figure of docs/comparison.md that concern the lab recipe.
+"""Makes the tables and the figure of docs/results.md that concern the lab recipe.
 
     python benchmarks/lab.py DATA OUT [--parts recipes worth ablations] [--flows ...] [--seeds ...]
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Scores the paper's recipe on a CFD wake with a PIV jet, for docs/comparison.md, with one seed.
+# Scores the paper's recipe on a CFD wake with a PIV jet, for docs/results.md, with one seed.
 # Usage: benchmarks/real_data.sh DATA OUT. DATA holds the files which that page names.
 # Run again, it continues where it stopped.
 set -euo pipefail

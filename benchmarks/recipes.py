@@ -1,4 +1,4 @@
-"""Makes the tables and the figure of docs/comparison.md: size nano, three seeds, three flows.
+"""Makes the tables and the figure of docs/results.md: size nano, three seeds, three flows.
 
     python benchmarks/recipes.py DATA OUT [--flows cylinder fsi wake] [--seeds 0 1 2]
 

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/reconstructing.md.
+"""Prints the tables of docs/results.md.
 
 Usage: python benchmarks/reconstruction.py [PART...] [--data DIR]
 The parts are exact, turbulence, wake, hidden and speed. `wake` and `hidden` need the real data.

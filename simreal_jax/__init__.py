@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from simreal_jax.data.store import open_store as open_store
     from simreal_jax.evaluation.balanced import balanced_scores as balanced_scores
     from simreal_jax.evaluation.metrics import score as score
-    from simreal_jax.evaluation.scoring import evaluate as evaluate
     from simreal_jax.inference.predictor import load as load
     from simreal_jax.inference.reconstruction import reconstruct as reconstruct
     from simreal_jax.models.network import Network as Network
     from simreal_jax.runs.torch_import import from_torch as from_torch
     from simreal_jax.sources.memory import add_trajectory as add_trajectory
     from simreal_jax.sources.recordings import read as read
+    from simreal_jax.tasks.scoring import evaluate as evaluate
     from simreal_jax.training.problem import Problem as Problem
     from simreal_jax.training.run import train as train
 
@@ -29,7 +29,7 @@ _HOMES = {
     "Problem": "training.problem",
     "add_trajectory": "sources.memory",
     "balanced_scores": "evaluation.balanced",
-    "evaluate": "evaluation.scoring",
+    "evaluate": "tasks.scoring",
     "from_torch": "runs.torch_import",
     "load": "inference.predictor",
     "open_store": "data.store",

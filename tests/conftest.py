@@ -1,20 +1,44 @@
 import itertools
 import os
+import shutil
 
 import jax
 import pytest
 
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
+from simreal_jax.data.locks import lock
 from simreal_jax.training.workload import Workload
 from tests.support import command, write_pair
 
 
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that all workers share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def once(common):
+    """once(name, make) is the path that `make(path)` wrote, in whichever worker came first."""
+
+    def made(name, make):
+        path, done = common / name, common / f"{name}.done"
+        with lock(common / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(path, ignore_errors=True)
+                make(path)
+                done.touch()
+        return path
+
+    return made
+
+
 @pytest.fixture(scope="session", autouse=True)
-def caches(tmp_path_factory):
+def caches(common):
     """Keeps the user's cache untouched, and lets equal programs compile once."""
-    folder, base = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp()
-    common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = common / "cache"
     settings = {
         "jax_compilation_cache_dir": str(common / "jax"),
         "jax_persistent_cache_min_compile_time_secs": 0,
@@ -59,19 +83,16 @@ optimised_once = pytest.fixture(optimising, name="optimised_once")
 
 
 @pytest.fixture(scope="session")
-def pair(tmp_path_factory):
-    return write_pair(tmp_path_factory.mktemp("pair") / "store")
+def pair(once):
+    return once("pair", lambda folder: write_pair(folder / "store")) / "store"
 
 
 @pytest.fixture(scope="session")
-def trained(pair, tmp_path_factory):
-    """The work directory of a tiny finished run of a protocol, trained on first use."""
-    runs = tmp_path_factory.mktemp("runs")
+def trained(pair, once):
+    """The work directory of a tiny finished run of a protocol. Copy it before you change it."""
 
     def workdir(protocol):
-        if not (run := runs / protocol.replace(":", "-")).exists():
-            main(command(protocol, pair, run))
-        return run
+        return once(protocol.replace(":", "-"), lambda run: main(command(protocol, pair, run)))
 
     return workdir
 

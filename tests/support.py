@@ -8,9 +8,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from simreal_jax.config import get_config
+from simreal_jax.data.pipeline import Batch
 from simreal_jax.data.recording import Recording
+from simreal_jax.data.splits import Framing
+from simreal_jax.data.statistics import compute_statistics, training_moments
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.models.architectures import network_class
 
@@ -51,6 +55,18 @@ def tiny(words):
 def command(protocol, store, run, *more):
     flags = tiny(protocol.partition(":")[2])
     return ["train", protocol, *flags, f"--config.data.store={store}", f"--workdir={run}", *more]
+
+
+def forecasting(frames):
+    return Framing(frames, lead=frames)
+
+
+def statistics_of(dataset):
+    return compute_statistics(dataset, {d: training_moments(dataset, d) for d in dataset.fields})
+
+
+def batch_of(inputs, targets=None, parameters=None, domain="sim", seeds=None):
+    return Batch(inputs, targets or {}, parameters or {}, domain, seeds)
 
 
 def stand_ins(folder, **scripts):
@@ -110,6 +126,15 @@ def waves(fields, frames=60, grid=(8, 12), seed=0):
         wave = 3 * i + (i + 1) * np.sin(0.5 * x - 0.4 * t + i) * np.cos(0.3 * y)
         result[name] = rng.normal(wave, 0.05).astype(np.float32)
     return result
+
+
+def drifting(seed=0, frames=200, grid=(24, 48)):
+    """A random pattern that never repeats, and moves by 1 point in x and −1/2 in y each frame."""
+    pattern = np.random.default_rng(seed).normal(size=(grid[0] + frames, grid[1] + frames))
+    pattern = ndimage.gaussian_filter(pattern, 2)
+    t, y, x = np.indices((frames, *grid))
+    moved = ndimage.map_coordinates(pattern / pattern.std(), [y + t / 2 + 2, x - t + frames])
+    return {"c": (5 + moved).astype(np.float32)}
 
 
 def vortices(t, y, x):

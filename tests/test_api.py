@@ -48,6 +48,12 @@ class Plain:
 def absolute(prediction, target):
     return abs(prediction - target)
 
+def size_of_u(fields, spacing):
+    return spacing[1] * jnp.mean(fields["u"])
+
+def each_u(fields, spacing):
+    return fields["u"]
+
 def mean(prediction, target):
     return absolute(prediction, target).mean()
 """
@@ -92,6 +98,19 @@ def test_a_users_network_and_loss_train_resume_and_reload(mine, tmp_path):
         simreal_jax.train(config, run)
 
 
+def test_a_penalty_gets_the_datas_units_and_spacing(mine, tmp_path):
+    where = {"x": 0.25 * np.arange(12), "y": 3.0 * np.arange(8)}
+    simreal_jax.add_trajectory(store := tmp_path / "store", "exp", "a", waves("uv"), **where)
+    risks = []
+    for penalty in ("", "mine:size_of_u"):
+        config = simreal_jax.config.get_config("exp_only", "tuned")
+        override(config, {"data.store": str(store), "data.frames": "4", "penalty": penalty})
+        batch = next((problem := simreal_jax.Problem(config)).batches("exp"))
+        risks.append(jax.jit(problem.objective.risk)(problem.params, batch))
+    held = batch.inputs["u"][:, -1].mean()  # an untrained model is persistence
+    assert risks[1] - risks[0] == pytest.approx(0.25 * held, rel=1e-4)
+
+
 def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     keys = SETTINGS | {"data.store": pair, "model.architecture": "mine:PerField"}
@@ -111,6 +130,10 @@ def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, monkeypatch):
         ({"network": "LastFrame"}, r"shape \(2, 4, 8, 12, 3\), and gave \(2, 1,"),
         ({"loss": "mean"}, "one value for each element"),
         ({"loss": "jnp"}, "must be a function"),
+        ({"penalty": "mine:jnp"}, r"function of \(fields, spacing\)"),
+        ({"penalty": "mine:each_u"}, "must return one number"),
+        ({"data.task": "mine:Plain"}, "must subclass simreal_jax.tasks.Task"),
+        ({"data.task": "forecasts"}, "Did you mean 'forecast'"),
         ({"model.options": "widht=2"}, "Did you mean 'width'"),
         ({"model.options": "width=wide"}, "whole number"),
     ],

@@ -10,6 +10,7 @@ import xarray
 from simreal_jax import UserError, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.inference.forecast_file import is_forecast
+from simreal_jax.tasks.forecast.error_models import error_models
 from tests.support import ROOT, assert_fields
 
 FOLDER = ROOT / "tests" / "formats"
@@ -43,7 +44,7 @@ def test_saved_intervals_give_the_horizon_and_limit_the_level_without_a_store(
         model.predict(past, level=0.99)
     with pytest.raises(UserError, match="u is unlike the exp data"):
         model.predict(1000 * past)
-    assert all(bool(each.usual) == (version == 2) for each in model.weights.error_models)
+    assert all(bool(each.usual) == (version == 2) for each in error_models(model.weights))
 
 
 def test_a_model_that_cannot_know_its_horizon_says_so_and_forecasts(

@@ -10,9 +10,9 @@ import xarray
 from simreal_jax import UserError, add_trajectory, load, open_store, reconstruct
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.inference.forecast_file import is_forecast
 from simreal_jax.runs.manifest import FORMAT
+from simreal_jax.tasks.scoring import evaluate
 from simreal_jax.training.run import complete
 from tests.support import ROOT, assert_fields, results, unfinished, vortices, waves
 

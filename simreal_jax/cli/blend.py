@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from simreal_jax.cli.arguments import number
-from simreal_jax.cli.tables import format_results
+from simreal_jax.cli.tables import format_summary
 from simreal_jax.config.specs import PROTOCOLS
 from simreal_jax.errors import UserError, local_path
 
@@ -33,6 +33,6 @@ def execute(args: argparse.Namespace) -> None:
         spec = dataclasses.replace(spec, protocol="staged", stages=(*stages, "blend"))
     spec = dataclasses.replace(spec, blend=args.share)
     try:
-        print(format_results(complete(spec, local_path(args.out), run)))
+        print(format_summary(complete(spec, local_path(args.out), run)))
     except UserError as error:
         raise UserError(str(error).replace("`workdir`", "`out`")) from None

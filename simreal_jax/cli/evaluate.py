@@ -44,7 +44,7 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.evaluation import tidy
     from simreal_jax.evaluation.comparisons import Scored
-    from simreal_jax.evaluation.scoring import evaluate
+    from simreal_jax.tasks.scoring import evaluate
 
     out = args.out and output_path(args.out, tidy.SUFFIXES, [], tidy.is_tidy)
     scored, failures = [], []

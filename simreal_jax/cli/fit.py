@@ -73,6 +73,7 @@ def _workload(args: argparse.Namespace) -> "Workload":
 
     from simreal_jax.sources.datasets import open_dataset
     from simreal_jax.sources.realpdebench.catalogue import FLOW
+    from simreal_jax.tasks import task_of
     from simreal_jax.training.checks import check_settings
     from simreal_jax.training.origin import with_its_model
     from simreal_jax.training.workload import Workload
@@ -83,4 +84,4 @@ def _workload(args: argparse.Namespace) -> "Workload":
         return Workload(spec, dict.fromkeys(FLOW, args.grid), FLOW)
     if scenario and not spec.data.store:
         return Workload.of_scenario(spec, scenario)
-    return Workload.of(spec, open_dataset(spec.data))
+    return Workload.of(spec, open_dataset(spec.data, framing=task_of(spec).framing()))

@@ -44,6 +44,7 @@ def _inspect_store(args: argparse.Namespace) -> None:
     from simreal_jax.data import dataset, picture
     from simreal_jax.data.corrections import corrections_of, described
     from simreal_jax.data.output import is_replaceable, output_path
+    from simreal_jax.data.splits import Framing
     from simreal_jax.data.store import open_store
     from simreal_jax.piv import survey
     from simreal_jax.piv.problems import notes
@@ -73,7 +74,9 @@ def _inspect_store(args: argparse.Namespace) -> None:
             rows.append([field, *numbers, f"{1 - s.valid / s.size:.2%}"])
         print(textwrap.indent(aligned(rows), "  "))
         try:
-            kind, windows[domain] = dataset.split(store, domain, infos, DataSpec(frames=frames))
+            kind, windows[domain] = dataset.split(
+                store, domain, infos, DataSpec(), Framing(frames, frames)
+            )
         except UserError as error:
             faults.append(str(error))
         else:

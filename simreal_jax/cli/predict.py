@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
     add("--method", default="network", help="network, or a baseline: dmd, taylor or linear")
     add("--level", type=float, metavar="0.9", help="add bounds that hold this share of the values")
-    add("--domain", choices=DOMAINS, help="what the input is; default: the domain most like it")
+    add("--domain", choices=DOMAINS, help="what the input is; default: the first that it is like")
     add("--fluid", metavar="water|air", help="gives the density, for a pressure in Pa")
     add("--density", type=number, metavar="RHO", help="in kg/m³; default: a kinematic pressure")
     add("--fill", action="store_true", help="also forecast points that were never measured")
@@ -37,17 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
-    from simreal_jax.inference import forecast_file
+    from simreal_jax.inference import field_files, forecast_file
     from simreal_jax.inference.predictor import load
 
     weights = Path(args.run).expanduser()
     inputs = [args.input, weights] if weights.is_file() else [args.input]
-    out = output_path(args.out, forecast_file.SUFFIXES, inputs, forecast_file.is_forecast)
+    out = output_path(args.out, field_files.SUFFIXES, inputs, forecast_file.is_forecast)
     model = load(args.run, args.stage, args.step)
     keys = "start", "infer", "stride", "fill", "force", "method", "level", "domain"
     options = {name: getattr(args, name) for name in (*keys, "fluid", "density")}
     forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
-    forecast_file.write_forecast(out, forecast)
+    field_files.write_fields(out, forecast)
     t, y, x = (forecast[axis].values for axis in "tyx")
     print(
         f"{args.out}: {listing(forecast)}; {len(t)} frame(s) of {len(y)}×{len(x)}, "

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 from simreal_jax.cli.flags import with_flags
-from simreal_jax.cli.tables import aligned, format_results
+from simreal_jax.cli.tables import aligned, format_summary
 from simreal_jax.config.specs import flatten
 from simreal_jax.data.corrections import described
 from simreal_jax.errors import listing
@@ -40,7 +40,7 @@ def summarise(run: Path) -> str:
     for title, text in sections.items():
         parts.append(f"{title}\n{textwrap.indent(text or 'not recorded', '  ')}")
     if finished:
-        parts.append(format_results(read_results(run)))
+        parts.append(format_summary(read_results(run)))
     return "\n\n".join(parts)
 
 
@@ -56,8 +56,7 @@ def _progress(run: Path, manifest: Manifest, kept: list[Checkpoint], finished: b
     lines = [aligned(rows)]
     if speed := curve(run, "updates_per_second"):
         lines.append(f"last logged: step {max(speed)}, {speed[max(speed)]:.3g} updates a second")
-    if manifest.precision:
-        lines.append(f"computed in {manifest.precision} with {manifest.kernels} kernels")
+    lines.append(f"computed in {manifest.precision} with {manifest.kernels} kernels")
     if manifest.resumed_at:
         lines.append(f"resumed at: {listing(manifest.resumed_at)}")
     if damaged := sorted(p.name for p in run.iterdir() if p.name.startswith("damaged-")):

@@ -3,13 +3,18 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import names
 from simreal_jax.cli.report import print_report
 from simreal_jax.cli.tables import aligned
+from simreal_jax.config.presets import PAPER_SCENARIOS
 from simreal_jax.errors import UserError, listing, local_path, location
-from simreal_jax.study.plan import PAPER, RUNS, Job, plan
 
+if TYPE_CHECKING:
+    from simreal_jax.study.plan import Job
+
+_PAPER = ",".join([*PAPER_SCENARIOS, "Ti", "S"])
 _PROTOCOLS = "sim_only,exp_only,joint,sim_to_exp"
 
 
@@ -17,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = f"{__doc__} The report is DIR/index.html."
     parser.epilog = (
         "--config.KEY=VALUE sets a key in every run, as for `simreal train`. Without a scenario or "
-        "data.store, a built-in data set is used: the wake, or with that word, turbulence."
+        "data.store, a built-in data set is used: the wake, or the preset turbulence."
     )
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the runs and the report")
@@ -27,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="scenarios, sizes, recipes and architectures, in all combinations; may be repeated",
     )
-    add("--paper", action="append_const", dest="words", const=PAPER, help="the paper's 32 runs")
+    add("--paper", action="append_const", dest="words", const=_PAPER, help="the paper's 32 runs")
     add("--protocols", type=names, default=_PROTOCOLS, metavar="A,B", help="default: the paper's")
     add("--seeds", type=names, default=[], metavar="0,1,2", help="default: 0")
     add(
@@ -53,6 +58,8 @@ def _sweep(text: str) -> tuple[str, list[str]]:
 
 
 def execute(args: argparse.Namespace) -> None:
+    from simreal_jax.study.plan import RUNS, plan
+
     protocols, out = [name.lower() for name in args.protocols], local_path(args.out)
     stores = location(args.stores)
     jobs = plan(args.words, protocols, args.seeds, args.overrides, stores, args.sweep)
@@ -61,7 +68,7 @@ def execute(args: argparse.Namespace) -> None:
 
     from simreal_jax.training.checks import check_settings
 
-    # A study that an earlier release began may have a key that is now refused.
+    # A study that has begun can always go on.
     if not any((out / RUNS / job.name).exists() for job in jobs):
         check_settings([job.spec for job in jobs])
     if args.list:
@@ -90,8 +97,9 @@ def execute(args: argparse.Namespace) -> None:
         )
 
 
-def _list(jobs: Sequence[Job], out: Path) -> None:
+def _list(jobs: Sequence["Job"], out: Path) -> None:
     from simreal_jax.study.cost import awaits_store, budget, job_flops
+    from simreal_jax.study.plan import RUNS
     from simreal_jax.study.state import state_of
 
     rows = [["index", "run", "updates", "sim batches", "exp batches", "TFLOP", "state"]]

@@ -2,7 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.stages import stages_of
+from simreal_jax.evaluation.verdicts import outcome, strongest
+
+if TYPE_CHECKING:
+    from simreal_jax.tasks import Task
 
 _GROUPS = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 _METRICS = {"rmse": "RMSE", "rel_l2": "rel L2", "frmse": "fRMSE"}
@@ -22,20 +29,24 @@ _MEANINGS = {
     "constant": "Beside it is the score of one constant width for each field.",
     "per lead": "The last score is that of one width for each field and lead.",
 }
-_BASELINES = {
-    "mean": "mean field",
-    "chain": "classical chain",
-}  # the others are printed under their keys
+_VERBS = {"win": "beats", "tie": "ties with", "loss": "loses to"}
 _MOST_LEADS = 5
 _SPLITS = {"test": "Test", "val": "Validation"}
 
 
+def format_summary(results: Mapping[str, Any]) -> str:
+    """One table with the RMSE of every stage and baseline, and the verdict."""
+    rows, task = _rows(results), _task(results)
+    groups = [group for group in _GROUPS if group in results["stages"][-1]]
+    cells = [[label, *(_number(row[g].get("rmse")) for g in groups)] for label, row in rows.items()]
+    table = aligned([["", *(_GROUPS[g] for g in groups)], *cells])
+    return "\n\n".join([_title(results, "RMSE"), table, _verdict(results, task)])
+
+
 def format_results(results: Mapping[str, Any]) -> str:
-    """Tables of the scores of every stage and baseline, and a note on what the columns are."""
-    data, baselines = results["data"], results["baselines"]
-    rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
-    rows |= {_BASELINES.get(name, name): scores for name, scores in baselines.items()}
-    blocks, first = data.get("blocks", 1), next(iter(baselines.values()))
+    """Tables of all scores of every stage and baseline, and a note on what the columns are."""
+    data, rows = results["data"], _rows(results)
+    blocks, first = data["blocks"], next(iter(results["baselines"].values()))
     groups = [group for group in _GROUPS if group in first]
     headline, others = (
         [
@@ -57,22 +68,6 @@ def format_results(results: Mapping[str, Any]) -> str:
         for g in data["windows"]
         for lead in _leads(data["frames"], blocks)
     ]
-    windows = " and ".join(f"{count} {domain}" for domain, count in data["windows"].items())
-    title = (
-        f"{_SPLITS[data['split']]} scores of {results['protocol']} on "
-        f"{', '.join(data['shared_fields'])}, in the data's units, over {windows} "
-        + ("windows" if blocks == 1 else f"rollouts of {blocks} × {data['frames']} frames")
-    )
-    note = f"\nZero-shot transfer to {data['store']}" if data.get("transfer") else ""
-    note += f"\nData: {data['description']}" if data["description"] else ""
-    if data.get("task") == "reconstruct":
-        note += (
-            "\nThe simulation is scored against its true fields after a model of the sensor, and "
-            "the experiment on measured vectors that were hidden."
-        )
-    if "shipped" in data["splits"].values():
-        note += f"; splits: {', '.join(map(' '.join, data['splits'].items()))}"
-        note += f"; test mode: {data['test_mode']}"
     tables = {"": headline, "RMSE by field": by_field, "Other errors": others}
     tables["RMSE by lead"] = by_lead
     shown = [_table(corner, list(rows), columns) for corner, columns in tables.items() if columns]
@@ -87,24 +82,57 @@ def format_results(results: Mapping[str, Any]) -> str:
     shown += [results["stages"][-1][g].get("no_intervals") for g in data["windows"]]
     headings = {heading for _, heading, _ in headline + others + intervals}
     legend = "\n".join(text for heading, text in _MEANINGS.items() if heading in headings)
-    return "\n\n".join(filter(None, [title + note, *shown, legend, _defeats(results)]))
+    verdict = _verdict(results, _task(results))
+    return "\n\n".join(filter(None, [_title(results, "scores"), *shown, legend, verdict]))
 
 
-def _defeats(results: Mapping[str, Any]) -> str:
-    """A sentence for each domain on which the last model's RMSE is above the best baseline's."""
-    last, lines = results["stages"][-1], []
+def _task(results: Mapping[str, Any]) -> "Task":
+    from simreal_jax.tasks import task_of  # it loads JAX
+
+    return task_of(RunSpec.from_dict(results["config"]))
+
+
+def _rows(results: Mapping[str, Any]) -> dict[str, Any]:
+    known = _task(results).known_baselines
+    rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
+    return rows | {known[name].label: scores for name, scores in results["baselines"].items()}
+
+
+def _title(results: Mapping[str, Any], what: str) -> str:
+    data = results["data"]
+    counts = " and ".join(f"{count} {domain}" for domain, count in data["windows"].items())
+    rollouts = f"rollouts of {data['blocks']} × {data['frames']} frames"
+    lines = [
+        f"{_SPLITS[data['split']]} {what} of {results['protocol']} on "
+        f"{', '.join(data['shared_fields'])}, in the data's units, over {counts} "
+        + ("windows" if data["blocks"] == 1 else rollouts)
+    ]
+    if data["transfer"]:
+        lines.append(f"Zero-shot transfer to {data['store']}")
+    if data["description"]:
+        lines.append(f"Data: {data['description']}")
+    if "shipped" in data["splits"].values():
+        splits = ", ".join(map(" ".join, data["splits"].items()))
+        lines.append(f"Splits: {splits}; test mode: {data['test_mode']}")
+    targets = _task(results).targets
+    return "\n".join(lines + [targets[domain] for domain in data["windows"] if domain in targets])
+
+
+def _verdict(results: Mapping[str, Any], task: "Task") -> str:
+    """One sentence on the last model against each domain's best baseline, and any advice."""
+    last, clauses, lost = results["stages"][-1], [], []
     for domain in results["data"]["windows"]:
         errors = {name: s[domain].get("rmse", math.nan) for name, s in results["baselines"].items()}
-        ours = last[domain].get("rmse", math.nan)
-        better = [name for name, e in errors.items() if math.isfinite(e) and not ours <= e]
-        best = min(better, key=errors.__getitem__, default="")
-        if best and f"{ours:.3g}" != f"{errors[best]:.3g}":  # an ensemble can tie with its member
-            lines.append(
-                f"On the {_GROUPS[domain].lower()}, the model at step {last['step']} loses to the "
-                f"{_BASELINES.get(best, best)} baseline: its RMSE is {ours:#.3g} against "
-                f"{errors[best]:#.3g}."
-            )
-    return "\n".join(lines)
+        if best := strongest(errors):
+            found = outcome(last[domain].get("rmse", math.nan), errors[best])
+            rival = f"the best baseline ({task.known_baselines[best].label})"
+            clauses.append(f"{_VERBS[found]} {rival} on the {_GROUPS[domain].lower()}")
+            lost += [domain] if found == "loss" else []
+    if not clauses:
+        return "No baseline has a score to compare with."
+    trained = [stage.weights for stage in stages_of(task.spec) if stage.weights][-1]
+    advice = task.advice if any(domain in trained for domain in lost) else ""
+    return f"The model at step {last['step']} {', and '.join(clauses)}. {advice}".strip()
 
 
 def _leads(frames: int, blocks: int) -> list[int]:
@@ -119,11 +147,15 @@ def _table(
     """Columns are (group, heading, values); a group's name stands above its first column."""
     cells, above = [[corner, "", *labels]], ""
     for group, heading, values in columns:
-        numbers = ("-" if value is None else f"{value:#.3g}" for value in values)
+        numbers = map(_number, values)
         indent = "  " if group != above else ""
         cells.append([indent + c for c in (group if indent else "", heading, *numbers)])
         above = group
     return aligned(list(zip(*cells, strict=True)))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:#.3g}"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -3,23 +3,21 @@
 import argparse
 import logging
 import runpy
+import shlex
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from simreal_jax.cli.arguments import positive
-from simreal_jax.cli.tables import format_results
+from simreal_jax.cli.tables import format_summary
 from simreal_jax.config import checking, presets
-from simreal_jax.config.specs import PROTOCOLS, RunSpec
-from simreal_jax.config.stages import stages_of
+from simreal_jax.config.specs import PROTOCOLS
 from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.errors import UserError, listing
 
 _EPILOG = (
-    f"WORDS, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
+    f"WORDS are presets, separated by commas: a size ({listing(presets.SIZES)}), a scenario "
     f"({listing(presets.SCENARIOS)}), a recipe ({listing(presets.RECIPES)}), an architecture "
     f"({listing(presets.ARCHITECTURES)}), a built-in data set ({listing(presets.BUILTINS)}). Set "
     "any key with --config.KEY=VALUE, such as data.store, data.frames, steps, batch_size, "
@@ -96,18 +94,6 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
         logging.getLogger("simreal_jax").setLevel(logging.ERROR)
     results = train(config, workdir, args.force)
     if hosts.is_first():
-        print(format_results(results))
-        _suggest_lab(spec, results)
-        print(f"\nEvery score is in {str(workdir).rstrip('/')}/results.json")
-
-
-def _suggest_lab(spec: RunSpec, results: Mapping[str, Any]) -> None:
-    """Suggests the lab recipe if the model lost to a baseline where it was last trained."""
-    last, rivals = results["stages"][-1], results["baselines"].values()
-    domains = [d for d in [s.weights for s in stages_of(spec) if s.weights][-1] if d in last]
-    lost = [d for d in domains if any(rival[d]["rmse"] < last[d]["rmse"] for rival in rivals)]
-    if lost and not spec.is_fitted and not spec.init.source:
-        print(
-            f"\nA forecast without a network beats this model on {' and '.join(lost)}. Try the lab "
-            f"recipe, which includes the baselines, as in {spec.protocol}:lab."
-        )
+        print(format_summary(results))
+        place = shlex.quote(str(workdir).rstrip("/"))
+        print(f"\nEvery score is in {place}/results.json. To print them: simreal evaluate {place}")

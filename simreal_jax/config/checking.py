@@ -21,7 +21,6 @@ _CHOICES = {
     "kernels": ("auto", "plain", "fused"),
     "parallelism": ("jit", "pmap"),
     "optimizer": ("adam", "muon"),
-    "data.task": ("forecast", "reconstruct"),
     "data.splits": ("shipped", "clean"),
 }
 _MAY_BE_ZERO = {
@@ -52,13 +51,6 @@ _AT_MOST = {
     "blend": 1,
     "beta2": 0.99999,
 }
-_OTHER_TASK = {  # the keys that each task refuses
-    "forecast": ["data.window"],
-    "reconstruct": [
-        *(key for key in _DEFAULTS if key.startswith("augment.")),
-        *("data.parameters", "data.zero_fill", "model.residual", "lab.cleaning", "lab.ensemble"),
-    ],
-}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
@@ -68,7 +60,9 @@ def override(config: ConfigDict, overrides: Mapping[str, str]) -> None:
         if key not in _DEFAULTS:
             raise unknown("config key", key, _DEFAULTS)
         if key in ("scenario", "words"):
-            raise UserError(f"A word sets several keys, so it follows the protocol: joint:{text}.")
+            raise UserError(
+                f"A preset sets several keys, so it follows the protocol: joint:{text}."
+            )
         config.update_from_flattened_dict({key: parse(f"config.{key}", text, _DEFAULTS[key])})
 
 
@@ -92,7 +86,6 @@ def check(config: ConfigDict) -> RunSpec:
         _check_value(key, value)
     spec = RunSpec.from_dict(config.to_dict())
     stages_of(spec)
-    _check_task(spec)
     if spec.init.level < 4 and not spec.init.source:
         raise UserError(
             f"init.level={spec.init.level} would freeze random weights. Name a trained model with "
@@ -111,15 +104,6 @@ def check(config: ConfigDict) -> RunSpec:
         data=dataclasses.replace(spec.data, store=store),
         model=dataclasses.replace(spec.model, max_frames=max_frames),
     )
-
-
-def _check_task(spec: RunSpec) -> None:
-    values = dict(flatten(dataclasses.asdict(spec)))
-    if keys := [key for key in _OTHER_TASK[spec.data.task] if values[key]]:
-        raise UserError(
-            f"config.{keys[0]} does not apply to the task {spec.data.task}. Leave it out. To train "
-            "for reconstruction, use its word, as in `simreal train joint:reconstruct`."
-        )
 
 
 def _check_value(key: str, value: Any) -> None:

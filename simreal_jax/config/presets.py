@@ -1,4 +1,7 @@
-"""The words after a config file's name: the data, a size, a recipe and an architecture."""
+"""Presets: named groups of settings for the data, the size, the recipe and the network.
+
+A user chooses them by name, as in `joint:fsi,S,lab`. The code calls such a list of names `words`.
+"""
 
 import dataclasses
 from typing import Any
@@ -90,6 +93,9 @@ ARCHITECTURES = {
     "recurrent": "Recurrent",
 }
 
+# Each built-in task is this class in the package of that name, in tasks/.
+TASKS = {"forecast": "Forecasting", "reconstruct": "Reconstruction"}
+
 KINDS: dict[str, dict[str, Any]] = {
     "scenario": SCENARIOS,
     "built-in data set": BUILTINS,
@@ -105,7 +111,7 @@ def parse_words(words: str) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for word in filter(None, map(str.strip, words.split(","))):
         if word.lower() not in known:
-            raise unknown("word", word, (name for _, name in known.values()))
+            raise unknown("preset", word, (name for _, name in known.values()))
         kind, name = known[word.lower()]
         if chosen.setdefault(kind, name) != name:
             raise UserError(f"Both {chosen[kind]} and {name} name a {kind}. Keep one of them.")
@@ -133,6 +139,7 @@ def get_config(protocol: str, words: str = "") -> ConfigDict:
         config.steps = _STEPS_AT_NANO[recipe]
         config.checkpoint_every = config.validate_every = config.steps // 4
     # A lazy reference: until the user sets this key, it follows any change of the protocol.
+    # ml_collections has no public way to apply a function to a reference.
     config.sim_weight = config.get_ref("protocol")._apply_op(_sim_weight).to_float()
     return config
 

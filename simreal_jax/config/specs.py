@@ -56,7 +56,7 @@ class DataSpec:
     zero_fill: bool = False
     exp_fraction: float = 1.0
     builtin: str = "wake"
-    task: str = "forecast"
+    task: str = "forecast"  # see tasks/
     window: float = 0.0  # for reconstruction: the interrogation window in vector spacings, if known
 
 
@@ -122,6 +122,7 @@ class RunSpec:
     words: str = ""  # the presets that the config began with
     optimizer: str = "adam"
     lab: LabSpec = LabSpec()
+    penalty: str = ""  # module:name of a function whose value is added to each domain's risk
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "RunSpec":
@@ -130,16 +131,6 @@ class RunSpec:
         groups["lab"] = LabSpec
         nested = {key: kind(**_with_tuples(values.get(key, {}))) for key, kind in groups.items()}
         return cls(**_with_tuples(values) | nested)
-
-    @property
-    def reconstructs(self) -> bool:
-        """Whether the task is to reconstruct measured frames, and not to forecast."""
-        return self.data.task == "reconstruct"
-
-    @property
-    def is_fitted(self) -> bool:
-        """Whether the model holds numbers that are fitted to each domain without gradients."""
-        return self.reconstructs or self.lab != LabSpec()
 
     def defining(self) -> dict[str, Any]:
         """By dotted key, the settings that decide what is learned and so cannot change mid-run."""

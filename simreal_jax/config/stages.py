@@ -74,13 +74,3 @@ def idle_keys(spec: RunSpec) -> set[str]:
         "data.exp_fraction": any("exp" in w for w in weights),
     }
     return {key for key, is_used in used.items() if not is_used}
-
-
-def shared_stages(first: RunSpec, spec: RunSpec) -> int:
-    """The number of stages of the run `first`, if the run `spec` begins with them; otherwise 0."""
-    stages = stages_of(first)
-    apart = {"protocol", "stages", "sim_weight", *idle_keys(first)}
-    if spec.is_fitted:  # then even a simulation stage depends on the experiment's training data
-        apart.discard("data.exp_fraction")
-    differs = spec.differences(first).keys() - apart
-    return len(stages) if not differs and stages == stages_of(spec)[: len(stages)] else 0

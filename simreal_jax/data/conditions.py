@@ -10,25 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool
 
-from simreal_jax.data.statistics import Moments
+from simreal_jax.data.statistics import Moments, Scale
 from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import listing
-
-
-@dataclass(frozen=True)
-class Range:
-    """One field's values in the training windows."""
-
-    mean: float
-    std: float
-    low: float = -math.inf
-    high: float = math.inf
-
-    @property
-    def rms(self) -> float:
-        """The root mean square."""
-        return math.hypot(self.mean, self.std)
 
 
 @dataclass(frozen=True)
@@ -42,7 +27,7 @@ class Conditions:
     units: Units
     stride: int  # as the data was imported
     time_stride: int
-    ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
+    ranges: Mapping[str, Scale] = dataclasses.field(default_factory=dict)
     never_valid: str = ""  # see `mask`; one bit for each point, compressed, in base 64
     has_zeros: bool | None = None  # whether it had valid patches exactly at rest; None if unknown
     reading: str = ""  # what u and v mean in its first trajectory; see `piv.checks.Verdict`
@@ -67,9 +52,7 @@ class Conditions:
         spacings = (spacing(t.y, t.x, t.units, units) for t in trajectories)
         if moments:
             never = np.all([m.count == 0 for m in moments.values()], 0)
-            for name, m in moments.items():
-                scale = m.scale(name)
-                ranges[name] = Range(scale.mean, scale.std, float(m.low), float(m.high))
+            ranges = {name: m.scale(name) for name, m in moments.items()}
         packed = base64.b64encode(zlib.compress(np.packbits(never).data)) if never.any() else b""
         return cls(
             fields=first.fields,

@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.splits import SPLITS, Windows, split_domain
+from simreal_jax.data.splits import SPLITS, Framing, Windows, split_domain
 from simreal_jax.data.store import Corrections, Store, Trajectory
-from simreal_jax.data.tasks import Task, forecasting, reconstruction
 from simreal_jax.errors import UserError, listing, unknown
 
 # By domain and trajectory name, a SHA-256 of the data that a run takes from the trajectory.
@@ -54,6 +53,12 @@ class Dataset:
         """The number of points in y and x, which is the same for all trajectories of a domain."""
         return self.store.info(domain, self.windows[domain]["train"].names[0]).grid
 
+    def spacing(self, domain: str) -> tuple[float, float]:
+        """(dy, dx), negative where a coordinate falls. An axis without coordinates has 1."""
+        first = self.store.info(domain, self.windows[domain]["train"].names[0])
+        dy, dx = ((a[-1] - a[0]) / (len(a) - 1) if a and a[1:] else 1.0 for a in (first.y, first.x))
+        return dy, dx
+
 
 def unmeasured_fields(fields: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
     """The fields that the simulation has and the experiment lacks."""
@@ -61,8 +66,14 @@ def unmeasured_fields(fields: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(name for name in simulated if name not in fields.get("exp", simulated))
 
 
-def split_store(store: Store, spec: DataSpec, only: Contents | None = None) -> Dataset:
-    """Splits the store's trajectories, or `only` some of them, into windows."""
+def split_store(
+    store: Store, spec: DataSpec, only: Contents | None = None, framing: Framing | None = None
+) -> Dataset:
+    """Splits the store's trajectories, or `only` some of them, into windows.
+
+    By default the windows are the paper's: `spec.frames` frames, and then as many to forecast.
+    """
+    framing = framing or Framing(spec.frames, lead=spec.frames)
     infos = {}
     for domain in store.domains:
         if names := [n for n in store.names(domain) if only is None or n in only.get(domain, ())]:
@@ -77,8 +88,8 @@ def split_store(store: Store, spec: DataSpec, only: Contents | None = None) -> D
     windows, splits, fields, contents = {}, {}, {}, {}
     for domain, trajectories in infos.items():
         fields[domain] = trajectories[0].fields
-        contents[domain] = {t.name: _identity(domain, t, spec.parameters) for t in trajectories}
-        splits[domain], windows[domain] = split(store, domain, trajectories, spec)
+        contents[domain] = {t.name: identity(domain, t, spec.parameters) for t in trajectories}
+        splits[domain], windows[domain] = split(store, domain, trajectories, spec, framing)
     if "exp" in windows:
         windows["exp"]["train"] = windows["exp"]["train"].shortened(spec.exp_fraction)
     dataset = Dataset(store, fields, spec.parameters, windows, splits, contents)
@@ -91,11 +102,10 @@ def split_store(store: Store, spec: DataSpec, only: Contents | None = None) -> D
 
 
 def split(
-    store: Store, domain: str, trajectories: Sequence[Trajectory], spec: DataSpec
+    store: Store, domain: str, trajectories: Sequence[Trajectory], spec: DataSpec, framing: Framing
 ) -> tuple[str, dict[str, Windows]]:
     """The kind of split that a domain gets, "shipped" or "clean", and its windows."""
     lengths = {t.name: t.frames for t in trajectories}
-    task = (forecasting if spec.task == "forecast" else reconstruction)(spec.frames)
     named = {
         split: [name for name in lengths if name in wanted or f"{domain}/{name}" in wanted]
         for split, wanted in (("val", spec.val), ("test", spec.test))
@@ -105,7 +115,7 @@ def split(
             f"config.data.val and config.data.test both name {listing(twice)}. Remove it from one."
         )
     if spec.splits == "shipped" and (shipped := store.shipped(domain).get("splits")):
-        windows = shipped_windows(shipped["windows"], lengths, task)
+        windows = shipped_windows(shipped["windows"], lengths, framing)
         if any(named.values()):
             reason = "you have named trajectories to hold out"
         elif added := lengths.keys() - set(shipped["names"]):
@@ -115,16 +125,18 @@ def split(
         else:
             return "shipped", windows
         _log.warning("Re-splitting the whole %s domain, because %s.", domain, reason)
-    spans = split_domain(domain, lengths, task, named)
-    return "clean", {name: Windows.within(s, task) for name, s in spans.items()}
+    spans = split_domain(domain, lengths, framing, named)
+    return "clean", {name: Windows.within(s, framing) for name, s in spans.items()}
 
 
 def shipped_windows(
-    indexes: Mapping[str, Sequence[tuple[str, int]]], lengths: Mapping[str, int], task: Task
+    indexes: Mapping[str, Sequence[tuple[str, int]]], lengths: Mapping[str, int], framing: Framing
 ) -> dict[str, Windows]:
     """For each split, the windows of its index that fit in trajectories of these lengths."""
     return {
-        name: Windows.listed([(n, t) for n, t in index if t + task.span <= lengths.get(n, 0)], task)
+        name: Windows.listed(
+            [(n, t) for n, t in index if t + framing.span <= lengths.get(n, 0)], framing
+        )
         for name, index in indexes.items()
     }
 
@@ -142,7 +154,7 @@ def in_test_mode(dataset: Dataset, domain: str, split: str, mode: str) -> Window
     )
 
 
-def _identity(domain: str, t: Trajectory, parameters: Sequence[str]) -> str:
+def identity(domain: str, t: Trajectory, parameters: Sequence[str]) -> str:
     """A hash of the trajectory's values and of these parameters, which it must have."""
     if missing := [name for name in parameters if name not in t.parameters]:
         raise UserError(

@@ -28,8 +28,8 @@ _ABANDONED_SECONDS = 24 * 3600
 # For each kind of folder with an owner, a JSON file in it, and two nested keys that only ours has.
 _OWNED = {
     "store": ("zarr.json", "attributes", "simreal"),
-    "run": ("run.json", "statistics", "fields"),
-    "checkpoint": ("about/metadata", "statistics", "fields"),
+    "run": ("run.json", "config", "augment"),
+    "checkpoint": ("about/metadata", "config", "augment"),
 }
 
 

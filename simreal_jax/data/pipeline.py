@@ -1,9 +1,11 @@
 """Batches of windows, read ahead by Grain and placed on the devices."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import grain
 import jax
@@ -27,12 +29,15 @@ Parameters = dict[str, Float[Array, " batch"]]  # flow parameters by name, such 
 Seeds = UInt32[Array, "batch 2"] | None  # for each window's dropout; None turns dropout off
 
 
-class Batch(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
     """Windows in physical units. A window that is all NaN is padding, and is never counted."""
 
     inputs: Fields
     targets: Fields
     parameters: Parameters
+    domain: str = dataclasses.field(metadata={"static": True})  # "sim" or "exp"
     seeds: Seeds = None
     fed_back: bool | None = None  # true in a rollout, once the inputs are forecasts
 
@@ -40,6 +45,15 @@ class Batch(NamedTuple):
     def windows(self) -> int:
         """The number of windows in the batch, including padding."""
         return len(next(iter(self.inputs.values())))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of points in y and x."""
+        return next(iter(self.inputs.values())).shape[2:]
+
+    def replace(self, **changes: Any) -> "Batch":
+        """A copy with other values for some attributes."""
+        return dataclasses.replace(self, **changes)
 
 
 def data_mesh(batch_size: int = 0, frames: int = 1, devices: list | None = None) -> Mesh:
@@ -55,6 +69,7 @@ def data_mesh(batch_size: int = 0, frames: int = 1, devices: list | None = None)
 
 def batch_layout(
     mesh: Mesh,
+    domain: str,
     batch_size: int,
     window: tuple[int, ...],
     fields: Sequence[str],
@@ -73,7 +88,7 @@ def batch_layout(
 
     frames = array((size, *window), "batch", "frames")
     given, targets = (dict.fromkeys(names, frames) for names in (inputs or fields, fields))
-    return Batch(given, targets, dict.fromkeys(parameters, array((size,), "batch")))
+    return Batch(given, targets, dict.fromkeys(parameters, array((size,), "batch")), domain)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -108,8 +123,8 @@ def _stream(
     mesh: Mesh,
 ) -> Generator[Batch]:
     window = (windows.frames, *dataset.grid(domain))
-    names = dataset.fields[domain], dataset.parameters, windows.task.inputs
-    layout = batch_layout(mesh, batch_size, window, *names)
+    names = dataset.fields[domain], dataset.parameters, windows.framing.inputs
+    layout = batch_layout(mesh, domain, batch_size, window, *names)
     like = jax.tree.leaves(layout)[0]
     parts = like.sharding.addressable_devices_indices_map(like.shape).values()
     # A host reads only the frames that its own devices hold. This marks them, as (batch, time).
@@ -136,7 +151,7 @@ def _read(
     shape, fields = (size, frames, *dataset.grid(domain)), dataset.fields[domain]
     halves: list[dict] = [
         {field: _aligned(shape) for field in names}
-        for names in (windows.task.inputs or fields, fields)
+        for names in (windows.framing.inputs or fields, fields)
     ]
     parameters: dict = {name: np.full(size, np.nan, np.float32) for name in dataset.parameters}
     for row, index in enumerate(indexes):
@@ -147,13 +162,13 @@ def _read(
             first, last = np.flatnonzero(wanted[row])[[0, -1]]
             spans = [
                 (offset + first, {field: x[row, first : last + 1] for field, x in half.items()})
-                for half, offset in zip(halves, (start, start + windows.task.lead), strict=True)
+                for half, offset in zip(halves, (start, start + windows.framing.lead), strict=True)
             ]
             fill(store, domain, name, spans)
     inputs, targets = halves
     for values in (*inputs.values(), *targets.values()):
         values[len(indexes) :] = np.nan
-    return Batch(inputs, targets, parameters)
+    return Batch(inputs, targets, parameters, domain)
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from simreal_jax.data.tasks import Task
 from simreal_jax.errors import UserError, listing
 
 SPLITS = ("train", "val", "test")
@@ -22,10 +21,29 @@ Spans = dict[str, range]
 
 
 @dataclass(frozen=True)
-class Windows:
-    """Windows in a fixed order. Each holds one input of the task, and its target."""
+class Framing:
+    """Which frames of a window go into a model, and which come out. Every field is a target."""
 
-    task: Task
+    frames: int  # in the input, and as many in the target
+    lead: int  # the frames from the start of the input to the start of the target
+    inputs: tuple[str, ...] = ()  # the fields of the input, if they are not those of the target
+
+    @property
+    def span(self) -> int:
+        """The number of frames in a window, which holds the input and the target."""
+        return self.lead + self.frames
+
+    @property
+    def can_roll_out(self) -> bool:
+        """Whether an output can be the next input."""
+        return self.lead == self.frames and not self.inputs
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows in a fixed order. Each holds one input and its target."""
+
+    framing: Framing
     names: tuple[str, ...]
     trajectory: Int[np.ndarray, " windows"]  # indexes into `names`
     start: Int[np.ndarray, " windows"]  # the number of the first input frame
@@ -33,21 +51,21 @@ class Windows:
     @property
     def frames(self) -> int:
         """The number of frames in each input."""
-        return self.task.frames
+        return self.framing.frames
 
     @classmethod
-    def within(cls, spans: Spans, task: Task) -> "Windows":
+    def within(cls, spans: Spans, framing: Framing) -> "Windows":
         """Every window that fits in the spans."""
-        starts = [np.arange(span.start, span.stop - task.span + 1) for span in spans.values()]
+        starts = [np.arange(span.start, span.stop - framing.span + 1) for span in spans.values()]
         trajectory = np.repeat(np.arange(len(spans)), [len(s) for s in starts])
-        return cls(task, tuple(spans), trajectory, np.concatenate(starts))
+        return cls(framing, tuple(spans), trajectory, np.concatenate(starts))
 
     @classmethod
-    def listed(cls, pairs: Sequence[tuple[str, int]], task: Task) -> "Windows":
+    def listed(cls, pairs: Sequence[tuple[str, int]], framing: Framing) -> "Windows":
         """The windows at these (trajectory, first input frame) pairs, in the same order."""
         numbers = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in pairs))}
         trajectory = np.array([numbers[name] for name, _ in pairs], int)
-        return cls(task, tuple(numbers), trajectory, np.array([t for _, t in pairs], int))
+        return cls(framing, tuple(numbers), trajectory, np.array([t for _, t in pairs], int))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -58,11 +76,11 @@ class Windows:
     def only(self, names: Collection[str]) -> "Windows":
         """The windows that lie in the named trajectories."""
         pairs = map(self.__getitem__, range(len(self)))
-        return Windows.listed([pair for pair in pairs if pair[0] in names], self.task)
+        return Windows.listed([pair for pair in pairs if pair[0] in names], self.framing)
 
     def covered(self) -> dict[str, np.ndarray]:
         """For each trajectory, the numbers of the frames that are in at least one window."""
-        offsets = np.arange(self.task.span)
+        offsets = np.arange(self.framing.span)
         starts = {name: self.start[self.trajectory == i] for i, name in enumerate(self.names)}
         return {name: np.unique(start[:, None] + offsets) for name, start in starts.items()}
 
@@ -73,7 +91,7 @@ class Windows:
         """
         if fraction == 1:
             return self
-        covered, window = list(self.covered().values()), self.task.span
+        covered, window = list(self.covered().values()), self.framing.span
         wanted = fraction * sum(map(len, covered))
         count = int(np.clip(wanted // window, 1, len(covered)))
         chosen = (2 * np.arange(count) + 1) * len(covered) // (2 * count)
@@ -82,27 +100,27 @@ class Windows:
         for i in chosen:
             last[i] = covered[i][max(window, round(share * len(covered[i]))) - 1]
         kept = np.flatnonzero(self.start + window - 1 <= last[self.trajectory])
-        return Windows.listed([self[int(i)] for i in kept], self.task)
+        return Windows.listed([self[int(i)] for i in kept], self.framing)
 
     def thinned(self, most: int) -> "Windows":
         """An evenly spread selection of no more than `most` windows."""
         keep = np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)
-        return Windows(self.task, self.names, self.trajectory[keep], self.start[keep])
+        return Windows(self.framing, self.names, self.trajectory[keep], self.start[keep])
 
 
 def split_domain(
-    domain: str, lengths: Mapping[str, int], task: Task, named: Mapping[str, Collection[str]]
+    domain: str, lengths: Mapping[str, int], framing: Framing, named: Mapping[str, Collection[str]]
 ) -> dict[str, Spans]:
     """Divides the frames among the splits. `named` has the user's choices for "val" and "test".
 
     A split with no named trajectory takes whole trajectories if the domain has five or more, or if
     they are too short to cut. Otherwise it takes a block of time from the end of each.
     """
-    window = task.span
+    window = framing.span
     whole = {split: list(named.get(split, ())) for split in _SHARES}
     wanting = [split for split in _SHARES if not whole[split]]
     held_out = [name for names in whole.values() for name in names]
-    _check_lengths(domain, lengths, task, held_out, blocks=len(wanting) + 1)
+    _check_lengths(domain, lengths, framing, held_out, blocks=len(wanting) + 1)
     usable = [name for name, length in lengths.items() if length >= window]
     if short := [name for name in lengths if name not in usable]:
         _log.warning(
@@ -134,7 +152,7 @@ def split_domain(
 
 
 def _check_lengths(
-    domain: str, lengths: Mapping[str, int], task: Task, held_out: Sequence[str], blocks: int
+    domain: str, lengths: Mapping[str, int], framing: Framing, held_out: Sequence[str], blocks: int
 ) -> None:
     """Checks that one window fits in each held-out trajectory, and `blocks` in the others."""
     rest = sorted(lengths.keys() - set(held_out), key=lambda name: (-lengths[name], name))
@@ -147,11 +165,11 @@ def _check_lengths(
     whole = lengths[rest[blocks - 1]] if len(rest) >= blocks else 0
     limits = {rest[0]: max(lengths[rest[0]] // blocks, whole), **{n: lengths[n] for n in held_out}}
     name = min(limits, key=limits.__getitem__)
-    if (fits := limits[name] * task.frames // task.span) < task.frames:
+    if (fits := limits[name] * framing.frames // framing.span) < framing.frames:
         lower = f"Set config.data.frames={fits} or less, or import" if fits else "Import"
-        halves = f" ({task.frames} in, {task.frames} out)" if task.lead else ""
+        halves = f" ({framing.frames} in, {framing.frames} out)" if framing.lead else ""
         raise UserError(
             f"The {domain} trajectory {name!r} is too short: it has {lengths[name]} frames, a "
-            f"window takes {task.span}{halves}, and training, "
+            f"window takes {framing.span}{halves}, and training, "
             f"validation and test each need their own. {lower} longer trajectories."
         )

@@ -1,5 +1,6 @@
 """Means and standard deviations of the training windows, before any augmentation."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,36 +18,31 @@ _WINDOWS_FOR_ZEROS = 16
 
 @dataclass(frozen=True)
 class Scale:
-    """Standardised values are (value − mean) / std."""
+    """The typical values of one field or parameter. Standardised, it is (value − mean) / std."""
 
     name: str
     mean: float
     std: float
+    low: float = -math.inf
+    high: float = math.inf
+    fluctuation: float = 0.0  # the RMS deviation from the mean field, if it was measured
+    change: float = 0.0  # the RMS change that a model has to predict, if it was measured
 
-
-@dataclass(frozen=True)
-class Spread:
-    """One field of one domain, without its spurious vectors. The velocities share their sizes."""
-
-    name: str
-    mean: float
-    std: float
-    fluctuation: float  # the RMS deviation from the mean field
-    change: float  # the unit of the loss; for forecasts, the RMS change from the last input frame
-    low: float
-    high: float
+    @property
+    def rms(self) -> float:
+        """The root mean square."""
+        return math.hypot(self.mean, self.std)
 
 
 @dataclass(frozen=True)
 class DomainStatistics:
-    """What the lab and reconstruct recipes know of one domain."""
+    """One domain's own scales, without its spurious vectors. The velocities share their sizes."""
 
     name: str
     grid: tuple[int, int]
-    fields: tuple[Spread, ...]
+    fields: tuple[Scale, ...]
     mirrors: tuple[str, ...]  # the axes, "y" or "x", along which the flow may be mirrored
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of the fitted arrays, by name
-    averaging: float = 0.0  # for reconstruction: the variance of the sensor's window, in points²
+    averaging: float = 0.0  # the variance of the sensor's window, in points², if it was estimated
 
 
 @dataclass(frozen=True)
@@ -55,8 +51,27 @@ class Statistics:
 
     fields: tuple[Scale, ...]
     parameters: tuple[Scale, ...] = ()
-    domains: tuple[DomainStatistics, ...] = ()  # only if the run `is_fitted`
+    domains: tuple[DomainStatistics, ...] = ()  # only if the task measures each domain
     origins: tuple[tuple[str, float], ...] = ()  # by field, what augmentation takes for zero
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The fields, in the order of their slots."""
+        return tuple(scale.name for scale in self.fields)
+
+    def of(self, domain: str) -> DomainStatistics | None:
+        """Those of this domain. A run that had only the other domain uses that one's."""
+        return max(self.domains, key=lambda known: known.name == domain, default=None)
+
+    def own_scales(self, domain: str) -> tuple[Scale, ...]:
+        """Each field's scale in this domain. A field that it lacks gets the other domain's."""
+        found = {
+            s.name: Scale(s.name, s.mean, s.std, fluctuation=s.std, change=s.std)
+            for s in self.fields
+        }
+        for known in sorted(self.domains, key=lambda known: known.name == domain):
+            found |= {s.name: s for s in known.fields}
+        return tuple(found.values())
 
 
 class Moments:
@@ -93,7 +108,8 @@ class Moments:
         mean = np.average(self.mean, weights=self.count)
         squares = self.squares.sum() + (self.count * (self.mean - mean) ** 2).sum()
         std = np.sqrt(squares / self.count.sum())
-        return Scale(name, float(mean), float(std) if std > 1e-10 * abs(mean) else 1.0)
+        std = std if std > 1e-10 * abs(mean) else 1.0
+        return Scale(name, float(mean), float(std), float(self.low), float(self.high))
 
     def mean_field(self, name: str) -> Float[np.ndarray, "y x"]:
         """The mean at each point. A point that was never valid gets the overall mean."""
@@ -122,17 +138,15 @@ def has_zeros(dataset: Dataset, domain: str) -> bool:
 
 
 def compute_statistics(
-    dataset: Dataset, known: Mapping[str, Mapping[str, Moments]] | None = None
+    dataset: Dataset, moments: Mapping[str, Mapping[str, Moments]]
 ) -> Statistics:
     """The scales come from the simulation, or from the experiment for fields that only it has.
 
-    `known` has each domain's `training_moments`, if they have been computed already.
+    `moments` has each domain's `training_moments`.
     """
     scales: dict[str, Scale] = {}
-    for domain, fields in dataset.fields.items():
-        if not scales.keys() >= set(fields):
-            moments = known[domain] if known else training_moments(dataset, domain)
-            scales = {field: moments[field].scale(field) for field in fields} | scales
+    for by_field in moments.values():
+        scales = {field: each.scale(field) for field, each in by_field.items()} | scales
     return Statistics(
         tuple(scales[field] for field in dataset.all_fields),
         tuple(_parameter_scale(dataset, name) for name in dataset.parameters),

@@ -21,7 +21,7 @@ from simreal_jax.data.screen import Screen
 from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import UserError, local_path, location, unknown
 
-FORMAT = 2  # version 1 has no arrays of coordinates, and lacks the keys that have defaults below
+FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,13 @@ def balanced_scores(
     }
 
 
+def with_balanced(by_domain: dict[str, Any]) -> dict[str, Any]:
+    """Adds the "balanced" scores, if there are scores of both domains."""
+    if len(by_domain) == 1:
+        return by_domain
+    return {**by_domain, "balanced": balanced_scores(by_domain["sim"], by_domain["exp"])}
+
+
 def retention(fine_tuned: float, joint: float) -> float:
     """The percentage by which Joint's pressure RMSE lies below Sim→Exp's."""
     return 100 * (fine_tuned - joint) / fine_tuned

@@ -76,6 +76,11 @@ def quantiles(ratios: Float[np.ndarray, "..."]) -> Quantiles:
     return ordered[np.ceil(len(ordered) * LEVELS - 1e-9).astype(int) - 1].astype(np.float32)
 
 
+def highest_level(table: Quantiles) -> float:
+    """The highest level at which every group has a quantile, or 0."""
+    return float(LEVELS[np.isfinite(table).reshape(-1, len(LEVELS)).all(0)].max(initial=0))
+
+
 def at_level(table: Quantiles, level: float) -> Float[np.ndarray, "*group"]:
     """The quantiles of any level, interpolated between those of `LEVELS`."""
     place = round(float(np.interp(level, LEVELS, np.arange(len(LEVELS)))), 6)

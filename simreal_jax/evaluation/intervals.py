@@ -1,125 +1,101 @@
-"""The bounds of a forecast from its error model, and their scores on held-out windows."""
+"""The calibrator of every task's intervals, and their scores. `conformal.py` has the method.
+
+A task supplies only the features, which are numbers that tell where its errors are large.
+"""
 
 import collections
-import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation import conformal
-from simreal_jax.evaluation.error_features import Block, features, with_lead
-from simreal_jax.evaluation.error_models import ErrorModel, FieldErrors, Maps
-from simreal_jax.evaluation.trials import Trial, Trials
 
 SCORED_LEVEL = 0.9
-CURVE = (0.1, 0.3, 0.5, 0.7, 0.8, SCORED_LEVEL, 0.95, 0.99)
-# In units of the flow's spread. A smaller error, as DMD has on a periodic flow, grows unseen.
-_NARROWEST = 1e-4
-_MOST_WINDOWS = 96
+CURVE = (0.1, 0.3, 0.5, 0.7, 0.8, SCORED_LEVEL, 0.95, 0.99)  # the levels whose coverage is scored
+# A few overlapping windows cannot show how much the errors of a whole frame change with time. So a
+# validation window counts for at most this many independent values, however large its grid is.
+EVIDENCE_PER_WINDOW = 5
+
+Block = Float[np.ndarray, "time y x"]
+Bounds = tuple[Block, Block]
 
 
-def bounds(
-    errors: FieldErrors,
-    past: Block | None,
-    forecast: Block,
-    block: int,
-    levels: Sequence[float],
-    mapped: bool = True,
-) -> list[tuple[Block, Block]]:
-    """The lower and upper bounds at each level, for block number `block` of one field's rollout.
+class Sample(NamedTuple):
+    """Held-out errors with their features. A group, such as a lead time, has its own quantiles."""
 
-    Past the calibrated leads, they are the usual range of the flow about its mean, which does not
-    depend on the forecast. They are widened where needed to hold the forecast too.
-    """
-    frames, row = len(forecast), int(mapped)
-    table = _supported(errors, "quantiles")[row, block * frames : (block + 1) * frames]
-    near, far = np.split(forecast, [len(table)])
-    scale = near
-    if len(near):
-        found = with_lead(features(past, forecast, errors.maps, mapped), frames)
-        scale = conformal.scale(errors.regressions[row, block], found)[: len(near)]
-    mean, spread = mean_and_spread(errors.maps, mapped)
-    each, fluctuations = [], _supported(errors, "fluctuations")[row]
-    for level in levels:
-        width = conformal.at_level(table, level)[:, None, None] * scale
-        width = np.maximum(width, _NARROWEST * spread)
-        usual = conformal.at_level(fluctuations, level) * spread
-        lower = np.concatenate([near - width, np.minimum(far, mean - usual)])
-        each.append((lower, np.concatenate([near + width, np.maximum(far, mean + usual)])))
-    return each
+    features: Sequence[Float[np.ndarray, "#group value"]]
+    errors: Float[np.ndarray, "group value"]
 
 
-def mean_and_spread(maps: Maps, mapped: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Those of each point, or else one pair for the whole field."""
-    return (maps.mean, maps.spread) if mapped else (maps.mean.mean(), maps.spread.mean())
+@dataclass(frozen=True)
+class Calibration:
+    """How far the errors of one field reach, at each level."""
+
+    regression: conformal.Regression  # from the features to the error's scale
+    quantiles: Float[np.ndarray, "group level"]  # of the error over its scale
+    evidence: float  # the number of independent values behind each quantile
+
+    @classmethod
+    def of(cls, fit: Sample, held: Sample, evidence: float, groups: int = 1) -> "Calibration":
+        """Fits the scale on one sample. The other gives the quantiles of its first `groups`."""
+        x = np.stack(np.broadcast_arrays(*fit.features))
+        regression = conformal.fit_scale(x.reshape(len(x), -1), fit.errors.ravel())
+        ratios = held.errors / conformal.scale(regression, held.features)
+        return cls(regression, np.stack([*map(conformal.quantiles, ratios[:groups])]), evidence)
+
+    @property
+    def highest_level(self) -> float:
+        """The highest level that the evidence supports in every group, or 0."""
+        return conformal.highest_level(conformal.supported(self.quantiles, self.evidence))
+
+    def half_widths(self, features: Sequence[np.ndarray], levels: Sequence[float]) -> list[Block]:
+        """For each level. The features' first axis is the group, unless there is only one."""
+        table = conformal.supported(self.quantiles, self.evidence)
+        scale = conformal.scale(self.regression, features)
+        return [conformal.at_level(table, level)[:, None, None] * scale for level in levels]
 
 
-def highest_level(errors: FieldErrors) -> float:
-    """The highest level that the validation windows support at every lead, or 0."""
-    tables = np.concatenate([*_supported(errors, "quantiles"), _supported(errors, "fluctuations")])
-    return float(conformal.LEVELS[np.isfinite(tables).all(0)].max(initial=0))
+class IntervalScorer:
+    """Accumulates the scores of bounds by field and lead time, over `blocks` blocks of frames."""
 
+    def __init__(self, blocks: int = 1) -> None:
+        self._blocks = blocks
+        self._sums: dict[str, dict] = collections.defaultdict(
+            lambda: collections.defaultdict(float)
+        )
 
-def unsupported(model: ErrorModel, name: str, level: float) -> str:
-    """Why this field cannot have bounds at this level, or "" if it can."""
-    if level <= highest_level(errors := model.fields[name]):
-        return ""
-    return (
-        f"The validation windows of {model.domain} overlap and are correlated, so they are worth "
-        f"only {errors.evidence:.0f} independent value(s) of {name}. That is too few for a level "
-        f"of {level:g}, which needs longer recordings or more held-out data in config.data.val."
-    )
+    def add(
+        self,
+        name: str,
+        truth: Block,
+        by_level: Mapping[float, Bounds],
+        simpler: Mapping[str, Bounds],
+        block: int = 0,
+    ) -> None:
+        """Adds one block of one field. `simpler` has other kinds of bounds, to compare with."""
+        valid, (lower, upper) = np.isfinite(truth), by_level[SCORED_LEVEL]
+        values: dict[Any, np.ndarray] = {
+            "count": valid,
+            "interval_score": conformal.interval_score(lower, upper, truth, SCORED_LEVEL),
+            "interval_width": upper - lower,
+        }
+        values |= {level: (a <= truth) & (truth <= b) for level, (a, b) in by_level.items()}
+        for kind, ends in simpler.items():
+            values[f"interval_score_{kind}"] = conformal.interval_score(*ends, truth, SCORED_LEVEL)
+        is_here = np.arange(self._blocks) == block
+        for key, x in values.items():
+            self._sums[name][key] += np.outer(is_here, np.where(valid, x, 0).sum((1, 2))).ravel()
 
-
-def _supported(errors: FieldErrors, table: str) -> conformal.Quantiles:
-    return conformal.supported(getattr(errors, table), float(errors.evidence))
-
-
-def interval_scores(
-    trials: Trials, model: ErrorModel, windows: Windows, blocks: int, shared: Sequence[str]
-) -> dict[str, Any]:
-    """The scores of the bounds of the `shared` fields together, and under "fields" of each."""
-    for name in model.fields:
-        if reason := unsupported(model, name, SCORED_LEVEL):
-            return {"no_intervals": reason}
-    levels = [p for p in CURVE if p <= min(map(highest_level, model.fields.values()))]
-    totals: dict[str, dict] = {name: collections.defaultdict(float) for name in model.fields}
-    for number, block in enumerate(itertools.islice(trials.blocks(windows, _MOST_WINDOWS), blocks)):
-        for trial, (name, errors) in itertools.product(block, model.fields.items()):
-            for key, sums in _sums(trial, name, errors, number, levels, blocks == 1).items():
-                totals[name][key] += np.outer(np.arange(blocks) == number, sums).ravel()
-    together = {key: np.sum([totals[f][key] for f in shared], 0) for key in totals[shared[0]]}
-    return _means(together) | {"fields": {name: _means(sums) for name, sums in totals.items()}}
-
-
-def _sums(
-    trial: Trial,
-    name: str,
-    errors: FieldErrors,
-    block: int,
-    levels: Sequence[float],
-    with_constants: bool,
-) -> dict[Any, np.ndarray]:
-    """Sums over the valid points of each frame. Under each level is the number that it covers."""
-    forecast, truth = trial.forecast[name], trial.target[name]
-    each = bounds(errors, trial.inputs.get(name), forecast, block, levels)
-    valid, (lower, upper) = np.isfinite(truth), each[levels.index(SCORED_LEVEL)]
-    values: dict[Any, np.ndarray] = {
-        "count": valid,
-        "interval_score": conformal.interval_score(lower, upper, truth, SCORED_LEVEL),
-        "interval_width": upper - lower,
-    }
-    values |= {p: (a <= truth) & (truth <= b) for p, (a, b) in zip(levels, each, strict=True)}
-    for kind in ("constant", "constant_per_lead") if with_constants else ():
-        width = conformal.at_level(_supported(errors, kind), SCORED_LEVEL).reshape(-1, 1, 1)
-        ends = forecast - width, forecast + width
-        values[f"interval_score_{kind}"] = conformal.interval_score(*ends, truth, SCORED_LEVEL)
-    return {
-        key: np.count_nonzero(x, (1, 2)) if x.dtype == bool else np.where(valid, x, 0).sum((1, 2))
-        for key, x in values.items()
-    }
+    def result(self, shared: Sequence[str]) -> dict[str, Any]:
+        """The scores of the `shared` fields together, and under "fields" those of each."""
+        sums = self._sums
+        together = {key: np.sum([sums[name][key] for name in shared], 0) for key in sums[shared[0]]}
+        if not together["count"].any():
+            return {"no_intervals": "No window has a valid target, so the intervals have no score."}
+        return _means(together) | {"fields": {name: _means(each) for name, each in sums.items()}}
 
 
 def _means(sums: dict[Any, np.ndarray]) -> dict[str, Any]:

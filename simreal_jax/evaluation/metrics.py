@@ -21,8 +21,7 @@ from simreal_jax.data.recording import with_nan
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation import spectra
 from simreal_jax.evaluation.probes import Probes, place_probes
-from simreal_jax.evaluation.spectra import Shells
-from simreal_jax.models.baselines.methods import Frames
+from simreal_jax.evaluation.spectra import Frames, Shells
 
 _WINDOWS_AT_A_TIME = 4  # few enough to stay in a CPU's cache
 # The predicted variance in time minus the true one, stacked on the number of valid frames.

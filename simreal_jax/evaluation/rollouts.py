@@ -1,20 +1,17 @@
-"""Rollouts, in which a model is fed its own forecast. Each forecast is one block of frames."""
+"""The windows on which rollouts are scored. Each forecast of a rollout is one block of frames."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Batch, Fields, data_mesh, ordered_batches
+from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.errors import UserError
-from simreal_jax.models.autoregression import batches_ahead
-from simreal_jax.models.baselines.methods import Forecast
+from simreal_jax.models.rollouts import joined
 
 
 def reach(dataset: Dataset, domain: str, windows: Windows) -> Int[np.ndarray, " window"]:
@@ -64,18 +61,4 @@ def rollout_batches(
     streams += [read(rest, shift) for shift in shifts if len(rest)]
     batches = itertools.chain.from_iterable(streams)
     while parts := list(itertools.islice(batches, blocks)):
-        yield parts[0]._replace(targets=_in_sequence([part.targets for part in parts]))
-
-
-def rolled_out(forecast: Forecast, batch: Batch, blocks: int) -> Fields:
-    """Forecasts each block from the previous one, and joins the blocks in time."""
-    return _in_sequence(list(itertools.islice(batches_ahead(forecast, batch), blocks)))
-
-
-def _in_sequence(blocks: Sequence[Fields]) -> Fields:
-    return _concatenated(blocks) if len(blocks) > 1 else blocks[0]
-
-
-@jax.jit
-def _concatenated(blocks: Sequence[Fields]) -> Fields:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *blocks)
+        yield parts[0].replace(targets=joined([part.targets for part in parts]))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from simreal_jax.models.baselines.methods import Frames
+Frames = Float[Array, "batch time y x"]
 
 Powers = Float[np.ndarray, "field kt ky kx"]
 Shells = Float[np.ndarray, "field shell"]

@@ -7,11 +7,11 @@ from typing import Any
 
 from simreal_jax.data.recording import Frames
 from simreal_jax.errors import UserError
-from simreal_jax.evaluation.error_models import ErrorModel
-from simreal_jax.evaluation.intervals import bounds, highest_level, unsupported
 from simreal_jax.inference.admission import Admitted
 from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.pressure import Inference
+from simreal_jax.tasks.forecast.error_models import ErrorModel
+from simreal_jax.tasks.forecast.intervals import bounds, highest_level, unsupported
 
 
 def output_names(field: str, with_bounds: bool = True) -> list[str]:

@@ -8,22 +8,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simreal_jax.data.pipeline import Batch
 from simreal_jax.data.recording import Frames, Recording
-from simreal_jax.data.tasks import reconstruction
+from simreal_jax.data.statistics import DomainStatistics
 from simreal_jax.errors import UserError, listing
 from simreal_jax.evaluation import conformal
+from simreal_jax.evaluation.intervals import Calibration
 from simreal_jax.inference.bounds import output_names
 from simreal_jax.inference.sampling import differences
-from simreal_jax.models.adaptation import FITTED
+from simreal_jax.models.model import Predict
 from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sensor import averaged, clusters, spread
-from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
-from simreal_jax.tasks.forecast.scales import describe_chain
-from simreal_jax.tasks.reconstruct.intervals import features, half_width
-from simreal_jax.tasks.reconstruct.model import Corrector
+from simreal_jax.tasks.loading import calibrated, load_weights, required_task
+from simreal_jax.tasks.reconstruct.intervals import features, saved_errors
+from simreal_jax.tasks.reconstruct.model import describe, input_names
+from simreal_jax.tasks.reconstruct.task import Reconstruction
 
 _POINTS_AT_A_TIME = 2**14  # in the frames of all windows that the network takes at once
 _FRAMES_TO_CHECK = 100
@@ -37,6 +39,7 @@ _log = logging.getLogger(__name__)
 class Request:
     """A run, and the level of the bounds that are asked of it."""
 
+    task: Reconstruction
     weights: Weights
     level: float | None
 
@@ -47,15 +50,20 @@ class Request:
             if level is not None:
                 raise UserError("Only a trained run gives intervals. Give `run` with `level`.")
             return None
-        request = cls(find_weights(run), level)
-        if not request.weights.manifest.config.reconstructs:
-            raise UserError(
-                f"{run} forecasts. Train one for this task with `simreal train joint:reconstruct`."
-            )
+        weights = load_weights(run)
+        task = required_task(
+            Reconstruction, weights, "Train one with `simreal train joint:reconstruct`."
+        )
+        request = cls(task, weights, level)
         if level is not None:
             conformal.check_level(level)
-            tables = (request.calibration(name)[f"{name}_quantiles"] for name in request.fields)
-            highest = conformal.LEVELS[(np.stack([*tables]) >= 0).all(0)].max(initial=0)
+            weights, reasons = calibrated(weights, run)
+            if not weights.fitted.intervals:
+                raise UserError(
+                    " ".join([f"{run} has no intervals.", *reasons, "Or leave out `level`."])
+                )
+            request = cls(task, weights, level)
+            highest = min(request.calibration(name).highest_level for name in request.fields)
             if level > highest:
                 raise UserError(
                     f"{run} had too few validation windows for a `level` of {level:g}. Give at "
@@ -66,7 +74,7 @@ class Request:
     @property
     def fields(self) -> list[str]:
         """The fields of the run's data."""
-        return [scale.name for scale in self.weights.manifest.statistics.fields]
+        return [*self.weights.fitted.statistics.names]
 
     @property
     def has_pressure(self) -> bool:
@@ -83,9 +91,10 @@ class Request:
         """Where a field's bounds were calibrated: on the experiment if that has the field."""
         return "exp" if name in self.weights.manifest.fields.get("exp", ()) else "sim"
 
-    def calibration(self, name: str) -> dict:
-        """The arrays for a field's bounds."""
-        return self.weights.params[FITTED][self.domain_of(name)]
+    def calibration(self, name: str) -> Calibration:
+        """That of a field's bounds."""
+        saved = saved_errors(self.weights, self.domain_of(name))
+        return next(errors.calibration for errors in saved if errors.name == name)
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,8 @@ class Correction:
 
     request: Request
     chain: Chain
-    model: Corrector
+    predict: Predict
+    scales: DomainStatistics  # those of the recording
     unbounded: tuple[str, ...]  # the fields whose bounds are NaN
     notes: tuple[str, ...] = ()
 
@@ -103,21 +113,21 @@ class Correction:
         cls, request: Request, recording: Recording, chain: Chain, sample: Velocity, force: bool
     ) -> "Correction":
         """Checks that the run suits the recording, and scores it on a sample of its frames."""
-        manifest, model = request.weights.manifest, request.weights.forecaster
-        assert isinstance(model, Corrector)
+        weights = request.weights
         _check(request, recording, chain)
         inputs, targets = chain.hiding(
             sample := sample[:, :_FRAMES_TO_CHECK],
             clusters(sample.shape[1:], np.random.default_rng(0)),
         )
-        inputs = {name: inputs[name] for name in reconstruction(1, request.fields).inputs}
-        trained = manifest.statistics.domains[-1]
-        known = describe_chain(trained.name, inputs, trained.averaging)
-        statistics = dataclasses.replace(manifest.statistics, domains=(known,))
+        inputs = {name: inputs[name] for name in input_names(request.fields)}
+        trained = weights.fitted.statistics.domains[-1]  # the experiment, if the run had one
+        known = describe(trained.name, inputs, trained.averaging)
+        statistics = dataclasses.replace(weights.fitted.statistics, domains=(known,))
+        predict = request.task.true_flow(weights.with_fitted(statistics=statistics))
         simulated = (name for name in request.fields if request.domain_of(name) == "sim")
         unbounded = () if force else tuple(simulated)
-        job = cls(request, chain, dataclasses.replace(model, statistics=statistics), unbounded)
-        for difference in differences(recording, manifest.conditions[trained.name]):
+        job = cls(request, chain, predict, known, unbounded)
+        for difference in differences(recording, weights.manifest.conditions[trained.name]):
             _log.info("%s The test on hidden vectors shows whether that matters.", difference)
         return dataclasses.replace(job, notes=(job._verdict(inputs, targets, force), *job._notes()))
 
@@ -126,16 +136,16 @@ class Correction:
         inputs, plan, level = self.chain.inputs(velocity), self.chain.plan, self.request.level
         fields = self._corrected(inputs)
         result: Frames = {}
-        for field in self.model.statistics.domains[0].fields:
-            x, name, width = fields[field.name], field.name, 0.0
+        for field in self.scales.fields:
+            x, name, width = fields[field.name], field.name, np.zeros((), np.float32)
             if level is not None:
-                found = features(inputs, name, x, field.std)
-                width = field.std * half_width(self.request.calibration(name), name, found, level)
+                found = [*features(inputs, name, x, field.std)]
+                width = field.std * self.request.calibration(name).half_widths(found, [level])[0]
             if name == "p" and plan:
                 width = (plan.physics.density or 1) * width
                 x = plan.relative(x + 0 * inputs["p_chain"])
             x = x + 0 * inputs["edge"]  # it is NaN in every body
-            width = np.nan if name in self.unbounded else width
+            width = np.nan * width if name in self.unbounded else width
             parts = output_names(name, level is not None)
             result |= zip(parts, (x, x - width, x + width), strict=False)
         if "p" not in result and plan and plan.dt:
@@ -149,12 +159,12 @@ class Correction:
         starts = np.array([*range(0, frames - depth, max(1, depth // 2)), frames - depth])
         weights, total = np.hanning(depth + 2)[1:-1, None, None], np.zeros((frames, 1, 1))
         sums = {name: np.zeros(shape, np.float32) for name in self.request.fields}
-        needed = reconstruction(depth, self.request.fields).inputs
+        needed = input_names(self.request.fields)
         count = max(1, _POINTS_AT_A_TIME // (grid[0] * grid[1]))
         for some in np.split(starts, range(count, len(starts), count)):
             times = np.resize(some, count)[:, None] + np.arange(depth)
-            batch = {name: inputs[name][times] for name in needed}
-            found = self.model.corrected(self.request.weights.params, batch)
+            windows: dict = {name: inputs[name][times] for name in needed}
+            found = self.predict(Batch(windows, {}, {}, self.scales.name))
             np.add.at(total, times[: len(some)], weights)
             for name, x in found.items():
                 for start, window in zip(some, np.asarray(x), strict=False):
@@ -163,15 +173,15 @@ class Correction:
 
     def _verdict(self, inputs: Frames, targets: Frames, force: bool) -> str:
         """Compares the run with the chain on vectors that were hidden from both."""
-        fields, averaging = self._corrected(inputs), self.model.statistics.domains[0].averaging
+        fields, averaging = self._corrected(inputs), self.scales.averaging
         ours = [averaged(fields[n], averaging, self.chain.cleaner.fluid) for n in targets]
         theirs, truth = [inputs[f"{n}_chain"] for n in targets], np.array([*targets.values()])
         if not (valid := np.isfinite(truth)).any():
-            return "The input has too few vectors to compare the run with the classical chain."
+            return "The input has too few vectors to compare the results with and without the run."
         run, chain = (np.sqrt(np.mean((np.array(x) - truth)[valid] ** 2)) for x in (ours, theirs))
         text = (
             f"On {valid[0].sum():,} vectors of this input that were hidden as a test, the RMS "
-            f"error is {run:#.3g} with the run and {chain:#.3g} with the classical chain alone."
+            f"error is {run:#.3g} with the run and {chain:#.3g} without it."
         )
         if run > _WORSE * chain + _HARMLESS * spread(truth) and not force:
             raise UserError(

@@ -5,15 +5,10 @@ from pathlib import Path
 import xarray
 
 from simreal_jax.inference import field_files
-from simreal_jax.inference.field_files import SUFFIXES as SUFFIXES
+from simreal_jax.runs import upgrade
 
 # It is text, because importing takes any number beside the fields for a flow parameter.
 FORMAT = "simreal_jax forecast 3"
-
-
-def write_forecast(path: Path, forecast: xarray.Dataset) -> None:
-    """Writes the format that the path's suffix names."""
-    field_files.write_fields(path, forecast)
 
 
 def stamped(forecast: xarray.Dataset, run: str) -> xarray.Dataset:
@@ -25,6 +20,6 @@ def stamped(forecast: xarray.Dataset, run: str) -> xarray.Dataset:
 def is_forecast(path: Path) -> bool:
     """Whether the file is a forecast, and not a user's changed copy."""
     stated = field_files.attribute(path, "format")
-    if "simreal_jax forecast 1" in stated:  # which has no checksum
+    if any(kind in stated for kind in upgrade.FILES_WITHOUT_CHECKSUM):
         return True
     return "simreal_jax forecast" in stated and field_files.is_unchanged(path)

@@ -15,17 +15,18 @@ from typing import Any
 import numpy as np
 
 from simreal_jax.data.calibration import power_of_velocity
-from simreal_jax.data.conditions import Conditions, Range
+from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.recording import Frames
-from simreal_jax.evaluation.error_models import ErrorModel, Usual
-from simreal_jax.evaluation.traits import Traits, traits
+from simreal_jax.data.statistics import Scale
+from simreal_jax.tasks.forecast.error_models import ErrorModel, Usual
+from simreal_jax.tasks.forecast.traits import Traits, traits
 
 _SAME_SPEED = 0.003, 0.1  # the least and the most that the model's error adds to a range of speeds
 _SAME_CLOCK = 0.05
 _SAME_SCALES = 0.1  # of the eddies, counted in points
 _OFFSET = 0.2  # what a forecast without bounds can bear, in RMS fluctuations
 _MORE_GAPS = 0.01
-# These hold where there are no traits to compare: on another grid, or for an older run.
+# These hold where there are no traits to compare, as on another grid.
 _LARGER, _SMALLER, _ANY_DOMAIN = 2.5, 5, 20  # accepted ratios of RMS
 _MOST_OUTSIDE = 0.3  # the accepted share of values a deviation outside the training range
 _FAR = 3  # the accepted distance from the mean field, in its spreads
@@ -49,15 +50,15 @@ class Reference:
     conditions: Conditions | None
     usual: Usual | None
     errors: ErrorModel | str  # or why they are not known
-    overall: Mapping[str, Range]  # the run's statistics, which may come from the other domain
+    overall: Mapping[str, Scale]  # the run's statistics, which may come from the other domain
 
-    def range(self, name: str) -> Range | None:
+    def range(self, name: str) -> Scale | None:
         """The field's values in this domain."""
         if self.conditions and name in self.conditions.ranges:
             return self.conditions.ranges[name]
         if self.usual and name in self.usual.fields:
             mean, size = (np.nanmean(self._column(key, [name])) for key in ("mean", "size"))
-            return Range(mean, math.sqrt(max(size**2 - mean**2, 0)))
+            return Scale(name, mean, math.sqrt(max(size**2 - mean**2, 0)))
         return None
 
     def has_grid(self, fields: Frames) -> bool:

@@ -5,14 +5,12 @@ import logging
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray
 from numpy.typing import ArrayLike
 
-from simreal_jax.data.conditions import Conditions, Range
 from simreal_jax.data.recording import Frames, Recording, with_nan
 from simreal_jax.errors import UserError, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
@@ -20,21 +18,16 @@ from simreal_jax.inference import sampling
 from simreal_jax.inference.admission import Admission
 from simreal_jax.inference.bounds import Bounds
 from simreal_jax.inference.forecast_file import stamped
-from simreal_jax.inference.held_out import HeldOut
 from simreal_jax.inference.labels import Labels
-from simreal_jax.inference.likeness import Reference
-from simreal_jax.inference.methods import baseline_step
+from simreal_jax.inference.method import Method
 from simreal_jax.inference.pressure import Inference
 from simreal_jax.inference.rollout import Rollout
-from simreal_jax.models.layers import Params
 from simreal_jax.piv.fluids import Physics
-from simreal_jax.runs.loading import find_weights
-from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.memory import as_dataset
 from simreal_jax.sources.recordings import opened
-from simreal_jax.tasks.forecast.model import Forecaster
-from simreal_jax.tasks.run_data import conditions_of
+from simreal_jax.tasks.forecast.task import Forecasting
+from simreal_jax.tasks.loading import load_weights, required_task
 
 _log = logging.getLogger(__name__)
 
@@ -46,43 +39,24 @@ def load(
 
     From a run it takes the newest checkpoint, or that of `stage` or `step`.
     """
-    weights, path = find_weights(run, stage, step), location(run)
-    if weights.manifest.config.reconstructs:
-        raise UserError(
-            f"{run} reconstructs frames, and does not forecast. Give it to `simreal reconstruct` "
-            "or `simreal_jax.reconstruct`, as `run`."
-        )
+    weights, path = load_weights(run, stage, step), location(run)
     name = (path.parents[1] if path.parent.name == "checkpoints" else path).name
-    about = f"{name}: {weights.manifest.config.protocol}, step {weights.step}"
-    return dataclasses.replace(Predictor.of(weights), run=about)
+    return Predictor(weights, f"{name}: {weights.manifest.config.protocol}, step {weights.step}")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
     """A trained model: call it on `frames` frames of any of its `fields` to get the next ones."""
 
-    forecaster: Forecaster
-    params: Params
-    frames: int
-    fields: tuple[str, ...]
-    inferable: tuple[str, ...] = ()  # the fields that it can forecast without being given them
-    conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
-    run: str = ""  # its name, protocol and step
-    manifest: Manifest | None = None
-    weights: Weights | None = None
-    _measured: dict[tuple, Any] = dataclasses.field(default_factory=dict, init=False)
-
-    @classmethod
-    def of(cls, weights: Weights) -> "Predictor":
-        """A predictor with these weights."""
-        model = weights.forecaster, weights.params, weights.manifest.config.data.frames
-        known = weights.fields, weights.inferable, conditions_of(weights.manifest)
-        return cls(*model, *known, manifest=weights.manifest, weights=weights)
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The flow parameters that a call must give, such as the Reynolds number."""
-        return tuple(scale.name for scale in self.forecaster.statistics.parameters)
+    def __init__(self, weights: Weights, run: str = "") -> None:
+        cure = "It does not forecast. To reconstruct with it, give it to `simreal reconstruct`."
+        self._task, self._measured = required_task(Forecasting, weights, cure), dict[tuple, Any]()
+        self.weights, self.params, self.run = weights, weights.params, run
+        self.frames = weights.manifest.config.data.frames
+        self.fields = weights.fields
+        self.inferable = weights.inferable  # the fields that it can forecast from the others
+        # The flow parameters that a call must give, such as the Reynolds number.
+        self.parameters = tuple(scale.name for scale in weights.fitted.statistics.parameters)
+        self.conditions = weights.manifest.conditions  # by domain
 
     def __repr__(self) -> str:
         return (
@@ -119,8 +93,11 @@ class Predictor:
         """
         if level is not None:
             check_level(level)
-        if domain not in (None, *self._domains):
-            raise unknown("domain", str(domain), self._domains)
+        if domain not in (None, *self.weights.manifest.fields):
+            raise unknown("domain", str(domain), self.weights.manifest.fields)
+        way = Method(self._task, self.weights, self._measured, options.get("store"), method)
+        if way.is_baseline and infer:
+            raise UserError(f"Only the network can infer a field. Leave out `method='{method}'`.")
         frames, density = self._count(frames), Physics.of(fluid, density).density
         conditions = {d: c for d, c in self.conditions.items() if domain in (None, d)}
         with opened(dataset, **options) as recording:
@@ -131,24 +108,14 @@ class Predictor:
             window = recording.window(names, start, stop, reading.stride)
         labels = Labels.of(recording, self.conditions, reading.domains, self.fields, density)
         inputs = {name: x[::step] * labels.factors[name] for name, x in window.items()}
-        held_out, run = HeldOut(self.weights, self._measured, options.get("store")), self.run
         if domain:
             reading = dataclasses.replace(reading, domains=(domain,))
-        if method != "network":
-            if infer:
-                raise UserError(
-                    f"Only the network can infer a field. Leave out `method='{method}'`."
-                )
-            data, grid = held_out.dataset, inputs[names[0]].shape[1:]
-            if domain:
-                data = dataclasses.replace(data, fields={domain: data.fields[domain]})
-            baseline, domain = baseline_step(method, data, names, grid, reading.domains)
-            held_out = dataclasses.replace(held_out, method=method, baseline=baseline)
-            reading = dataclasses.replace(reading, domains=(domain,))
-            run = f"{run.rpartition(':')[0]}: the {method} baseline of {domain}"
-        rollout = self._rollout(
-            inputs, recording.parameters, infer, reading, held_out, level, force
+        rollout, run = (
+            self._rollout(inputs, recording.parameters, infer, reading, way, level, force),
+            self.run,
         )
+        if way.is_baseline:
+            run = f"{run.rpartition(':')[0]}: the {method} baseline of {rollout.domain}"
         fields = rollout.frames(frames, fill)
         first = start + self.frames * step
         return stamped(labels.forecast(fields, rollout, first, reading), run)
@@ -172,7 +139,7 @@ class Predictor:
         go through `predict`, and come back with their coordinates.
         """
         for name in fields:
-            if name not in (scale.name for scale in self.forecaster.statistics.fields):
+            if name not in self.weights.fitted.statistics.names:
                 raise unknown("field", name, self.fields)
         if (dataset := as_dataset(fields)) is not None:
             forecast = self.predict(
@@ -188,14 +155,10 @@ class Predictor:
             )
         if not force:
             sampling.check_size(shapes.pop()[1:], [*self.conditions.values()])
-        frames, held_out = self._count(frames), HeldOut(self.weights, self._measured)
+        frames, way = self._count(frames), Method(self._task, self.weights, self._measured)
         reading = sampling.Sampling(())
-        rollout = self._rollout(inputs, parameters or {}, infer, reading, held_out, None, force)
+        rollout = self._rollout(inputs, parameters or {}, infer, reading, way, None, force)
         return rollout.frames(frames, fill)
-
-    @property
-    def _domains(self) -> Mapping[str, Sequence[str]]:
-        return self.manifest.fields if self.manifest else {}
 
     def _rollout(
         self,
@@ -203,7 +166,7 @@ class Predictor:
         parameters: Mapping[str, float],
         infer: Sequence[str],
         reading: sampling.Sampling,
-        held_out: HeldOut,
+        method: Method,
         level: float | None,
         force: bool,
     ) -> Rollout:
@@ -212,38 +175,26 @@ class Predictor:
             raise UserError(
                 f"The model needs {listing(missing)}. Add `parameters='{missing[0]}=VALUE'`."
             )
-        parameters, baseline = (
-            {name: parameters[name] for name in self.parameters},
-            held_out.baseline,
-        )
-        empty = [name for name, x in inputs.items() if not (baseline or np.isfinite(x).any())]
+        parameters = {name: parameters[name] for name in self.parameters}
+        empty = [n for n, x in inputs.items() if not (method.is_baseline or np.isfinite(x).any())]
         infer = self._inferring(infer, [name for name in empty if name in self.inferable])
         if not (inputs := {name: x for name, x in inputs.items() if name not in infer}):
             raise UserError(f"The input has no valid value but {listing(infer)}. Give more fields.")
-        overall = {s.name: Range(s.mean, s.std) for s in self.forecaster.statistics.fields}
-
-        def reference(domain: str) -> Reference:
-            usual, errors = held_out.usual(domain), held_out.errors(domain, [*inputs])
-            return Reference(domain, self.conditions.get(domain), usual, errors, overall)
-
-        absent = [name for name, x in inputs.items() if self.forecaster.zero_fill and not x.any()]
-        admit = Admission(reading, parameters, level is not None, tuple(absent))
-        given = admit(inputs, map(reference, self._likely(inputs, reading, held_out)), force)
-        inference = Inference.of(infer, given, reference("sim"), force) if infer else None
-        if inference and inference.withheld:
-            _log.warning("%s", inference.withheld)
+        # The domain is decided here, once: the first that the input is like, the experiment first.
+        allowed = reading.domains or [*reversed([*self.weights.manifest.fields])]
+        references = (method.reference(d, [*inputs]) for d in method.domains(inputs, allowed))
+        zero_fill = self.weights.manifest.config.data.zero_fill
+        absent = tuple(name for name, x in inputs.items() if zero_fill and not x.any())
+        given = Admission(reading, parameters, level is not None, absent)(inputs, references, force)
+        inference = None
+        if infer:
+            inference = Inference.of(infer, given, method.reference("sim", [*inputs]), force)
+            if inference.withheld:
+                _log.warning("%s", inference.withheld)
         bounds = None if level is None else Bounds.of(level, given, inference, force)
-        return Rollout(self.forecaster, self.params, given, parameters, inference, bounds, baseline)
-
-    def _likely(self, inputs: Frames, reading: sampling.Sampling, held_out: HeldOut) -> list[str]:
-        """The domains that the input may belong to, with the most likely first."""
-        domains = [*(reading.domains or reversed([*self._domains]))] or [""]
-        domains = [d for d in domains if {*inputs} <= {*self._domains.get(d, ())}] or domains
-        grid = inputs[min(inputs)].shape[1:]
-        grids = {d: c.grid for d, c in self.conditions.items()} or held_out.grids()
-        domains = [d for d in domains if grids.get(d) == grid] or domains
-        nearest = self.forecaster.likely_domain(self.params, inputs)
-        return sorted(domains, key=lambda domain: domain != nearest)
+        predict = method.predictor(given.reference.domain, [*inputs])
+        inferrer = self._task.inferrer(self.weights, infer)
+        return Rollout(predict, inferrer, given, parameters, inference, bounds)
 
     def _count(self, frames: int | None) -> int:
         frames = self.frames if frames is None else frames

@@ -1,7 +1,7 @@
 """Forecasting any number of frames from an input that has been admitted."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -15,22 +15,25 @@ from simreal_jax.inference.admission import Admitted
 from simreal_jax.inference.bounds import Bounds, output_names
 from simreal_jax.inference.likeness import slowed
 from simreal_jax.inference.pressure import Inference
-from simreal_jax.models.autoregression import batches_ahead
-from simreal_jax.models.layers import Params
-from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.models.model import Predict
+from simreal_jax.models.rollouts import blocks_ahead
 
 
 @dataclass(frozen=True)
 class Rollout:
     """One forecast, in which each block of frames is the input of the next."""
 
-    forecaster: Forecaster
-    params: Params
+    predict: Predict
+    infer: Predict  # the fields of `inference`
     given: Admitted
     parameters: Mapping[str, float]
-    inference: Inference | None = None
-    bounds: Bounds | None = None
-    baseline: Callable[[Fields], Fields] | None = None
+    inference: Inference | None
+    bounds: Bounds | None
+
+    @property
+    def domain(self) -> str:
+        """The domain that the input belongs to."""
+        return self.given.reference.domain
 
     def frames(self, count: int, fill: bool) -> Frames:
         """The fields and their bounds, at the input's own speed. What is withheld is NaN."""
@@ -56,18 +59,16 @@ class Rollout:
     def _blocks(self) -> Iterator[Frames]:
         first = {name: jnp.asarray(x[None]) for name, x in self.given.fields.items()}
         parameters = {name: jnp.array([x], "f4") for name, x in self.parameters.items()}
-        for number, block in enumerate(batches_ahead(self._step, Batch(first, {}, parameters))):
+        batch = Batch(first, {}, parameters, self.domain)
+        for number, block in enumerate(blocks_ahead(self._step, batch)):
             found = {name: np.asarray(x)[0] for name, x in block.items()}
             if self.bounds:
                 found |= self.bounds.around(found, self.given.fields, number)
             yield found
 
     def _step(self, batch: Batch) -> Fields:
-        if self.baseline:
-            return self.baseline(batch.inputs)
-        model = self.forecaster.on(self.given.reference.domain)
-        forecast = model.forecast(self.params, batch.inputs, batch.parameters, bool(batch.fed_back))
-        if self.inference and not self.inference.withheld:
-            inputs, names = slowed(batch.inputs, self.inference.speed), self.inference.names
-            forecast |= model.on("sim").infer(self.params, inputs, batch.parameters, names)
+        forecast = self.predict(batch)
+        if self.inference and not self.inference.withheld:  # only the simulation taught these
+            inputs = slowed(batch.inputs, self.inference.speed)
+            forecast |= self.infer(batch.replace(inputs=inputs, domain="sim"))
         return forecast

@@ -8,7 +8,6 @@ from simreal_jax.config.specs import InitSpec
 from simreal_jax.models.layers import Params, uniform
 
 LORA = "lora"  # the branch that holds "a" (inputs, rank) and "b" (rank, outputs) for each layer
-FITTED = "fitted"  # the branch with what is fitted to each domain without gradients
 EVERYTHING = 4  # the level that trains every weight, and has no LoRA
 _SCALE = 2  # alpha over the rank
 
@@ -29,7 +28,6 @@ def with_lora(params: Params, init: InitSpec, seed: int) -> Params:
 
 def merged(params: Params) -> Params:
     """The network's weights, with any LoRA adapters added into their layers."""
-    params = _without_fitted(params)
     if LORA not in params:
         return params
     weights, adapters = flatten_dict(params), flatten_dict(params[LORA])
@@ -42,7 +40,6 @@ def merged(params: Params) -> Params:
 
 def trainable(params: Params, level: int) -> Params:
     """The part of the tree that a fine-tuning level trains."""
-    params = _without_fitted(params)
     if level == EVERYTHING:
         return params
     branches = (LORA, "position", "embedding", "decoder")[: level + 1]
@@ -53,10 +50,6 @@ def trainable(params: Params, level: int) -> Params:
             if path[0] in branches or any(name.endswith("_norm") for name in path)
         }
     )
-
-
-def _without_fitted(params: Params) -> Params:
-    return {k: v for k, v in params.items() if k != FITTED} if FITTED in params else params
 
 
 def replaced(params: Params, part: Params) -> Params:

@@ -5,14 +5,12 @@ would take longer than the work itself.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
-
-from simreal_jax.data.pipeline import Fields
 
 Either = Any  # an array of NumPy or of JAX
 # The numbers of a fitted method. A field axis is always in the alphabetical order of the names.
@@ -21,34 +19,11 @@ Either = Any  # an array of NumPy or of JAX
 Arrays = Mapping[str, Either]
 Fluctuations = Float[Either, "batch field time y x"]  # about the mean, in units of the scale
 Mask = Bool[Either, "batch field time y x"]
-Advance = Callable[[Arrays, Fluctuations], Fluctuations]  # from the input to the forecast
 
 _WIDTHS = (3.0, 1.2, 1.0)  # of the passes that fill a gap, in points and in frames
 _LEAST_WEIGHT = 1e-3  # with less valid data than this in reach, a pass changes little
 _NOISE = 0.15  # the median test allows for this much noise, in units of the scale
 _HUGE = 8.0  # in the same units
-
-
-def applied(advance: Advance, arrays: Arrays, inputs: Mapping[str, Either]) -> dict[str, Either]:
-    """Cleans the inputs, advances their fluctuations, and returns to the data's units."""
-    names = sorted(inputs)
-    frames = inputs[names[0]].__array_namespace__().stack([inputs[n] for n in names], axis=1)
-    x = advance(arrays, cleaned(arrays, frames)[0])
-    limit = arrays["limit"][:, None, None, None]
-    x = x.clip(-limit, limit)
-    return {n: arrays["mean"][i] + arrays["scale"][i] * x[:, i] for i, n in enumerate(names)}
-
-
-def in_jax(advance: Advance, arrays: Arrays, inputs: Fields) -> Fields:
-    """`applied`, compiled for the devices that hold the inputs. The fields keep their order."""
-    found = _compiled(advance, arrays, inputs)
-    return {name: found[name] for name in inputs}
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled(advance: Advance, arrays: Arrays, inputs: Fields) -> Fields:
-    with jax.default_matmul_precision("highest"):  # the regressions subtract large, similar terms
-        return applied(advance, arrays, inputs)
 
 
 def cleaned(

@@ -6,7 +6,8 @@ fields keep their signs, and the mean flow keeps its direction.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,45 +17,85 @@ from jax import Array
 from jaxtyping import Bool, Key
 
 from simreal_jax.data.pipeline import Batch, Fields
+from simreal_jax.data.statistics import Scale, Statistics
+from simreal_jax.models.model import Model
+from simreal_jax.models.wrappers import by_domain
 
 _MIRRORS = {"y": (2, "v"), "x": (3, "u")}  # the array's axis, and the velocity along it
+_WEAK = 0.5  # a mean flow below this many RMS fluctuations does not rule out a mirror
 _LARGEST_CROP = 48  # so that an update costs the same on any larger grid
 
 
-def mirrored(fields: Fields, axes: Sequence[str], chosen: Bool[Array, "batch axis"]) -> Fields:
-    """Each window, mirrored along those of the `axes` that are chosen for it."""
-    for i, (axis, across) in enumerate(map(_MIRRORS.__getitem__, axes)):
-        odd = {across, f"{across}_chain", f"{across}_raw", f"{across}_residual"}
-        images = {n: jnp.flip(-x if n in odd else x, axis) for n, x in fields.items()}
-        fields = _either(chosen[:, i], images, fields)
-    return fields
+def mirror_axes(scales: Mapping[str, Scale]) -> tuple[str, ...]:
+    """The axes along which a flow may be mirrored, because it has no mean velocity along them."""
+
+    def is_symmetric(axis: str) -> bool:
+        if (across := scales.get(_MIRRORS[axis][1])) is None:
+            return axis == "y"  # we take the main flow to be along x
+        return abs(across.mean) < _WEAK * across.fluctuation
+
+    return tuple(filter(is_symmetric, _MIRRORS))
 
 
-def over_mirrors(forecast: Callable[[Fields], Fields], axes: Sequence[str]) -> Callable:
-    """The mean of the forecasts from all mirror images of the input, each mirrored back."""
-    choices = np.array([*itertools.product([False, True], repeat=len(axes))])[:, None]
+@dataclass(frozen=True)
+class Mirrors:
+    """The mirrors of each domain's flow."""
 
-    def wrapped(inputs: Fields) -> Fields:
+    axes: Mapping[str, tuple[str, ...]]  # by domain
+    suffixes: tuple[str, ...] = ()  # with "_raw", the field "u_raw" changes its sign as u does
+
+    @classmethod
+    def of(cls, statistics: Statistics, suffixes: tuple[str, ...] = ()) -> "Mirrors":
+        """Those that were found in the training data."""
+        return cls(by_domain(lambda d: k.mirrors if (k := statistics.of(d)) else ()), suffixes)
+
+    def __call__(self, fields: Fields, domain: str, chosen: Bool[Array, "batch axis"]) -> Fields:
+        """Each window, mirrored along those of the domain's axes that are chosen for it."""
+        for i, (axis, across) in enumerate(_MIRRORS[name] for name in self.axes[domain]):
+            odd = {across, *(across + suffix for suffix in self.suffixes)}
+            images = {n: jnp.flip(-x if n in odd else x, axis) for n, x in fields.items()}
+            fields = _either(chosen[:, i], images, fields)
+        return fields
+
+
+@dataclass(frozen=True)
+class MeanOverMirrors:
+    """The mean of the outputs for all mirror images of the input, each mirrored back."""
+
+    model: Model
+    mirrors: Mirrors
+
+    def __call__(self, weights: Any, batch: Batch) -> Fields:
+        if not (axes := self.mirrors.axes[batch.domain]):
+            return self.model(weights, batch)
+
         def one(chosen: Array) -> Fields:
-            return mirrored(forecast(mirrored(inputs, axes, chosen)), axes, chosen)
+            image = batch.replace(inputs=self.mirrors(batch.inputs, batch.domain, chosen))
+            return self.mirrors(self.model(weights, image), batch.domain, chosen)
 
+        choices = np.array([*itertools.product([False, True], repeat=len(axes))])[:, None]
         return {name: x.mean(0) for name, x in jax.lax.map(one, choices).items()}
 
-    return wrapped if axes else forecast
 
+@dataclass(frozen=True)
+class RandomSymmetry:
+    """An augmentation that gives each window a random symmetry."""
 
-def transformed(batch: Batch, keys: Key[Array, " batch"], axes: Sequence[str], crop: bool) -> Batch:
-    """Each window after a random symmetry. With `crop`, it is also cut to a random part."""
-    inputs, targets = batch.inputs, batch.targets
-    draws = jax.vmap(lambda key: jax.random.uniform(key, (3 + len(axes),)))(keys)
-    if crop:
-        inputs, targets = (_part(half, draws[:, :2]) for half in (inputs, targets))
-    halves = [inputs, targets]
-    if inputs.keys() == targets.keys():  # only a forecast's two halves can change places
-        backwards = [{n: jnp.flip(x, (1, 2, 3)) for n, x in half.items()} for half in halves[::-1]]
-        halves = _either(draws[:, 2] < 0.5, backwards, halves)
-    inputs, targets = (mirrored(half, axes, draws[:, 3:] < 0.5) for half in halves)
-    return batch._replace(inputs=inputs, targets=targets)
+    mirrors: Mirrors
+    crop: bool  # whether to cut the window to a random part
+    reverse: bool  # whether it may be played backwards, so that input and target change places
+
+    def __call__(self, batch: Batch, keys: Key[Array, " batch"]) -> Batch:
+        count = 3 + len(self.mirrors.axes[batch.domain])
+        draws = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 4), (count,)))(keys)
+        halves = [batch.inputs, batch.targets]
+        if self.crop:
+            halves = [_part(half, draws[:, :2]) for half in halves]
+        if self.reverse:
+            backwards = jax.tree.map(lambda x: jnp.flip(x, (1, 2, 3)), halves[::-1])
+            halves = _either(draws[:, 2] < 0.5, backwards, halves)
+        inputs, targets = (self.mirrors(half, batch.domain, draws[:, 3:] < 0.5) for half in halves)
+        return batch.replace(inputs=inputs, targets=targets)
 
 
 def cropped(grid: Sequence[int]) -> tuple[int, ...]:

@@ -69,7 +69,7 @@ def empty_splits(store: Store, windows: Splits, among: Collection[str]) -> Itera
 
     def has_target(domain: str, split: Windows, index: int) -> bool:
         name, start = split[index]
-        target = store.read(domain, name, start + split.task.lead, start + split.task.span)
+        target = store.read(domain, name, start + split.framing.lead, start + split.framing.span)
         return any(np.isfinite(values).any() for values in target.values())
 
     for domain, splits in windows.items():

@@ -17,6 +17,7 @@ from simreal_jax.data.units import Units, with_partners
 from simreal_jax.evaluation.balanced import balanced_scores
 from simreal_jax.report.records import Run
 from simreal_jax.report.settings import Settings, settings_of
+from simreal_jax.tasks import Task
 
 PROTOCOL_NAMES = {
     "sim_only": "Simulation only",
@@ -27,14 +28,6 @@ PROTOCOL_NAMES = {
     "sim_joint_exp": "Sim→Joint→Exp",
     "blend": "Blend",
     "staged": "Staged",
-}
-BASELINE_NAMES = {
-    "persistence": "Persistence",
-    "mean": "Mean field",
-    "dmd": "DMD",
-    "taylor": "Taylor",
-    "linear": "Linear",
-    "chain": "Classical chain",
 }
 DOMAIN_NAMES = {"sim": "Simulation", "exp": "Experiment", "balanced": "Balanced"}
 METRIC_NAMES = {"rmse": "RMSE", "rel_l2": "relative L2", "frmse": "fRMSE"}
@@ -87,7 +80,7 @@ class Comparison:
     data: str  # a name that identifies the data within the report
     setting: str  # distinguishes comparisons on the same data
     models: Sequence[Entry]
-    baselines: Sequence[Entry]  # persistence, the mean field and the fitted ones; or only the chain
+    baselines: Sequence[Entry]
 
     @property
     def title(self) -> str:
@@ -103,9 +96,9 @@ class Comparison:
         return self.models[0].runs[0]
 
     @property
-    def reconstructs(self) -> bool:
-        """Whether the task is reconstruction."""
-        return self.sample.spec.reconstructs
+    def task(self) -> Task:
+        """The task, which all the runs share."""
+        return self.sample.task
 
     @property
     def domains(self) -> list[str]:
@@ -127,7 +120,7 @@ class Comparison:
         """The declared units of the fields, as they were trained and scored."""
         manifest = self.sample.manifest
         units = with_partners(declared_units([*manifest.conditions.values()]))
-        return {s.name: units[s.name] for s in manifest.statistics.fields if s.name in units}
+        return {n: units[n] for names in manifest.fields.values() for n in names if n in units}
 
     def unit(self, group: str, field: str = "") -> str:
         """The unit of a group's RMSE of one field or of the shared ones, or "" if it has none."""
@@ -179,10 +172,9 @@ def _comparison(
             seeds = [same[0] for same in grouped(group, lambda run: run.spec.seed)]
             scores = [run.results["stages"][-1] for run in seeds]
             models.append(Entry(f"{name} ({own})" if own else name, kind, scores, seeds))
-    scored = max((run.results["baselines"] for run in runs), key=len)  # older runs have fewer
-    baselines = [
-        Entry(n, kind, [scored[kind]]) for kind, n in BASELINE_NAMES.items() if kind in scored
-    ]
+    scored = max((run.results["baselines"] for run in runs), key=len)
+    known = runs[0].task.known_baselines.items()
+    baselines = [Entry(b.label, kind, [scored[kind]]) for kind, b in known if kind in scored]
     return Comparison(data, setting, models, baselines)
 
 
@@ -206,8 +198,8 @@ def scored_on(run: Run) -> str:
         sorted(data.test),
         scored["windows"],
     ]
-    shipped = [domain for domain, kind in scored.get("splits", {}).items() if kind == "shipped"]
-    scoring = [scored["split"], scored.get("test_mode", "all"), scored.get("blocks", 1)]
+    shipped = [domain for domain, kind in scored["splits"].items() if kind == "shipped"]
+    scoring = [scored["split"], scored["test_mode"], scored["blocks"]]
     return json.dumps(
         [values, repr(run.manifest.corrections), held_out, shipped, scoring], sort_keys=True
     )

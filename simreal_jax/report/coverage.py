@@ -1,21 +1,16 @@
 """How often each model's intervals hold the test values, by level and by lead time."""
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.errors import UserError
 from simreal_jax.evaluation.intervals import SCORED_LEVEL
-from simreal_jax.evaluation.scoring import Scores, scored_intervals
+from simreal_jax.evaluation.scoring import Scores
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
 from simreal_jax.report.drawing import Picture, add_legend, look, panels, plot_seeds
-from simreal_jax.report.records import Run
 from simreal_jax.report.table import Cell, Number, Table
-from simreal_jax.runs.loading import find_weights
 
 _BySeed = Mapping[Entry, Sequence[Scores]]  # of the models that have intervals on one domain
 _IDEAL: dict = {"color": "#999999", "lw": 1, "ls": "--", "zorder": 0, "label": "Ideal"}
@@ -27,12 +22,12 @@ _COLUMNS = {
 }
 
 
-def coverage_items(c: Comparison, dataset: Dataset | None) -> Iterator[Table | Picture | str]:
-    """A figure and a table. Runs of an earlier release are calibrated now, if they can be."""
+def coverage_items(c: Comparison) -> Iterator[Table | Picture | str]:
+    """A figure and a table, and the reasons why any model has no intervals."""
     found, reasons = {}, []
     for domain in c.domains:
-        each = {m: [_scores(run, domain, dataset) for run in m.runs] for m in c.models}
-        reasons += [s["no_intervals"] for ss in each.values() for s in ss if "no_intervals" in s]
+        each = {m: [run.results["stages"][-1][domain] for run in m.runs] for m in c.models}
+        reasons += [s["no_intervals"] for ss in each.values() for s in ss if s.get("no_intervals")]
         if whole := {m: ss for m, ss in each.items() if all("coverage" in s for s in ss)}:
             found[domain] = whole
     if found:
@@ -41,23 +36,18 @@ def coverage_items(c: Comparison, dataset: Dataset | None) -> Iterator[Table | P
     yield from dict.fromkeys(reasons)
 
 
-def _scores(run: Run, domain: str, dataset: Dataset | None) -> Scores:
-    scores = run.results["stages"][-1][domain]
-    if scores.keys() & {"coverage", "no_intervals"}:
-        return scores
-    if dataset:
-        with contextlib.suppress(UserError):
-            test, shared = dataset.windows[domain]["test"], dataset.shared_fields
-            return scored_intervals(dataset, domain, find_weights(run.path), test, shared)
-    return {"no_intervals": "Older runs whose data or weights are gone have no intervals to show."}
+def _has_leads(found: Mapping[str, _BySeed]) -> bool:
+    return all(
+        "coverage_by_lead" in s for each in found.values() for ss in each.values() for s in ss
+    )
 
 
 def _figure(c: Comparison, found: Mapping[str, _BySeed]) -> Picture:
-    figure, axes = panels(1 if c.reconstructs else 2, len(found))
+    figure, axes = panels(2 if _has_leads(found) else 1, len(found))
     for column, (domain, models) in zip(axes.T, found.items(), strict=True):
         _by_level(c, column[0], models)
         column[0].set_title(DOMAIN_NAMES[domain])
-        if not c.reconstructs:
+        if _has_leads(found):
             _by_lead(c, column[1], models)
     add_legend(figure)
     caption = (
@@ -92,7 +82,7 @@ def _by_lead(c: Comparison, axes: Axes, models: _BySeed) -> None:
 
 def _table(c: Comparison, found: Mapping[str, _BySeed]) -> Table:
     rows: list[list[Cell]] = [[model.label] for model in c.models]
-    shown = {k: name for k, name in _COLUMNS.items() if not (c.reconstructs and "lead" in k)}
+    shown = {k: name for k, name in _COLUMNS.items() if _has_leads(found) or "lead" not in k}
     for row, model in zip(rows, c.models, strict=True):
         for models in found.values():
             seeds = models.get(model, [{}])

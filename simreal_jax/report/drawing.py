@@ -49,7 +49,6 @@ COLOURS = {
     "dmd": "#8C6D4F",
     "taylor": "#6F8FA6",
     "linear": "#222222",
-    "chain": "#444444",
 }
 _DASHES = {
     "persistence": "--",
@@ -57,7 +56,6 @@ _DASHES = {
     "dmd": "-.",
     "taylor": (0, (4, 1, 1, 1, 1, 1)),
     "linear": (0, (7, 2)),
-    "chain": "--",
 }
 
 
@@ -81,17 +79,22 @@ class Picture:
         return cls(name, title, caption, files, figure.get_figwidth())
 
 
+def colour_of(entry: Entry) -> str:
+    """The colour of its protocol or baseline. Any other baseline is dark grey."""
+    return COLOURS.get(entry.kind, "#444444")
+
+
 def look(c: Comparison, entry: Entry) -> dict[str, Any]:
     """The entry's line style. Several entries of one protocol get shades of its colour."""
     alike = [other for other in c.entries if other.kind == entry.kind]
-    colour = np.array(to_rgb(COLOURS[entry.kind]))
+    colour = np.array(to_rgb(colour_of(entry)))
     colour += 0.75 * alike.index(entry) / len(alike) * (1 - colour)
     if len({model.kind for model in c.models}) == 1 and len(alike) > 1:
         colour = np.array(to_rgb(f"C{alike.index(entry)}"))
     return {
         "label": entry.label,
         "color": to_hex(tuple(colour)),
-        "linestyle": _DASHES.get(entry.kind, "-"),
+        "linestyle": _DASHES.get(entry.kind, "-" if entry.runs else "--"),
     }
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simreal_jax.evaluation.verdicts import outcome, strongest
 from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
 from simreal_jax.report.score_tables import pressure_reduction, reality_gap, simulation_trained
 
@@ -25,9 +26,7 @@ def headlines(c: Comparison) -> list[Finding]:
     found = [Finding(f"{_names(broken)} gave no finite score.", "", True)] if broken else []
     if not c.ranked(c.deciding):
         return found
-    if c.reconstructs:
-        return [_winner(c), *_against_chain(c), *found]
-    return [_winner(c), *_against_baselines(c), *_against_fitted(c), *found]
+    return [_winner(c), *_against_trivial(c), *_against_best(c), *found]
 
 
 def details(c: Comparison) -> list[Finding]:
@@ -65,8 +64,10 @@ def _winner(c: Comparison) -> Finding:
     return Finding(f"{best.label} is the best of the {len(rest) + 1} models.", evidence)
 
 
-def _against_baselines(c: Comparison) -> Iterator[Finding]:
-    held, mean = c.baselines[:2]
+def _against_trivial(c: Comparison) -> Iterator[Finding]:
+    """How the models compare with persistence and the mean field, if those are baselines."""
+    if not ((held := c.only("persistence")) and (mean := c.only("mean"))):
+        return
     score = _score_name(c.deciding)
     in_domains = [
         f"{_who(c, losers)} on the {DOMAIN_NAMES[d].lower()} ({held.mean(d):#.3g})"
@@ -75,14 +76,18 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
     ]
     evidence = f"Repeating the last frame gives {held.mean(c.deciding):#.3g} in {score}."
     evidence += f" It beats {', and '.join(in_domains)}." if in_domains else ""
-    if any(not model.runs[0].spec.model.residual for model in _beaten(c, held, c.deciding)):
-        evidence += " Try the lab recipe, which includes the baselines."
+    advice = (model.runs[0].task.advice for model in _beaten(c, held, c.deciding))
+    evidence += next((f" {text}" for text in advice if text), "")
     everyone = "Every model" if len(c.models) > 1 else "The model"
     if losers := _beaten(c, held, c.deciding):
         yield Finding(f"{_who(c, losers, 'Every model')} lost to persistence.", evidence, True)
     elif in_domains:
         claim = f"{everyone} beats persistence in balanced RMSE, but not in each domain."
         yield Finding(claim, evidence, True)
+    elif tied := [
+        m for m in c.models if outcome(m.mean(c.deciding), held.mean(c.deciding)) == "tie"
+    ]:
+        yield Finding(f"{_who(c, tied, 'Every model')} tied with persistence.", evidence, True)
     else:
         yield Finding(f"{everyone} beats persistence.", evidence)
     if losers := _beaten(c, mean, c.deciding):
@@ -90,20 +95,18 @@ def _against_baselines(c: Comparison) -> Iterator[Finding]:
         yield Finding(f"{_who(c, losers, 'Every model')} lost to the mean field.", evidence, True)
 
 
-def _against_fitted(c: Comparison) -> Iterator[Finding]:
-    """On each domain, how the models compare with the best of DMD, Taylor and Linear."""
+def _against_best(c: Comparison) -> Iterator[Finding]:
+    """On each domain, how the models compare with the best of the other baselines."""
+    others = [baseline for baseline in c.baselines if baseline.kind not in ("persistence", "mean")]
     for domain in c.domains:
-        if not (fitted := [b for b in c.baselines[2:] if np.isfinite(b.mean(domain))]):
+        if not (best := strongest({baseline: baseline.mean(domain) for baseline in others})):
             continue
-        best = min(fitted, key=lambda baseline: baseline.mean(domain))
         rival = f"the {best.label} baseline on the {DOMAIN_NAMES[domain].lower()}"
-        evidence = (
-            f"It is the best fitted baseline there, with an RMSE of {best.mean(domain):#.3g}."
-        )
+        evidence = f"That baseline has an RMSE of {best.mean(domain):#.3g}."
         for model in c.ranked(domain)[:1]:
             evidence += f" {model.label} has {model.mean(domain):#.3g}."
-        tied = [m for m in c.models if f"{m.mean(domain):.3g}" == f"{best.mean(domain):.3g}"]
-        if losers := [m for m in _beaten(c, best, domain) if m not in tied]:
+        tied = [m for m in c.models if outcome(m.mean(domain), best.mean(domain)) == "tie"]
+        if losers := _beaten(c, best, domain):
             yield Finding(f"{_who(c, losers, 'Every model')} lost to {rival}.", evidence, True)
         elif tied:
             yield Finding(f"{_who(c, tied, 'Every model')} tied with {rival}.", evidence)
@@ -112,25 +115,8 @@ def _against_fitted(c: Comparison) -> Iterator[Finding]:
             yield Finding(f"{everyone} beats {rival}.", evidence)
 
 
-def _against_chain(c: Comparison) -> Iterator[Finding]:
-    (chain,) = c.baselines
-    where = {"sim": "the simulation's true velocity", "exp": "the experiment's hidden vectors"}
-    for domain in c.domains:
-        evidence = f"The chain alone has an RMSE of {chain.mean(domain):#.3g}."
-        for model in c.ranked(domain)[:1]:
-            evidence += f" {model.label} has {model.mean(domain):#.3g}."
-        rival = f"the classical chain on {where[domain]}"
-        if losers := _beaten(c, chain, domain):
-            is_all = len(losers) == len(c.models) > 1
-            who = "No model beats" if is_all else f"{_names(losers)} did not beat"
-            yield Finding(f"{who} {rival}.", evidence, True)
-        else:
-            everyone = "Every model" if len(c.models) > 1 else "The model"
-            yield Finding(f"{everyone} beats {rival}.", evidence)
-
-
 def _beaten(c: Comparison, baseline: Entry, group: str) -> list[Entry]:
-    return [model for model in c.models if not model.mean(group) < baseline.mean(group)]
+    return [m for m in c.models if outcome(m.mean(group), baseline.mean(group)) == "loss"]
 
 
 def _by_domain(c: Comparison) -> Iterator[Finding]:
@@ -167,15 +153,15 @@ def _forgetting(c: Comparison) -> Iterator[Finding]:
 
 
 def _gap(c: Comparison) -> Iterator[Finding]:
-    if c.reconstructs:  # the two domains are then scored against different kinds of target
-        return
     trained = simulation_trained(c)
     if len(trained) == 1 and np.isfinite(gap := reality_gap(trained[0]).mean()):
         yield Finding(
             f"The reality gap is {gap:.3g}.",
             "It is experiment RMSE divided by simulation RMSE, after training on simulation only.",
         )
-    scales = {DOMAIN_NAMES[d].lower(): c.baselines[1].mean(d) for d in c.domains}
+    if not (mean := c.only("mean")):
+        return
+    scales = {DOMAIN_NAMES[d].lower(): mean.mean(d) for d in c.domains}
     low, high = sorted(scales, key=scales.__getitem__)
     if scales[high] > _LOPSIDED * scales[low]:
         yield Finding(

@@ -16,14 +16,15 @@ from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.errors import UserError
-from simreal_jax.evaluation.rollouts import reach, rolled_out
-from simreal_jax.evaluation.scoring import forecast_of
-from simreal_jax.models.baselines.methods import Forecast, persistence
+from simreal_jax.evaluation.flow_statistics import Frames, Plane, valid_mean
+from simreal_jax.evaluation.rollouts import reach
+from simreal_jax.models.baselines.methods import persistence
+from simreal_jax.models.model import Predict
+from simreal_jax.models.rollouts import rolled_out
 from simreal_jax.report.comparison import Comparison, Entry
-from simreal_jax.report.physics import Frames, Plane, valid_mean
 from simreal_jax.report.records import Run
 from simreal_jax.report.units import FlowUnits
-from simreal_jax.runs.loading import find_weights
+from simreal_jax.tasks.loading import load_weights
 from simreal_jax.tasks.run_data import own_dataset
 
 _MOST_WINDOWS = 12
@@ -113,23 +114,21 @@ def find_dataset(runs: Sequence[Run], stores: Sequence[str]) -> Dataset:
 
 def sample_flows(c: Comparison, dataset: Dataset) -> list[Flow]:
     """A flow for each domain, from the trajectory with the most test windows."""
-    weights, flows = {model: find_weights(model.runs[0].path) for model in c.models}, []
-    for domain in c.domains:
-        models = {model: forecast_of(each, domain) for model, each in weights.items()}
-        flows.append(_flow(dataset, domain, {**models, c.baselines[0]: _held}))
-    return flows
+    weights = {model: load_weights(model.runs[0].path) for model in c.models}
+    models = {model: model.runs[0].task.predictor(each) for model, each in weights.items()}
+    return [_flow(dataset, domain, {**models, c.baselines[0]: _held}) for domain in c.domains]
 
 
 def _held(batch: Batch) -> dict[str, Array]:
     """Persistence, without the pass over the training data that would fill its gaps."""
-    return {field: persistence(x, np.nan) for field, x in batch.inputs.items()}
+    return persistence(dict.fromkeys(batch.inputs, np.nan), batch)
 
 
-def _flow(dataset: Dataset, domain: str, entrants: Mapping[Entry, Forecast]) -> Flow:
+def _flow(dataset: Dataset, domain: str, entrants: Mapping[Entry, Predict]) -> Flow:
     test, store = dataset.windows[domain]["test"], dataset.store
     info = store.info(domain, test.names[np.bincount(test.trajectory).argmax()])
     starts = np.unique(test.only([info.name]).start)
-    windows = Windows.listed([(info.name, start) for start in starts], test.task)
+    windows = Windows.listed([(info.name, start) for start in starts], test.framing)
     held_out = int(reach(dataset, domain, windows)[0]) * test.frames
     windows = windows.thinned(_MOST_WINDOWS)
     batches = list(ordered_batches(dataset, domain, windows, 1, data_mesh()))

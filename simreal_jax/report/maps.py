@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from simreal_jax.evaluation.flow_statistics import Plane, vorticity
 from simreal_jax.report.comparison import DOMAIN_NAMES
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Fields, Flow
-from simreal_jax.report.physics import Plane, vorticity
 from simreal_jax.report.sheet import Row, scale, sheet
 from simreal_jax.report.units import labelled
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from simreal_jax.config.specs import DOMAINS
-from simreal_jax.report.comparison import BASELINE_NAMES, DOMAIN_NAMES, PROTOCOL_NAMES, Comparison
+from simreal_jax.report.comparison import DOMAIN_NAMES, PROTOCOL_NAMES, Comparison
 from simreal_jax.report.records import Run
 from simreal_jax.report.score_tables import BALANCED_NAMES, pressure_reduction, ranked_cells
 from simreal_jax.report.settings import settings_of
@@ -20,7 +20,8 @@ def overview_tables(comparisons: Sequence[Comparison]) -> Iterator[Table]:
     if len(shown) < 2:
         return
     found = {entry.kind for c in shown for entry in c.entries}
-    kinds = {k: name for k, name in (PROTOCOL_NAMES | BASELINE_NAMES).items() if k in found}
+    kinds = {k: name for k, name in PROTOCOL_NAMES.items() if k in found}
+    kinds |= {entry.kind: entry.label for c in shown for entry in c.baselines}
     columns = [*_WHERE, *(("", name) for name in kinds.values())]
     for metric, name in BALANCED_NAMES.items():
         rows: list[list[Cell]] = []

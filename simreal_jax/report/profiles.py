@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from simreal_jax.evaluation.flow_statistics import Frames, stress, valid_mean
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import Picture, add_legend, panels
 from simreal_jax.report.flows import Flow
-from simreal_jax.report.physics import Frames, stress, valid_mean
 from simreal_jax.report.truth import Curves, add_notes, compared
 from simreal_jax.report.units import labelled
 

@@ -25,9 +25,9 @@ _CYLINDER_TI = {
 
 
 def benchmark_scenario(c: Comparison) -> str:
-    """The RealPDEBench scenario if `simreal prepare` made the store, and otherwise empty."""
+    """The RealPDEBench scenario, if the runs were scored on its windows. Otherwise empty."""
     match = re.match(r"RealPDEBench (\w+),", c.sample.results["data"]["description"])
-    return match[1] if match else ""
+    return match[1] if match and c.task.framing().can_roll_out else ""
 
 
 def published_tables(c: Comparison) -> Iterator[Table]:

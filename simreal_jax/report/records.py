@@ -13,6 +13,7 @@ from simreal_jax.runs.manifest import MANIFEST, Manifest
 from simreal_jax.runs.results import read_results
 from simreal_jax.study.plan import RUNS
 from simreal_jax.study.state import FAILURE, state_of
+from simreal_jax.tasks import Task, task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Run:
     name: str
     path: Path
     manifest: Manifest
+    task: Task
     results: Mapping[str, Any]
     curves: Mapping[str, Mapping[int, float]]  # logged validation RMSEs, by name and step
 
@@ -76,4 +78,5 @@ def read_runs(paths: Mapping[str, Path]) -> tuple[list[Run], dict[str, str]]:
 def _read(name: str, path: Path) -> Run:
     results, manifest = read_results(path), Manifest.read(path)
     keys = ("val/sim/rmse", "val/exp/rmse", "val/sim/p/rmse")
-    return Run(name, path, manifest, results, {key: curve(path, key) for key in keys})
+    curves = {key: curve(path, key) for key in keys}
+    return Run(name, path, manifest, task_of(manifest.config), results, curves)

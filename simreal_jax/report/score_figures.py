@@ -1,12 +1,10 @@
 """Figures of a comparison's scores and logs, which need no data and no weights."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
+from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison
 from simreal_jax.report.drawing import COLOURS, Picture, add_legend, look, panels, plot_seeds
 from simreal_jax.report.units import labelled
 from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
@@ -105,12 +103,12 @@ def training_figure(c: Comparison) -> Picture | None:
     return Picture.of(figure, "training", "Errors over training", caption + _band(c))
 
 
-def lead_figure(c: Comparison, scores: Mapping[Entry, Sequence[Mapping]]) -> Picture:
-    """RMSE against lead time. `scores` has each entry's scores by seed, and then by domain."""
+def lead_figure(c: Comparison) -> Picture:
+    """RMSE against lead time."""
     figure, (row,) = panels(1, len(c.domains))
     for axes, domain in zip(row, c.domains, strict=True):
-        for entry, each in scores.items():
-            seeds = np.array([seed[domain]["by_lead"] for seed in each], float)
+        for entry in c.entries:
+            seeds = np.array([seed[domain]["by_lead"] for seed in entry.scores], float)
             dots = {"marker": "o", "ms": 3} if entry.runs or seeds.shape[1] == 1 else {}
             plot_seeds(axes, np.arange(seeds.shape[1]) + 1, seeds, **dots, **look(c, entry))
         _from_zero(

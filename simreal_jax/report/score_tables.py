@@ -13,15 +13,6 @@ from simreal_jax.study.cost import budget
 
 BALANCED_NAMES = {"rmse": "bRMSE", "rel_l2": "bRelL2", "frmse": "bfRMSE"}
 _MODEL = ("", "Model")
-_FITTED = (
-    " DMD advances POD modes, Taylor carries the fluctuations along with the mean flow, and Linear "
-    "is a regression on each point's neighbours. These three are fitted to that domain alone."
-)
-_HIDDEN = (
-    "The simulation passes through a model of the experiment's sensor, and is scored against its "
-    "true fields. The experiment is scored on measured vectors that were hidden, so its error "
-    "includes their noise."
-)
 
 
 def score_tables(c: Comparison) -> Iterator[Table]:
@@ -35,22 +26,22 @@ def score_tables(c: Comparison) -> Iterator[Table]:
             "relative L2 as a mean. Lower is better.",
             {("", name): ("balanced", metric, "") for metric, name in BALANCED_NAMES.items()},
         )
-    explanation = (
-        "Persistence repeats the last input frame, and the mean field is the time mean of the "
-        "domain's training data." + (_FITTED if c.only("linear") else "")
-    )
+    notes = [
+        *c.task.targets.values(),
+        *(c.task.known_baselines[b.kind].meaning for b in c.baselines),
+    ]
     yield _scores(
         c,
         "domains",
         "Each domain",
         f"Test errors on {', '.join(c.sample.results['data']['shared_fields'])}, in the data's "
-        f"units. {_HIDDEN if c.reconstructs else explanation}",
+        f"units. {' '.join(notes)} A baseline sees only the data of that domain.",
         {(DOMAIN_NAMES[d], n): (d, m, "") for d in c.domains for m, n in METRIC_NAMES.items()},
     )
     if "sim" in c.domains and c.ranked("sim", field="p"):
         yield _pressure(c)
-    if "sim" in c.domains and c.ranked("inferred", field="p"):
-        yield _inferred_pressure(c)
+    if "sim" in c.domains and c.ranked("inferred", field="p") and (mean := c.only("mean")):
+        yield _inferred_pressure(c, mean)
     yield _budgets(c)
     yield from (_everything(c, domain) for domain in c.domains)
 
@@ -79,7 +70,12 @@ def pressure_reduction(c: Comparison, entry: Entry) -> float:
 
 
 def simulation_trained(c: Comparison) -> list[Entry]:
-    """The Simulation only models, or else the Sim→Exp models before fine-tuning."""
+    """The models that show the reality gap: Simulation only, or else Sim→Exp before fine-tuning.
+
+    There are none if the two domains are scored against different kinds of target.
+    """
+    if c.task.targets:
+        return []
     alone = [model for model in c.models if model.kind == "sim_only"]
     return alone or [model.first_stage() for model in c.models if model.kind == "sim_to_exp"]
 
@@ -131,11 +127,7 @@ def _scores(
 
 
 def _pressure(c: Comparison) -> Table:
-    caption = "Only the simulation has pressure, so a model that never trained on it has no score."
-    if "p" in c.sample.results["data"]["shared_fields"]:
-        caption = "On the simulation's test data."
-    if c.reconstructs:
-        caption = "On the simulation. A model that never trained on it keeps the chain's pressure."
+    caption = "On the simulation's test data. A model that gives no pressure has no score."
     columns = {("", f"Pressure {METRIC_NAMES[m]}"): ("sim", m, "p") for m in ("rmse", "rel_l2")}
     table = _scores(c, "pressure", "Pressure retention", caption, columns)
     reductions = [number(pressure_reduction(c, e), ".1f") if e.runs else None for e in c.entries]
@@ -148,8 +140,7 @@ def _pressure(c: Comparison) -> Table:
     )
 
 
-def _inferred_pressure(c: Comparison) -> Table:
-    mean = c.baselines[1]
+def _inferred_pressure(c: Comparison, mean: Entry) -> Table:
     rows: list[list[Cell]] = []
     for entry in [*c.ranked("inferred", field="p"), mean]:
         rmse = entry.values("inferred" if entry.runs else "sim", "rmse", "p")

@@ -1,18 +1,19 @@
 """The part of the page on one comparison: its chapters, and what is in each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from simreal_jax.data.corrections import described
+from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError, listing
-from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.report import maps, profiles, score_figures, spectra
-from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
-from simreal_jax.report.corrections import correction_figures
+from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.coverage import coverage_items
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
+from simreal_jax.report.frames import frame_figures
 from simreal_jax.report.published import benchmark_scenario, published_tables
-from simreal_jax.report.records import Run
 from simreal_jax.report.score_tables import gap_table, range_table, score_tables, simulation_trained
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.sweeps import front_figures
@@ -30,16 +31,14 @@ def describe(c: Comparison) -> dict[str, str]:
         split = "which share no frame with training"
         if run.manifest.accepted:
             split = "from data that was accepted as it is"
-        if data.get("splits", {}).get(domain) == "shipped":
+        if data["splits"].get(domain) == "shipped":
             split = "from the benchmark's split, which may share frames with training"
         facts[DOMAIN_NAMES[domain]] = (
             f"{listing(fields)} of {listing(names, 3)}; {data['windows'][domain]} test windows, "
             + split
         )
     settings = dict.fromkeys(", ".join(settings_of(m.runs[0].spec).words) for m in c.models)
-    facts["Task"] = f"from {data['frames']} frames, forecast the next {data['frames']}"
-    if c.reconstructs:
-        facts["Task"] = f"correct the classical chain's result, {data['frames']} frames at a time"
+    facts["Task"] = c.task.summary
     if c.units:
         units = listing(f"{name} in {unit}" for name, unit in c.units.items())
         facts["Units"] = f"{units}; an RMSE has the unit of its fields"
@@ -53,41 +52,51 @@ def describe(c: Comparison) -> dict[str, str]:
 
 
 def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
-    """The items by chapter. If the data or the weights are gone, a note replaces their figures."""
+    """The items by chapter. The first two are in every report, and the task names the others."""
     found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
-    runs, store = [run for model in c.models for run in model.runs], None
-    if c.reconstructs:
-        return {
-            **found,
-            "Reconstructions": [*_corrections(c, runs, stores), *coverage_items(c, None)],
-        }
-    try:
-        dataset = find_dataset(runs, stores)
-        store = str(dataset.store.path) if c.sample.spec.data.store else None
-        flows = sample_flows(c, dataset)
-    except UserError as error:
-        note = f"The pictures of the flow and its statistics are missing. {error}"
-        return {**found, "Forecasts": [_lead_time(c, store), *coverage_items(c, None), note]}
-    pictures = [*map(maps.field_figure, flows), maps.animation(flows), _lead_time(c, store)]
-    pictures += coverage_items(c, dataset)
-    return {**found, "Forecasts": pictures, "Flow statistics": list(_statistics(c, flows))}
+    sources = _Sources(c, stores)
+    for title in c.task.chapters:
+        found[title] = []
+        try:
+            found[title] += _CHAPTERS[title](c, sources)  # it keeps what came before an error
+        except UserError as error:
+            found[title].append(f"The pictures of the flow are missing. {error}")
+    return found
 
 
-def _corrections(c: Comparison, runs: Sequence[Run], stores: Sequence[str]) -> Iterator[Item]:
-    try:
-        yield from correction_figures(c, find_dataset(runs, stores))
-    except UserError as error:
-        yield f"The pictures of the flow are missing. {error}"
+@dataclass(frozen=True)
+class _Sources:
+    """What needs the runs' data and weights, either of which may be gone."""
+
+    c: Comparison
+    stores: Sequence[str]
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return find_dataset([run for model in self.c.models for run in model.runs], self.stores)
+
+    @functools.cached_property
+    def flows(self) -> list[Flow]:
+        return sample_flows(self.c, self.dataset)
+
+
+def _test_frames(c: Comparison, sources: _Sources) -> Iterator[Item]:
+    yield from coverage_items(c)
+    yield from frame_figures(c, sources.dataset)
+
+
+def _forecasts(c: Comparison, sources: _Sources) -> Iterator[Item]:
+    yield _lead_time(c)
+    yield from coverage_items(c)
+    yield from map(maps.field_figure, sources.flows)
+    yield maps.animation(sources.flows)
 
 
 def _scores(c: Comparison) -> Iterator[Item]:
-    if c.reconstructs:
-        yield from sorted(score_tables(c), key=lambda table: table.folded)
-        return
     tables, published = list(score_tables(c)), list(published_tables(c))
     yield from sorted([*tables, *published], key=lambda table: table.folded)
     if all(table.name != "pressure" for table in tables):
-        yield "No model here forecasts a simulated pressure p, so pressure retention is not scored."
+        yield "No model here gives a simulated pressure p, so pressure retention is not scored."
     if (scenario := benchmark_scenario(c)) and not published:
         yield f"No published score of the paper is known for {scenario}."
 
@@ -99,30 +108,26 @@ def _trade_off(c: Comparison) -> Iterator[Item]:
             yield range_table(c)
         yield score_figures.trade_off_figure(c)
         yield from front_figures(c)
-        if simulation_trained(c) and not c.reconstructs:
+        if simulation_trained(c):
             yield gap_table(c)
     elif c.deciding != "balanced":
         yield "The data has one domain, so there are no balanced scores and no reality gap."
     yield score_figures.training_figure(c) or "These runs have no metrics.jsonl to draw."
 
 
-def _lead_time(c: Comparison, store: str | None) -> Item:
-    def results(run: Run) -> Mapping:
-        if "by_lead" in run.results["stages"][-1][c.domains[0]]:
-            return run.results
-        return evaluate(run.path, list(run.manifest.stage_ends)[-1], store=store)
-
-    try:
-        each = {model: [results(run) for run in model.runs] for model in c.models}
-    except UserError:
-        return "These older runs have no error by lead time, and they cannot be scored again."
-    scores: dict[Entry, list] = {m: [r["stages"][-1] for r in seeds] for m, seeds in each.items()}
-    scored = max((r["baselines"] for seeds in each.values() for r in seeds), key=len)
-    scores |= {b: [scored[b.kind]] for b in c.baselines}
-    return score_figures.lead_figure(c, scores)
+def _lead_time(c: Comparison) -> Item:
+    if not all(
+        scores[domain]["by_lead"] for e in c.entries for scores in e.scores for domain in c.domains
+    ):
+        return (
+            "Some results have no errors by lead time. To add them, delete their results.json and "
+            "repeat the command that trained the run."
+        )
+    return score_figures.lead_figure(c)
 
 
-def _statistics(c: Comparison, flows: Sequence[Flow]) -> Iterator[Item]:
+def _statistics(c: Comparison, sources: _Sources) -> Iterator[Item]:
+    flows = sources.flows
     samples = " and ".join(f"{len(f.starts)} test windows of {f.info.name}" for f in flows)
     seed = ", by each model's first seed" if c.has_seeds else ""
     yield (
@@ -140,3 +145,6 @@ def _statistics(c: Comparison, flows: Sequence[Flow]) -> Iterator[Item]:
         yield profiles.stress_figure(c, flows)
         yield spectra.energy_figure(c, flows)
     yield from spectra.frequency_items(c, flows)
+
+
+_CHAPTERS = {"Test frames": _test_frames, "Forecasts": _forecasts, "Flow statistics": _statistics}

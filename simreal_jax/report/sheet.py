@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from simreal_jax.evaluation.flow_statistics import Plane
 from simreal_jax.report.drawing import DPI, WIDTH
 from simreal_jax.report.flows import Flow
-from simreal_jax.report.physics import Plane
 
 # Inches. Laid out by hand, since a layout engine takes seconds over this many panels.
 _LEFT, _RIGHT, _GAP, _LINE, _WIDEST, _TALLEST = 0.5, 0.85, 0.07, 0.18, 3.6, 2.6

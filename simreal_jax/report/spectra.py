@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from simreal_jax.report import physics
+from simreal_jax.evaluation import flow_statistics
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import TRUTH, Picture, add_legend, look, panels, plain_log_ticks
 from simreal_jax.report.flows import Flow
@@ -47,8 +47,8 @@ def energy_figure(c: Comparison, flows: Sequence[Flow]) -> Picture:
     return Picture.of(figure, "spectra", "Energy spectra", caption)
 
 
-def _energy(flow: Flow, dx: float, fields: Mapping[str, physics.Frames]) -> Curves:
-    _, energy = physics.energy_spectrum(
+def _energy(flow: Flow, dx: float, fields: Mapping[str, flow_statistics.Frames]) -> Curves:
+    _, energy = flow_statistics.energy_spectrum(
         [fields[name] for name in flow.means], dx, [*flow.means.values()]
     )
     return [energy[1:-1]]  # the end bins have half the weight
@@ -89,7 +89,9 @@ def _spectra_in_time(c: Comparison, flow: Flow, axes: Axes) -> list[list[Cell]]:
     dt, field = flow.units.time_step[0], flow.shared[0]
     duration, block = (dt * len(a) for a in (flow.record[field], flow.truth.windows[field][0]))
     records = [flow.record, *(series.free for series in flow.models.values())]
-    found = [physics.power_spectrum([r[name] for name in flow.components], dt) for r in records]
+    found = [
+        flow_statistics.power_spectrum([r[name] for name in flow.components], dt) for r in records
+    ]
     f, true = found[0]
     shown = f <= max(3.5 * f[true.argmax()], 1.3 / block)
     frequencies, amplitudes = list[Cell](), list[Cell]()
@@ -97,7 +99,7 @@ def _spectra_in_time(c: Comparison, flow: Flow, axes: Axes) -> list[list[Cell]]:
     for (_, density), style in zip(found, styles, strict=True):
         axes.plot(f[shown], density[shown], **style)
         amplitude = np.sqrt(density.sum() / (true.sum() or np.nan))
-        peak = physics.dominant_frequency(f, density, duration)
+        peak = flow_statistics.dominant_frequency(f, density, duration)
         frequencies.append(number(peak if amplitude >= _FAINT else None, "#.3g"))
         amplitudes.append(number(100 * amplitude, ".0f"))
     axes.set_xlim(0, f[shown][-1])

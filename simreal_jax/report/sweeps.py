@@ -18,6 +18,7 @@ from simreal_jax.report.drawing import (
     Picture,
     add_legend,
     baseline_line,
+    colour_of,
     panels,
     plain_log_ticks,
     plot_seeds,
@@ -95,7 +96,7 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
         ticks = sorted({_value(model, _FRACTION) for line in lines for model in line})
         for axes, group in zip(row, groups, strict=True):
             held = c.baselines[0]  # the only one that does not depend on the training frames
-            baseline_line(axes, held.mean(group), COLOURS[held.kind], held.label)
+            baseline_line(axes, held.mean(group), colour_of(held), held.label)
             name = labelled("Test RMSE", c.unit(group))
             axes.set(title=DOMAIN_NAMES[group], ylabel=name, xscale="log", xticks=ticks)
             axes.set(xlabel="Share of the measured training frames", ylim=0)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from simreal_jax.evaluation.flow_statistics import Frames
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import TRUTH, look
 from simreal_jax.report.flows import Flow
-from simreal_jax.report.physics import Frames
 
 Curves = Sequence[np.ndarray]  # one for each panel
 

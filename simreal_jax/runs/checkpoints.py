@@ -1,12 +1,19 @@
-"""Orbax checkpoints. Each holds weights, optimiser state and the manifest, so it works alone."""
+"""Orbax checkpoints. Each holds all that a model needs, so it works alone.
 
+params/      the network's weights
+optimizer/   the optimiser's state
+about/       the step and the manifest
+fitted.npz   what is fitted without gradients
+"""
+
+import dataclasses
+import io
 import json
 import logging
 import os
 import re
 import shutil
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,19 +26,24 @@ import orbax.checkpoint as ocp
 from jax.sharding import Sharding
 from orbax.checkpoint import checkpoint_managers as policies
 
+from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.json_files import check_format, write_json
-from simreal_jax.data.output import scratch
+from simreal_jax.data.output import scratch, write_file
+from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
-from simreal_jax.runs import checksums
+from simreal_jax.runs import checksums, upgrade
+from simreal_jax.runs.fitted import Fitted
 from simreal_jax.runs.manifest import FORMAT, Manifest
+from simreal_jax.runs.weights import Weights
 
 FOLDER = "checkpoints"
 _ITEMS = ("params", "optimizer", "about")
 _ABOUT = "about/metadata"  # where Orbax puts the JSON item "about"
+_FITTED = "fitted.npz"  # a zip file has checksums of its own
 
-# Starts saving (step, weights, optimiser state), and returns once the arrays may be reused.
-Save = Callable[[int, Params, optax.OptState], None]
+# Starts saving the weights and the optimiser's state, and returns once the arrays may be reused.
+Save = Callable[[Weights, optax.OptState], None]
 
 _log = logging.getLogger(__name__)
 
@@ -61,22 +73,18 @@ class Checkpoint:
     path: Path
     step: int
     manifest: Manifest
-    array_checksums: Mapping[str, int] | None  # by item; only format 1, instead of file checksums
+    _about: dict[str, Any]
 
     @classmethod
     def at(cls, path: Path) -> "Checkpoint":
         """The checkpoint in this folder, which may have been moved or renamed."""
-        try:
+        with _reading(path):
             about = json.loads((path / _ABOUT).read_bytes())
             if isinstance(about["format"], int):  # anything else is damage
                 check_format(about, FORMAT, path)
-            if (of_arrays := about.get("crc32")) is None:
+            if not upgrade.checks_itself(about, "about", dict):
                 checksums.verify(path, "about")
-            return cls(path, about["step"], Manifest.from_json(about, path), of_arrays)
-        except UserError:
-            raise
-        except (FileNotFoundError, LookupError, TypeError, ValueError) as error:
-            raise DamagedCheckpointError(path, error) from error
+            return cls(path, about["step"], Manifest.from_json(about, path), about)
 
     @property
     def stage(self) -> str:
@@ -84,37 +92,77 @@ class Checkpoint:
         return self.manifest.stage_at(self.step)
 
     def verify(self) -> None:
-        """Checks the files of the weights and the optimiser's state, without restoring them."""
-        try:
-            for item in ("params", "optimizer"):
-                checksums.verify(self.path, item)
-        except (FileNotFoundError, ValueError) as error:
-            raise DamagedCheckpointError(self.path, error) from error
+        """Checks every file against its checksum."""
+        with _reading(self.path):
+            self._verify("params")
+            self._verify("optimizer")
+            self._fitted(lambda: self._restore("params"))
 
-    def restore(self, item: str, like: Any, sharding: Sharding) -> Any:
-        """Reads "params" or "optimizer" with the shapes of `like`, whatever devices saved it."""
-        target = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
-        )
-        try:
-            if not self.array_checksums:
-                checksums.verify(self.path, item)
-            with ocp.StandardCheckpointer() as reader:
-                tree = reader.restore(self.path / item, target)
-            if self.array_checksums and _checksum(tree) != self.array_checksums[item]:
-                raise ValueError(f"{item} does not match its checksum")
-        except (PermissionError, jax.errors.JaxRuntimeError):  # these do not mean damage
-            raise
-        except Exception as error:  # Orbax raises plain Exceptions for unreadable arrays
-            raise DamagedCheckpointError(self.path, error) from error
-        return tree
+    def weights(self) -> Weights:
+        """Reads the weights onto every device, whatever devices saved them."""
+        with _reading(self.path):
+            self._verify("params")
+            params = self._restore("params")
+            fitted = self._fitted(lambda: params)
+        return Weights(self.manifest, self.step, upgrade.network_weights(params), fitted)
+
+    def optimizer(self, like: optax.OptState, sharding: Sharding) -> optax.OptState:
+        """Reads the optimiser's state, which has the shapes of `like`."""
+        with _reading(self.path):
+            self._verify("optimizer")
+            return self._restore("optimizer", like, sharding)
+
+    def replace_fitted(self, fitted: Fitted) -> None:
+        """Saves this in place of what the checkpoint has."""
+        _write_fitted(self.path, fitted)
+
+    def copy(self, run: Path, config: RunSpec) -> "Checkpoint":
+        """Copies the checkpoint into another local run, which has this config."""
+        (run / FOLDER).mkdir(exist_ok=True)
+        with scratch(run) as folder:
+            partial = shutil.copytree(self.path, folder / "copy")
+            write_json(partial / _ABOUT, self._about | {"config": dataclasses.asdict(config)})
+            checksums.seal(partial, ("about",))
+            _write_fitted(partial, self.weights().fitted.without_intervals())
+            return Checkpoint.at(partial.rename(run / FOLDER / str(self.step)))
+
+    def _verify(self, item: str) -> None:
+        if not upgrade.checks_itself(self._about, item, lambda: self._restore(item)):
+            checksums.verify(self.path, item)
+
+    def _restore(self, item: str, like: Any = None, sharding: Sharding | None = None) -> Any:
+        sharding = sharding or replicated(data_mesh())
+        with ocp.StandardCheckpointer() as reader:
+            if like is None:
+                like = reader.metadata(self.path / item).item_metadata.tree
+            target = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
+            )
+            return reader.restore(self.path / item, target)
+
+    def _fitted(self, params: Callable[[], Params]) -> Fitted:
+        file = self.path / _FITTED
+        if not file.exists() and (
+            found := upgrade.fitted_of_checkpoint(self._about, params, self.path)
+        ):
+            return found
+        with np.lib.npyio.NpzFile(io.BytesIO(file.read_bytes())) as entries:
+            return Fitted.from_entries(entries, file)
 
 
-def _checksum(tree: Any) -> int:
-    crc = 0
-    for leaf in jax.tree.leaves(tree):
-        crc = zlib.crc32(np.ascontiguousarray(leaf).data, crc)
-    return crc
+@contextmanager
+def _reading(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, PermissionError, jax.errors.JaxRuntimeError):  # these do not mean damage
+        raise
+    except Exception as error:  # Orbax raises plain Exceptions for unreadable arrays
+        raise DamagedCheckpointError(checkpoint, error) from error
+
+
+def _write_fitted(checkpoint: Path, fitted: Fitted) -> None:
+    np.savez(content := io.BytesIO(), **fitted.to_entries())
+    write_file(checkpoint / _FITTED, content.getvalue())
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -139,17 +187,6 @@ def list_checkpoints(run: Path) -> list[Checkpoint]:
     return found
 
 
-def copy(checkpoint: Checkpoint, run: Path, manifest: Manifest) -> Checkpoint:
-    """Copies the checkpoint into another local run, and gives it that run's manifest."""
-    about = {"step": checkpoint.step, "crc32": checkpoint.array_checksums, **manifest.to_json()}
-    (run / FOLDER).mkdir(exist_ok=True)
-    with scratch(run) as folder:
-        partial = shutil.copytree(checkpoint.path, folder / "copy")
-        write_json(partial / _ABOUT, about)
-        checksums.seal(partial, ("about",))
-        return Checkpoint.at(partial.rename(run / FOLDER / str(checkpoint.step)))
-
-
 @contextmanager
 def saver(run: Path, manifest: Manifest) -> Iterator[Save]:
     """Saves in the background, and keeps the newest few checkpoints and the end of each stage.
@@ -162,12 +199,13 @@ def saver(run: Path, manifest: Manifest) -> Iterator[Save]:
             policies.CustomSteps(list(manifest.stage_ends.values())),
         ]
     )
-    started: list[int] = []
+    started: list[tuple[int, Fitted]] = []
 
     def seal() -> None:
         """Orbax calls this in the first process, just before it makes the folder final."""
-        step = str(started.pop(0))
-        (folder,) = (p for p in (run / FOLDER).iterdir() if p.name.partition(".")[0] == step)
+        step, fitted = started.pop(0)
+        (folder,) = (p for p in (run / FOLDER).iterdir() if p.name.partition(".")[0] == str(step))
+        _write_fitted(folder, fitted)
         checksums.seal(folder, _ITEMS)
 
     options = ocp.CheckpointManagerOptions(
@@ -177,13 +215,14 @@ def saver(run: Path, manifest: Manifest) -> Iterator[Save]:
     )
     manager = ocp.CheckpointManager(run / FOLDER, options=options)
 
-    def save(step: int, params: Params, optimizer: optax.OptState) -> None:
+    def save(weights: Weights, optimizer: optax.OptState) -> None:
+        step = weights.step
         items = ocp.args.Composite(
-            params=ocp.args.StandardSave(params),
+            params=ocp.args.StandardSave(weights.params),
             optimizer=ocp.args.StandardSave(optimizer),
             about=ocp.args.JsonSave({"step": step, **manifest.to_json()}),
         )
-        started.append(step)
+        started.append((step, weights.fitted))
         with _saving(run):
             manager.save(step, args=items, force=True)
 

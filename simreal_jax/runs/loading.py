@@ -2,11 +2,9 @@
 
 import os
 
-from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.errors import UserError, listing, location, unknown
-from simreal_jax.evaluation.error_models import read_error_models
-from simreal_jax.runs.checkpoints import FOLDER, Checkpoint, is_checkpoint, list_checkpoints
-from simreal_jax.runs.weights import Weights, read_weights, shapes_of
+from simreal_jax.runs.checkpoints import Checkpoint, is_checkpoint, list_checkpoints
+from simreal_jax.runs.weights import Weights, read_weights
 
 
 def find_weights(
@@ -14,7 +12,7 @@ def find_weights(
 ) -> Weights:
     """The newest weights, or those of a stage or a step."""
     if (path := location(run)).is_dir() or not path.exists():
-        return weights_of(find_checkpoints(run, stage, step)[-1])
+        return find_checkpoints(run, stage, step)[-1].weights()
     weights = read_weights(path)
     held = weights.manifest.stage_at(weights.step)
     if stage not in (None, held) or step not in (None, weights.step):
@@ -47,12 +45,3 @@ def find_checkpoints(
         steps = listing(checkpoint.step for checkpoint in kept)
         raise UserError(f"{path} has no such checkpoint at step {step}. Choose from: {steps}.")
     return list(found.values())
-
-
-def weights_of(checkpoint: Checkpoint) -> Weights:
-    """Reads the checkpoint's weights onto every device, with any error models in its run."""
-    shapes = shapes_of(checkpoint.manifest)
-    params = checkpoint.restore("params", shapes, replicated(data_mesh()))
-    folder, step = checkpoint.path.parent, checkpoint.step
-    error_models = read_error_models(folder.parent, step) if folder.name == FOLDER else ()
-    return Weights(checkpoint.manifest, step, params, error_models)

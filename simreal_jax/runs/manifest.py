@@ -12,13 +12,12 @@ from simreal_jax.config.stages import stages_of
 from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import Contents, unmeasured_fields
 from simreal_jax.data.json_files import check_format, damaged, parsed, read_json
-from simreal_jax.data.statistics import Statistics
 from simreal_jax.data.store import Corrections
 from simreal_jax.errors import UserError
+from simreal_jax.runs import upgrade
 from simreal_jax.runs.environment import Environment
 
-# Earlier formats lack some keys, which then take their defaults. Format 1 has no file checksums.
-FORMAT = 7
+FORMAT = 8
 RESULTS_FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -30,14 +29,13 @@ class Manifest:
     """A run's settings and data. Steps count updates from the start of its first stage."""
 
     config: RunSpec
-    statistics: Statistics
     fields: Mapping[str, tuple[str, ...]]  # by domain
     contents: Contents
     resumed_at: tuple[int, ...] = ()
     environments: tuple[tuple[int, Environment], ...] = ()  # each with the step it began at
     inherited: tuple[str, ...] = ()  # the fields that `init.source` had learned
     inherited_inference: tuple[str, ...] = ()  # the fields that it had learned to infer
-    precision: str = ""  # used for the updates, never "auto"; empty if it was not recorded
+    precision: str = ""  # used for the updates, never "auto"; empty before the first one
     kernels: str = "plain"  # used for the latest updates, never "auto"
     conditions: Mapping[str, Conditions] = dataclasses.field(default_factory=dict)  # by domain
     corrections: Corrections = dataclasses.field(default_factory=dict)  # how it sees its store
@@ -59,10 +57,9 @@ class Manifest:
         """The name of the stage that this step belongs to."""
         return next(name for name, end in self.stage_ends.items() if step <= end)
 
-    def learned_fields(self, step: int) -> tuple[str, ...]:
-        """The fields that had been trained on by this step, in slot order."""
-        seen = {*self.inherited, *(f for d in self.domains_by(step) for f in self.fields[d])}
-        return tuple(scale.name for scale in self.statistics.fields if scale.name in seen)
+    def learned_fields(self, step: int) -> set[str]:
+        """The fields that had been trained on by this step."""
+        return {*self.inherited, *(f for d in self.domains_by(step) for f in self.fields[d])}
 
     def inferred_fields(self, step: int) -> tuple[str, ...]:
         """The fields that had been withheld from inputs, yet kept as targets, by this step."""
@@ -83,12 +80,16 @@ class Manifest:
     def from_json(cls, saved: Any, path: Path) -> "Manifest":
         """The inverse of `to_json`; `path` is for messages."""
         check_format(saved, FORMAT, path)
+        try:
+            saved = upgrade.manifest(saved)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise damaged(path, repr(error)) from None
         manifest = parsed(cls, saved, path)
         try:
             domains = {domain for stage in stages_of(manifest.config) for domain in stage.weights}
         except (KeyError, UserError) as error:
             raise damaged(path, f"its stages cannot be read: {error}") from None
-        if not manifest.statistics.fields or not domains <= manifest.fields.keys():
+        if not domains <= manifest.fields.keys():
             raise damaged(path, "it lacks the fields of the run")
         return manifest
 

@@ -9,6 +9,7 @@ from typing import Any
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.json_files import damaged, parsed, read_json
 from simreal_jax.errors import UserError
+from simreal_jax.runs import upgrade
 from simreal_jax.runs.manifest import RESULTS, RESULTS_FORMAT
 
 
@@ -58,8 +59,6 @@ class _Stage:
 
 @dataclass(frozen=True)
 class _Results:
-    """The keys that every release has written."""
-
     protocol: str
     config: RunSpec
     data: _Data
@@ -75,9 +74,8 @@ def read_results(run: Path) -> dict[str, Any]:
         rows = [*content["stages"], *content["baselines"].values()]
         groups = {*results.data.windows, *(g for row in rows for g in row if g == "balanced")}
         is_whole = results.data.split in ("test", "val") and all(r.keys() >= groups for r in rows)
-        needed = {"chain"} if results.config.reconstructs else {"persistence", "mean"}
-        if not (is_whole and results.stages and results.baselines.keys() >= needed):
+        if not (is_whole and results.stages and results.baselines):
             raise damaged(path, "some scores are missing")
     except UserError as error:
         raise UserError(f"{error} Or delete it, and repeat the training command.") from None
-    return content
+    return upgrade.results(content)

@@ -1,6 +1,5 @@
 """Trained weights as a checkpoint of the original MORPH: the inverse of `torch_import`."""
 
-import dataclasses
 import functools
 import operator
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
 from simreal_jax.models.adaptation import merged
+from simreal_jax.models.architectures import network_class
 from simreal_jax.models.layers import Params
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.runs.torch_import import CONVOLUTIONS, FUSION, StateDict, layer_names
@@ -21,9 +21,8 @@ FORMAT = 1
 
 def torch_checkpoint(weights: Weights) -> dict[str, Any]:
     """The state dict, the arguments of `ViT3DRegression`, and how to standardise its inputs."""
-    forecaster = weights.forecaster
-    spec, statistics = forecaster.network.spec, dataclasses.asdict(forecaster.statistics)
-    if type(forecaster.network) is not Morph or spec.residual or statistics.pop("domains"):
+    spec, statistics = weights.manifest.config.model, weights.fitted.statistics
+    if network_class(spec.architecture) is not Morph or spec.residual or statistics.domains:
         raise UserError(
             "The original MORPH can load only the paper's architecture, without "
             "config.model.residual or config.lab. Export this model to a .npz instead."
@@ -32,7 +31,13 @@ def torch_checkpoint(weights: Weights) -> dict[str, Any]:
         "format": FORMAT,
         "model_state_dict": state_dict(merged(weights.params)),
         "arguments": _arguments(spec),
-        "statistics": statistics,
+        "statistics": {
+            kind: tuple({"name": s.name, "mean": s.mean, "std": s.std} for s in scales)
+            for kind, scales in (
+                ("fields", statistics.fields),
+                ("parameters", statistics.parameters),
+            )
+        },
         "frames": weights.manifest.config.data.frames,
     }
 

@@ -1,19 +1,15 @@
 """Protecting a work directory: only one process writes to it, and only for the run it holds."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.config.stages import shared_stages
 from simreal_jax.data.dataset import Contents, changes
-from simreal_jax.data.json_files import write_json
 from simreal_jax.data.locks import lock
-from simreal_jax.data.output import check_outside, kind_of, sweep, write_file
+from simreal_jax.data.output import check_outside, kind_of, sweep
 from simreal_jax.errors import UserError, is_remote, listing
-from simreal_jax.evaluation.error_models import INTERVALS
 from simreal_jax.runs import checkpoints
 from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest
 
@@ -45,7 +41,7 @@ def locked(workdir: Path) -> Iterator[None]:
 
 def _check_destination(workdir: Path) -> None:
     """A run writes its manifest first, so the other files are ours only beside a manifest."""
-    names = RESULTS, checkpoints.FOLDER, METRICS, PARAMETERS, TENSORBOARD, INTERVALS
+    names = RESULTS, checkpoints.FOLDER, METRICS, PARAMETERS, TENSORBOARD
     taken = [name for name in names if (workdir / name).exists()]
     if (workdir / MANIFEST).exists():
         try:
@@ -75,20 +71,3 @@ def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest |
             "`workdir` to start a new run."
         )
     return saved
-
-
-def adopt_stages(
-    source: Path, workdir: Path, spec: RunSpec, contents: Contents
-) -> checkpoints.Checkpoint:
-    """Copies the log and stage ends of a finished run that equals the first stages of `spec`."""
-    saved = Manifest.read(source)
-    ends = [c for c in checkpoints.list_checkpoints(source) if c.step in saved.stage_ends.values()]
-    if len(ends) < len(saved.stage_ends):
-        raise UserError(f"{source} lacks the last checkpoint of a stage. Finish or restore it.")
-    if not shared_stages(saved.config, spec) or (spec.data.store and saved.contents != contents):
-        raise UserError(f"{source} had other settings or data, so {workdir} cannot continue it.")
-    config = dataclasses.replace(spec, model=saved.config.model)
-    manifest = dataclasses.replace(saved, config=config)
-    write_json(workdir / MANIFEST, manifest.to_json())
-    write_file(workdir / METRICS, (source / METRICS).read_bytes())
-    return [checkpoints.copy(end, workdir, manifest) for end in ends][-1]

@@ -4,14 +4,17 @@ from pathlib import Path
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import Contents, Dataset, split_store
+from simreal_jax.data.splits import Framing
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.sources import turbulence, wake
 
 
-def open_dataset(spec: DataSpec, only: Contents | None = None) -> Dataset:
+def open_dataset(
+    spec: DataSpec, only: Contents | None = None, framing: Framing | None = None
+) -> Dataset:
     """Opens the store, and splits its trajectories, or `only` some of them, into windows."""
-    return split_store(open_store(store_path(spec)), spec, only)
+    return split_store(open_store(store_path(spec)), spec, only, framing)
 
 
 def store_path(spec: DataSpec) -> str | Path:
@@ -25,7 +28,7 @@ def store_path(spec: DataSpec) -> str | Path:
     if spec.store and spec.builtin != DataSpec.builtin:
         raise UserError(
             f"Both the built-in {spec.builtin} and the store {spec.store} are named. Leave out "
-            f"the word {spec.builtin} or config.data.store."
+            f"the preset {spec.builtin} or config.data.store."
         )
     if spec.store:
         return spec.store

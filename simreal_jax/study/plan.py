@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import RunSpec, flatten
-from simreal_jax.config.stages import idle_keys, shared_stages, stages_of
+from simreal_jax.config.stages import idle_keys, stages_of
 from simreal_jax.errors import UserError
+from simreal_jax.training.sharing import shared_stages
 
-PAPER = ",".join([*presets.PAPER_SCENARIOS, "Ti", "S"])
 RUNS = "runs"  # the folder of a study that holds its work directories
 
 

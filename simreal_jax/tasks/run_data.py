@@ -1,22 +1,22 @@
 """The data that a run is scored on: its own, or another store's."""
 
-import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.conditions import Conditions, declared_units
+from simreal_jax.data.conditions import declared_units
 from simreal_jax.data.corrections import corrections_of, described
 from simreal_jax.data.dataset import Dataset, changes
 from simreal_jax.data.leaks import leaks, parts_of
 from simreal_jax.data.store import open_store
-from simreal_jax.errors import UserError, is_remote, listing, location
+from simreal_jax.errors import UserError, listing, location
 from simreal_jax.piv.refusals import refusals, unlike_a_run
 from simreal_jax.piv.survey import SAMPLE_VALUES, survey
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks import task_of
 
 _log = logging.getLogger(__name__)
 
@@ -24,12 +24,13 @@ _log = logging.getLogger(__name__)
 def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Dataset:
     """The run's own trajectories and splits. `store` is their new place, if they have moved."""
     data = _on_store(manifest, store) if store else manifest.config.data
+    framing = task_of(manifest.config).framing()
     if data.store and not location(data.store).exists():
         raise UserError(
             f"There is no store at {data.store}. Say where it is now with `store='DIR'`."
         )
     if not data.store:  # the last bits of built-in data depend on the machine
-        return open_dataset(data, only=manifest.contents)
+        return open_dataset(data, manifest.contents, framing)
 
     def refuse(changed: list[str]) -> None:
         if changed:
@@ -43,32 +44,22 @@ def own_dataset(run: object, manifest: Manifest, store: str | None = None) -> Da
     refuse(
         [f"{d}/{n} is gone" for d, c in manifest.contents.items() for n in c if n not in names(d)]
     )
-    dataset = open_dataset(data, only=manifest.contents)
+    dataset = open_dataset(data, manifest.contents, framing)
     refuse(changes(manifest.contents, dataset.contents))
     return dataset.corrected(manifest.corrections)
-
-
-def conditions_of(manifest: Manifest) -> Mapping[str, Conditions]:
-    """What the run was trained on. Before format 5, only its store can tell."""
-    store = manifest.config.data.store
-    if not manifest.conditions and store and not is_remote(store):
-        with contextlib.suppress(UserError):
-            dataset = own_dataset("", manifest)
-            return {d: Conditions.of(dataset.trajectories(d)) for d in dataset.fields}
-    return manifest.conditions
 
 
 def other_dataset(run: object, manifest: Manifest, store: str) -> Dataset:
     """Another store, split and corrected as a run on it would do, but in this run's units."""
     data = dataclasses.replace(_on_store(manifest, str(location(store))), val=(), test=())
-    dataset = open_dataset(data)
+    dataset = open_dataset(data, framing=task_of(manifest.config).framing())
     if not scored_fields(manifest, dataset):
         raise UserError(
             f"{run} is scored on {listing(_shared(manifest))}, and {store} on "
             f"{listing(dataset.shared_fields)}. Import the data with names that match, as in "
             "`simreal import --fields u=Vx,v=Vy`."
         )
-    trained = conditions_of(manifest)
+    trained = manifest.conditions
     dataset = dataset.corrected(corrections_of(dataset.store, declared_units([*trained.values()])))
     other, found = dataset.store, survey(dataset.store, SAMPLE_VALUES)
     for line in described(other.corrections):

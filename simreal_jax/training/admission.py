@@ -11,31 +11,30 @@ from simreal_jax.data.conditions import declared_units
 from simreal_jax.data.corrections import corrections_of, described
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError
-from simreal_jax.models.layers import Params
 from simreal_jax.piv.problems import notes
 from simreal_jax.piv.refusals import empty_splits, refusals, unlike_a_run
 from simreal_jax.piv.survey import SAMPLE_VALUES, survey
-from simreal_jax.runs.manifest import Manifest
-from simreal_jax.tasks.forecast.offsets import with_origins, zero_fill_faults
-from simreal_jax.tasks.reconstruct.pairs import for_task
+from simreal_jax.runs.weights import Weights
+from simreal_jax.tasks import task_of
 from simreal_jax.training.origin import begin, source_conditions
 
 _log = logging.getLogger(__name__)
 
 
-def admit(spec: RunSpec, dataset: Dataset, force: bool) -> tuple[Dataset, Manifest, Params]:
-    """The data that the run trains on, its manifest and its first weights.
+def admit(spec: RunSpec, dataset: Dataset, force: bool) -> tuple[Dataset, Weights]:
+    """The examples that the run trains on, and its first weights.
 
     The manifest records the corrections, so that whatever reads the run's store later sees the same
     numbers. With `force`, data that would be refused is accepted.
     """
     dataset, accepted = _checked(spec, dataset, force)
-    manifest, params = begin(spec, for_training := for_task(dataset, spec.data))
-    accepted += _accepted([*zero_fill_faults(manifest)], force)
+    task = task_of(spec)
+    start = begin(spec, examples := task.examples(dataset))
+    accepted += _accepted(task.faults(start.fitted.statistics, examples.fields), force)
     manifest = dataclasses.replace(
-        with_origins(manifest), corrections=dataset.store.corrections, accepted=accepted
+        start.manifest, corrections=dataset.store.corrections, accepted=accepted
     )
-    return for_training, manifest, params
+    return examples, dataclasses.replace(start, manifest=manifest)
 
 
 def _checked(spec: RunSpec, dataset: Dataset, force: bool) -> tuple[Dataset, tuple[str, ...]]:

@@ -22,11 +22,10 @@ _log = logging.getLogger(__name__)
 def settled(workload: Workload, precision: str = "", kernels: str = "") -> Workload:
     """The workload with neither setting left at "auto". Every host gets the same.
 
-    `precision` and `kernels` are what a run that resumes has recorded. A run that recorded no
-    precision used float32 on a CPU.
+    `precision` and `kernels` are what a run that resumes has recorded.
     """
     spec, device = workload.spec, jax.local_devices()[0]
-    if not kernels and spec.precision == "auto" and device.platform == "cpu":
+    if not precision and spec.precision == "auto" and device.platform == "cpu":
         precision = "bfloat16" if hosts.all_agree(_cpu_gains(spec.model)) else "float32"
     precision = precision or precision_on(device.platform, spec.precision)
     workload = workload.using(precision=precision)
@@ -59,7 +58,7 @@ def fused_if_possible(workload: Workload, device: Any) -> Workload:
 
 
 def _cpu_gains(model: ModelSpec) -> bool:
-    """Whether bfloat16 is faster than float32 here. `docs/speed.md` has the measurements."""
+    """Whether bfloat16 is faster than float32 here. `docs/speed.md` gives the rule."""
     gains = network_class(model.architecture).gains_from_bfloat16
     return gains and model.dim >= _NARROWEST_BFLOAT16 and "avx512_bf16" in cpu_bfloat16()
 

@@ -13,7 +13,8 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.models.adaptation import EVERYTHING
 from simreal_jax.models.architectures import build_network, network_class
-from simreal_jax.training.objective import loss_named
+from simreal_jax.tasks import task_of
+from simreal_jax.training.objective import loss_named, penalty_named
 from simreal_jax.training.origin import with_its_model
 from simreal_jax.training.workload import Workload
 
@@ -21,9 +22,9 @@ _FOR_EVERY_NETWORK = ("architecture", "residual", "options")
 
 
 def check_settings(specs: Sequence[RunSpec]) -> None:
-    """Refuses a network or loss that cannot be used, and a key that all these new runs ignore."""
+    """Refuses a user's code that cannot be used, and any key that all these new runs ignore."""
     for spec in specs:
-        loss_named(spec.loss)
+        task_of(spec), loss_named(spec.loss), penalty_named(spec.penalty)
         if not spec.init.source:
             build_network(spec.model, spec.data.frames, 1, "float32")
     first, *others = map(_ignored, specs)
@@ -36,20 +37,35 @@ def check_settings(specs: Sequence[RunSpec]) -> None:
 
 def _ignored(spec: RunSpec) -> dict[str, str]:
     """The keys that the user changed from the presets and the run would not use, with reasons."""
+    if not spec.words:  # a config that was not made from presets
+        return {}
     presets = get_config(spec.protocol, spec.words)
     usual, values = dict(flatten(presets.to_dict())), dict(flatten(dataclasses.asdict(spec)))
     usual["model.max_frames"] = max(presets.model.max_frames, spec.data.frames)
-    # Turning off what is absent does no harm, and a config without words has no presets.
-    changed = [key for key, value in values.items() if value and value != usual[key] and spec.words]
+    # Turning off what is absent does no harm.
+    changed = [key for key, value in values.items() if value and value != usual[key]]
+    task = task_of(spec)
+    reasons = dict.fromkeys(
+        _unused_by_stages(spec), f"no stage of this {spec.protocol} run uses it"
+    )
+    reasons |= _unused_by_network(spec, changed)
+    reasons |= dict.fromkeys(task.idle_options(), f"this run has another task: {task.summary}")
+    return {key: reasons[key] for key in changed if key in reasons}
 
+
+def _unused_by_stages(spec: RunSpec) -> set[str]:
     stages, unused = stages_of(spec), idle_keys(spec)
     if stages == stages_of(dataclasses.replace(spec, sim_weight=2 * spec.sim_weight)):
         unused.add("sim_weight")
     if not any("sim" in stage.weights for stage in stages):
-        unused |= {key for key in changed if key.startswith("augment.")}
+        unused |= {key for key in spec.defining() if key.startswith("augment.")}
     if not any(len(stage.weights) == 2 for stage in stages):
         unused.add("log_cosine")
-    reasons = dict.fromkeys(unused, f"no stage of this {spec.protocol} run uses it")
+    return unused
+
+
+def _unused_by_network(spec: RunSpec, changed: Sequence[str]) -> dict[str, str]:
+    reasons: dict[str, str] = {}
     if spec.init.level == EVERYTHING:
         reasons |= dict.fromkeys(("init.attention_rank", "init.mlp_rank"), "level 4 has no LoRA")
     elif "init.attention_rank" in changed:
@@ -65,7 +81,7 @@ def _ignored(spec: RunSpec) -> dict[str, str]:
         if (read := network_class(architecture).keys) is not None:
             reason = f"{architecture} reads only these model keys: {listing(read)}"
             reasons |= {f"model.{name}": reason for name in names - {*read}}
-    return {key: reasons[key] for key in changed if key in reasons}
+    return reasons
 
 
 def check_data(spec: RunSpec, dataset: Dataset) -> None:
@@ -81,7 +97,7 @@ def check_data(spec: RunSpec, dataset: Dataset) -> None:
         )
     if spec.scenario not in ("", held := dataset.store.benchmark.get("scenario", spec.scenario)):
         raise UserError(
-            f"{dataset.store.path} holds {held}, not {spec.scenario}. Use the word {held}."
+            f"{dataset.store.path} holds {held}, not {spec.scenario}. Use the preset {held}."
         )
     has_slots = not spec.init.source and network_class(spec.model.architecture).frames_are_tokens
     if has_slots and (count := len(dataset.all_fields)) > spec.model.max_fields:
@@ -93,12 +109,12 @@ def check_size(workload: Workload, shares: int, memory: float = 0) -> None:
 
     These are lower bounds, so a run that passes may still run out of memory.
     """
-    spec, model = workload.spec, workload.using(kernels="plain").forecaster()
-    values = sum(len(workload.fields[d]) * math.prod(grid) for d, grid in workload.grids.items())
+    spec = workload.spec
+    values = sum(len(workload.targets[d]) * math.prod(grid) for d, grid in workload.grids.items())
     batch = 4 * 2 * spec.data.frames * values * spec.batch_size / shares
     advice = "Lower config.batch_size."
     check_memory(f"A batch of {spec.batch_size:,} windows", batch, advice, memory)
-    count = sum(x.size for x in jax.tree.leaves(model.shapes(InitSpec())))
+    count = sum(x.size for x in jax.tree.leaves(workload.using(init=InitSpec()).shapes()))
     copies = 4 if spec.init.level == EVERYTHING else 1  # with the gradient and Adam's two moments
     advice = "Choose a smaller size, or lower the config.model keys."
     check_memory(f"Training {count:,} weights", 4 * copies * count, advice, memory)

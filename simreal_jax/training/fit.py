@@ -10,6 +10,7 @@ import jax
 from simreal_jax.config.devices import DEVICES
 from simreal_jax.config.stages import stages_of
 from simreal_jax.data.output import write_file
+from simreal_jax.models.architectures import precision_on
 from simreal_jax.parallel.absent import absent_devices
 from simreal_jax.training.arithmetic import fused_if_possible
 from simreal_jax.training.checks import check_size
@@ -76,7 +77,7 @@ def check_fit(
         fits.append(
             Fit(
                 stage.name,
-                plan.objective.forecaster.network.precision,
+                precision_on(devices[0].platform, workload.spec.precision),
                 parts,
                 (held + memory.temp_size_in_bytes) / 1e9,
                 available,

@@ -1,6 +1,7 @@
 """Running a protocol's stages, with validation and checkpoints along the way."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +14,14 @@ from simreal_jax.config.stages import Stage, stages_of
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import data_mesh, replicated, training_batches
 from simreal_jax.errors import UserError
-from simreal_jax.evaluation.scoring import validate
 from simreal_jax.models.adaptation import blended
 from simreal_jax.models.layers import Params
 from simreal_jax.runs.checkpoints import Checkpoint, Save
+from simreal_jax.runs.fitted import Fitted
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.weights import Weights
-from simreal_jax.training.fitting import refitted
+from simreal_jax.tasks.scoring import validate
 from simreal_jax.training.interrupts import stop_requests
 from simreal_jax.training.logs import Log
 from simreal_jax.training.progress import Progress
@@ -41,6 +42,7 @@ class Loop:
     manifest: Manifest
     workdir: Path
     dataset: Dataset
+    fitted: Fitted
     workload: Workload
     resume: Checkpoint | None
     save: Save
@@ -75,7 +77,7 @@ class Loop:
         params = jax.device_put(params, sharding)
         state, losses = jax.jit(step.start, out_shardings=sharding, donate_argnums=0)(params, drawn)
         if resume:
-            state = state._replace(optimizer=resume.restore("optimizer", state.optimizer, sharding))
+            state = state._replace(optimizer=resume.optimizer(state.optimizer, sharding))
         return state, losses
 
     def _blend(self, state: State, step: int) -> Params:
@@ -84,9 +86,9 @@ class Loop:
         params = find_weights(self.workdir, step=earlier).params
         params = jax.device_put(params, jax.tree.map(lambda x: x.sharding, state.params))
         state = state._replace(params=blended(params, state.params, self.manifest.config.blend))
-        state = self._refitted(step, state)
-        self.log.write(step, self.manifest.stage_at(step), self._validate(step, state.params))
-        self._save(step, state)
+        weights = self._refitted(step, state)
+        self.log.write(step, self.manifest.stage_at(step), self._validate(weights))
+        self._save(weights, state)
         return state.params
 
     def _updates(
@@ -128,28 +130,28 @@ class Loop:
                 stop = should_stop(step)
                 if check or keep:
                     with progress.paused():
-                        state = self._refitted(step, state)
-                if check:
+                        weights = self._refitted(step, state)
+                        if check:
+                            progress.validated(step, self._validate(weights))
+                        if keep or stop:
+                            self._save(weights, state)
+                elif stop:  # there may be no time to refit
                     with progress.paused():
-                        progress.validated(step, self._validate(step, state.params))
-                if keep or stop:
-                    with progress.paused():
-                        self._save(step, state)
+                        self._save(Weights(self.manifest, step, state.params, self.fitted), state)
                 if stop:
                     raise KeyboardInterrupt
         return state.params
 
-    def _refitted(self, step: int, state: State) -> State:
-        weights = Weights(self.manifest, step, state.params)
-        return state._replace(params=refitted(self.dataset, weights))
+    def _refitted(self, step: int, state: State) -> Weights:
+        params = jax.device_put(
+            state.params, replicated(data_mesh())
+        )  # scoring splits only windows
+        weights = Weights(self.manifest, step, params, self.fitted)
+        return self.workload.task.refit(self.dataset, weights)
 
-    def _validate(self, step: int, params: Params) -> dict[str, float]:
-        spec = self.manifest.config
-        params = jax.device_put(params, replicated(data_mesh()))  # scoring splits windows alone
-        weights = Weights(self.manifest, step, params)
-        results = validate(self.dataset, weights, spec.validation_windows, spec.batch_size)
+    def _validate(self, weights: Weights) -> dict[str, float]:
         values: dict[str, float] = {}
-        for domain, scores in results.items():
+        for domain, scores in validate(self.dataset, weights).items():
             values |= {f"val/{domain}/{m}": scores[m] for m in _VALIDATION_METRICS if m in scores}
             by_field = scores.get("fields", {}).items()
             values |= {f"val/{domain}/{field}/rmse": s["rmse"] for field, s in by_field if s}
@@ -157,14 +159,14 @@ class Loop:
             values |= {f"val/{domain}/{f}/inferred_rmse": s["rmse"] for f, s in inferred if s}
         return values
 
-    def _save(self, step: int, state: State) -> None:
+    def _save(self, weights: Weights, state: State) -> None:
         if not _all_finite(state):
             raise UserError(
-                f"The weights are not finite after step {step}, so they were not saved. Lower "
-                "config.learning_rate, or look for huge values in the data."
+                f"The weights are not finite after step {weights.step}, so they were not saved. "
+                "Lower config.learning_rate, or look for huge values in the data."
             )
         self.log.publish()
-        self.save(step, state.params, state.optimizer)
+        self.save(dataclasses.replace(weights, params=state.params), state.optimizer)
 
 
 @jax.jit

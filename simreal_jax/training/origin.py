@@ -29,49 +29,39 @@ from simreal_jax.runs.loading import find_checkpoints, find_weights
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.runs.torch_import import read_checkpoint
 from simreal_jax.runs.weights import Weights
-from simreal_jax.tasks.reconstruct.model import model_of
-from simreal_jax.training.fitting import fit_domains
+from simreal_jax.tasks import task_of
+from simreal_jax.tasks.loading import load_weights
 
 _TORCH = ".pth", ".pt"
 
 _log = logging.getLogger(__name__)
 
 
-def begin(spec: RunSpec, dataset: Dataset) -> tuple[Manifest, Params]:
-    """The manifest and first weights of a new run. Any `init.source` decides the network."""
+def begin(spec: RunSpec, examples: Dataset) -> Weights:
+    """A new run before its first update. Any `init.source` decides the network."""
     model, params, run = _source(spec)
-    moments = {domain: training_moments(dataset, domain) for domain in dataset.fields}
-    conditions = {d: _conditions(dataset, d, m) for d, m in moments.items()}
-    statistics = compute_statistics(dataset, moments)
-    manifest = Manifest(spec, statistics, dataset.fields, dataset.contents, conditions=conditions)
+    moments = {domain: training_moments(examples, domain) for domain in examples.fields}
+    conditions = {d: _conditions(examples, d, m) for d, m in moments.items()}
+    statistics = compute_statistics(examples, moments)
+    manifest = Manifest(spec, examples.fields, examples.contents, conditions=conditions)
     if run:
+        statistics = _continued(run, spec, statistics, examples)
         manifest = dataclasses.replace(
-            manifest,
-            statistics=_continued(run, manifest),
-            inherited=run.manifest.learned_fields(run.step),
-            inherited_inference=run.manifest.inferred_fields(run.step),
+            manifest, inherited=run.fields, inherited_inference=run.inferable
         )
-    if run and run.manifest.config.lab.cleaning != spec.lab.cleaning:
-        raise UserError(
-            f"{spec.init.source} was trained with another lab.cleaning. To start from it, use its "
-            f"recipe, or set config.lab.cleaning={not spec.lab.cleaning}."
-        )
-    domains, fitted = fit_domains(spec, dataset)
-    statistics = dataclasses.replace(manifest.statistics, domains=domains)
-    manifest = dataclasses.replace(manifest, statistics=statistics)
     if params:
         _log.info("The architecture and the first weights are those of %s.", spec.init.source)
-        model = _grown(model, spec, len(manifest.statistics.fields))
-        manifest = dataclasses.replace(manifest, config=dataclasses.replace(spec, model=model))
-    forecaster = model_of(dataclasses.replace(spec, model=model), statistics)
-    fresh = forecaster.initial_params(spec.seed)
+        spec = dataclasses.replace(spec, model=_grown(model, spec, len(statistics.fields)))
+    task = task_of(spec)
+    fresh = task.initial_params(statistics, spec.seed)
     if spec.init.level != EVERYTHING and "block_0" not in fresh:
         raise UserError(
             f"Fine-tuning levels 1 to 3 adapt blocks, and {model.architecture} has none. "
             "Leave config.init.level at 4."
         )
     params = with_lora(_filled(fresh, params) if params else fresh, spec.init, spec.seed)
-    return manifest, params | fitted
+    manifest = dataclasses.replace(manifest, config=spec)
+    return Weights(manifest, 0, params, task.fit(examples, statistics))
 
 
 def with_its_model(spec: RunSpec) -> RunSpec:
@@ -110,7 +100,7 @@ def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:
         )
     if path.suffix.lower() in _TORCH:
         return *_from_torch(path, spec.model), None
-    weights = find_weights(path)
+    weights = load_weights(path)
     return weights.manifest.config.model, merged(weights.params), weights
 
 
@@ -141,31 +131,25 @@ def _grown(model: ModelSpec, spec: RunSpec, fields: int) -> ModelSpec:
     )
 
 
-def _continued(run: Weights, ours: Manifest) -> Statistics:
+def _continued(run: Weights, spec: RunSpec, ours: Statistics, examples: Dataset) -> Statistics:
     """Keeps the source's scales and slots, so its weights keep their meaning. New fields follow."""
-    theirs, before, data = run.manifest.statistics, run.manifest.config, ours.config.data
-    names = [scale.name for scale in theirs.fields]
-    new = tuple(scale for scale in ours.statistics.fields if scale.name not in names)
+    theirs, before, source = run.fitted.statistics, run.manifest.config, spec.init.source
     needed: dict[str, object] = {"task": before.data.task}
     needed |= {"parameters": ",".join(before.data.parameters), "zero_fill": before.data.zero_fill}
     is_sized = not network_class(before.model.architecture).frames_are_tokens
     if is_sized:
         needed["frames"] = before.data.frames
     for key, value in needed.items():
-        if getattr(data, key) != getattr(before.data, key):
+        if getattr(spec.data, key) != getattr(before.data, key):
             raise UserError(
-                f"{ours.config.init.source} was trained with another data.{key}. To start from it, "
-                f"set config.data.{key}={value}."
+                f"{source} was trained with another data.{key}. To start from it, set "
+                f"config.data.{key}={value}."
             )
-    if before.reconstructs and names != [scale.name for scale in ours.statistics.fields]:
+    task_of(spec).check_weights(run, examples, source)
+    new = tuple(scale for scale in ours.fields if scale.name not in theirs.names)
+    if new and is_sized and task_of(before).planes(theirs, theirs.names) > len(theirs.names):
         raise UserError(
-            f"{ours.config.init.source} corrects {listing(names)}, and this data has "
-            f"{listing(s.name for s in ours.statistics.fields)}. Leave out config.init.source."
-        )
-    if new and (theirs.parameters or before.lab.cleaning) and is_sized:
-        takes = "flow parameters" if theirs.parameters else "flags for gaps"
-        raise UserError(
-            f"{ours.config.init.source} takes {takes}, so it cannot gain the field "
+            f"{source} takes flow parameters or flags for gaps, so it cannot gain the field "
             f"{listing(scale.name for scale in new)}. Import the data without it (`fields`)."
         )
     return Statistics(theirs.fields + new, theirs.parameters)

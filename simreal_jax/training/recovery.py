@@ -4,14 +4,8 @@ import itertools
 import logging
 from pathlib import Path
 
-import jax
-
-from simreal_jax.config.stages import stages_of
-from simreal_jax.data.pipeline import data_mesh, replicated
 from simreal_jax.parallel import hosts
 from simreal_jax.runs.checkpoints import Checkpoint, DamagedCheckpointError, checkpoint_folders
-from simreal_jax.runs.weights import shapes_of
-from simreal_jax.training.protocols import optimizer_of
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +15,8 @@ def newest_sound_checkpoint(run: Path) -> Checkpoint | None:
     newest, damaged = None, {}
     for folder in checkpoint_folders(run):
         try:
-            newest = _verified(folder)
+            (checkpoint := Checkpoint.at(folder)).verify()
+            newest = checkpoint
         except DamagedCheckpointError as error:
             damaged[folder] = error.cause
     hosts.meet("verified")
@@ -31,16 +26,3 @@ def newest_sound_checkpoint(run: Path) -> Checkpoint | None:
         _log.warning("The checkpoint %s is damaged (%s). It is now %s.", folder, cause, place)
     hosts.meet("set aside")
     return newest
-
-
-def _verified(folder: Path) -> Checkpoint:
-    checkpoint = Checkpoint.at(folder)
-    if not checkpoint.array_checksums:
-        checkpoint.verify()
-        return checkpoint
-    shapes = shapes_of(checkpoint.manifest)  # format 1 can be checked only by restoring it
-    (stage,) = (s for s in stages_of(checkpoint.manifest.config) if s.name == checkpoint.stage)
-    items = {"params": shapes, "optimizer": jax.eval_shape(optimizer_of(stage).init, shapes)}
-    for item, like in items.items():
-        checkpoint.restore(item, like, replicated(data_mesh()))
-    return checkpoint

@@ -16,9 +16,9 @@ from simreal_jax.data.pipeline import Batch
 from simreal_jax.models.adaptation import EVERYTHING, replaced, trainable
 from simreal_jax.models.layers import Params
 from simreal_jax.parallel.layout import Layout, after
-from simreal_jax.tasks.forecast.augmentation import Randomness
-from simreal_jax.training.objective import Objective, Risks
+from simreal_jax.training.objective import Counts, Objective, Risks
 from simreal_jax.training.protocols import optimizer_of
+from simreal_jax.training.randomness import Randomness
 
 # Each domain's risk and perhaps the gradients' "cosine", averaged since the last report.
 Losses = dict[str, Average]
@@ -59,18 +59,18 @@ class Step:
         """Equals `Objective.gradient`, but holds one micro-batch of one domain at a time."""
         layout, trained = self.layout, trainable(state.params, self.level)
 
-        def joint(trained: Params, part: Batch, domain: str, count: Array) -> tuple[Array, Risks]:
+        def joint(trained: Params, part: Batch, counts: Counts) -> tuple[Array, Risks]:
             params = replaced(state.params, trained)
-            return self.objective.joint(params, {domain: part}, self.stage.weights, count)
+            return self.objective.joint(params, {part.domain: part}, self.stage.weights, counts)
 
         total, sums = jax.tree.map(jnp.zeros_like, trained), []
         values: Risks = {}
         for domain in self.stage.weights:
             batch = after(total, batches[domain])
             bits = functools.partial(self.randomness.bits, domain, state.drawn[domain])
-            batch = self.randomness.apply(batch, domain, layout.own_rows(bits, batch.windows))
-            count = layout.total(self.objective.count(batch))
-            gradient = jax.grad(functools.partial(joint, domain=domain, count=count), has_aux=True)
+            batch = self.randomness.apply(batch, layout.own_rows(bits, batch.windows))
+            counts = layout.total(Counts.of(batch))
+            gradient = jax.grad(functools.partial(joint, counts=counts), has_aux=True)
             total, risks = layout.accumulate(gradient, trained, batch, total)
             values |= layout.total(risks)
             sums.append(layout.total(total))

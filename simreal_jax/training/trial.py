@@ -19,7 +19,6 @@ from flax.traverse_util import flatten_dict
 
 from simreal_jax.config.specs import DOMAINS, InitSpec
 from simreal_jax.config.stages import stages_of
-from simreal_jax.models.adaptation import FITTED
 from simreal_jax.training.step import Step
 from simreal_jax.training.workload import Workload
 
@@ -41,6 +40,7 @@ def objection(workload: Workload) -> str:
         init=InitSpec(),
         parallelism="jit",
         loss="mse",
+        penalty="",
     )
     # Only the plain kernels can split frames, so the fused ones may need more padding.
     sizes = [layout.mesh.shape["batch"] for layout in (fused, plain)]
@@ -89,9 +89,7 @@ def synthetic_arguments(workload: Workload, step: Step) -> tuple:
         return rng.standard_normal(like.shape, np.float32)
 
     # Some layers start at zero, which would stop the gradient from reaching the blocks.
-    params = step.objective.forecaster.initial_params(0)
-    fitted = {name: part for name, part in shapes[0].params.items() if name == FITTED}
-    params |= jax.tree.map(noise, fitted)
+    params = workload.task.initial_params(workload.statistics, 0)
     params = jax.tree.map(lambda x: x if np.asarray(x).any() else 0.02 * noise(x), params)
     arguments = *step.start(params, dict.fromkeys(DOMAINS, 0)), jax.tree.map(noise, shapes[2])
     return jax.device_put(arguments, jax.tree.map(lambda x: x.sharding, shapes))

@@ -7,24 +7,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from flax.core import FrozenDict
+from jax.sharding import Mesh
 
 from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.config.stages import Stage
-from simreal_jax.data.dataset import Dataset, unmeasured_fields
-from simreal_jax.data.outliers import VELOCITIES
-from simreal_jax.data.pipeline import Batch, batch_layout, replicated
+from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.data.tasks import reconstruction
 from simreal_jax.models.architectures import precision_on
-from simreal_jax.models.symmetries import cropped
+from simreal_jax.models.layers import Params
+from simreal_jax.models.network import Network
 from simreal_jax.parallel import planning
 from simreal_jax.parallel.compilation import compile_lowered, release_freed_memory
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.sources.realpdebench.catalogue import SCENARIOS
-from simreal_jax.tasks.forecast.augmentation import Randomness
-from simreal_jax.tasks.forecast.model import Forecaster
-from simreal_jax.tasks.reconstruct.model import model_of
-from simreal_jax.training.objective import Objective, loss_named
+from simreal_jax.tasks import Task, task_of
+from simreal_jax.tasks.base import FieldNames
+from simreal_jax.training.objective import Objective, Spacing, loss_named, penalty_named
+from simreal_jax.training.randomness import Randomness
 from simreal_jax.training.step import Losses, State, Step
 
 
@@ -34,20 +35,16 @@ class Workload:
 
     spec: RunSpec
     grids: Mapping[str, tuple[int, ...]]
-    fields: Mapping[str, tuple[str, ...]]
-    statistics: Statistics | None = None  # without them, every mean is 0 and every deviation is 1
-
-    def __post_init__(self) -> None:
-        if self.spec.reconstructs:  # which has no other targets than these
-            shared = [n for n in VELOCITIES if all(n in each for each in self.fields.values())]
-            has_p = "p" in self.fields.get("sim", ()) and shared[:2] == ["u", "v"]
-            kept = {d: (*shared, *["p"] * (has_p and d == "sim")) for d in self.fields}
-            object.__setattr__(self, "fields", kept if shared else self.fields)
+    fields: FieldNames
+    known: Statistics | None = None  # without them, every mean is 0 and every deviation is 1
+    spacings: Mapping[str, Spacing] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: RunSpec, data: Dataset, statistics: Statistics | None = None) -> "Workload":
         """The workload of training `spec` on this data."""
-        return cls(spec, {d: data.grid(d) for d in data.fields}, data.fields, statistics)
+        grids = {domain: data.grid(domain) for domain in data.fields}
+        spacings = {domain: data.spacing(domain) for domain in data.fields}
+        return cls(spec, grids, data.fields, statistics, spacings)
 
     @classmethod
     def of_scenario(cls, spec: RunSpec, scenario: str) -> "Workload":
@@ -59,26 +56,39 @@ class Workload:
         """The same workload with other values for some keys of the spec."""
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **settings))
 
-    def forecaster(self) -> Forecaster:
+    @property
+    def task(self) -> Task:
+        """The run's task."""
+        return task_of(self.spec)
+
+    @property
+    def targets(self) -> FieldNames:
+        """The fields that the model is trained on, by domain."""
+        return self.task.example_fields(self.fields)
+
+    @property
+    def statistics(self) -> Statistics:
+        """The `known` ones, or else those of data that is already standardised."""
+        names = dict.fromkeys(name for fields in self.targets.values() for name in fields)
+        groups = names, self.spec.data.parameters
+        fields, parameters = (tuple(Scale(name, 0, 1) for name in group) for group in groups)
+        return self.known or Statistics(fields, parameters)
+
+    def network(self) -> Network:
         """Its kernels are plain unless the spec says "fused". `arithmetic.py` resolves "auto"."""
-        spec, names = self.spec, dict.fromkeys(f for fields in self.fields.values() for f in fields)
-        fields, parameters = (
-            tuple(Scale(n, 0, 1) for n in group) for group in (names, spec.data.parameters)
-        )
-        statistics = self.statistics or Statistics(fields, parameters)
-        model = model_of(spec, statistics)
-        return dataclasses.replace(
-            model, network=model.network.clone(fused=spec.kernels == "fused")
-        )
+        return self.task.network(self.statistics).clone(fused=self.spec.kernels == "fused")
+
+    def shapes(self) -> Params:
+        """The tree of the weights, with a shape and a dtype for each leaf."""
+        return self.task.shapes(self.statistics)
 
     def batch_flops(self, domain: str) -> float:
         """The model FLOPs of training on one batch: three times those of the forward matmuls."""
-        data, model = self.spec.data, self.forecaster()
-        fields = model.statistics.fields if data.zero_fill else self.fields[domain]
-        planes = len(fields) + len(data.parameters) + model.lab.cleaning
-        planes = model.network.spec.max_fields if self.spec.reconstructs else planes
-        grid = cropped(self.grids[domain]) if _crops(model) else self.grids[domain]
-        window = model.network.multiplications(data.frames, grid, planes)
+        network, batch = self.network(), self._batch(data_mesh(devices=jax.devices()[:1]), domain)
+        bits = jax.ShapeDtypeStruct((batch.windows, 4), "uint32")
+        batch = jax.eval_shape(self._randomness(network).apply, batch, bits)  # it may be cropped
+        planes = self.task.planes(self.statistics, [*batch.targets])
+        window = network.multiplications(self.spec.data.frames, batch.grid, planes)
         return 6.0 * self.spec.batch_size * window
 
     def flops(self, stage: Stage) -> float:
@@ -88,31 +98,31 @@ class Workload:
     def step(self, stage: Stage, devices: list | None = None, memory: float = 0) -> Step:
         """The stage's step on this process's devices, or on others with `memory` bytes each."""
         spec, devices = self.spec, devices or jax.devices()
-        model = self.using(precision=precision_on(devices[0].platform, spec.precision)).forecaster()
-        objective = Objective(model, loss_named(spec.loss))
-        mirrors = {known.name: known.mirrors for known in model.statistics.domains}
-        symmetries = mirrors if spec.lab.symmetries else None, _crops(model)
-        randomness = Randomness(
-            spec.seed,
-            spec.augment,
-            unmeasured_fields(self.fields),
-            *symmetries,
-            dict(model.statistics.origins),
+        network = self.using(precision=precision_on(devices[0].platform, spec.precision)).network()
+        objective = Objective(
+            self.task.model(network, self.statistics),
+            self.task.scales(self.statistics),
+            loss_named(spec.loss),
+            penalty_named(spec.penalty),
+            FrozenDict(self.spacings),
         )
-        layout, cosine = self._layout(model, devices, memory), len(stage.weights) == 2
-        return Step(
-            objective, stage, randomness, layout, spec.init.level, cosine and spec.log_cosine
-        )
+        layout = self._layout(network, devices, memory)
+        cosine = spec.log_cosine and len(stage.weights) == 2
+        return Step(objective, stage, self._randomness(network), layout, spec.init.level, cosine)
 
-    def _layout(self, model: Forecaster, devices: list, memory: float) -> Layout:
-        spec, network, pmap = self.spec, model.network, self.spec.parallelism == "pmap"
+    def _randomness(self, network: Network) -> Randomness:
+        augmentations = self.task.augmentations(network, self.statistics, self.targets)
+        return Randomness(self.spec.seed, augmentations)
+
+    def _layout(self, network: Network, devices: list, memory: float) -> Layout:
+        spec, pmap = self.spec, self.spec.parallelism == "pmap"
         mesh = planning.choose_mesh(network, spec.batch_size, spec.data.frames, devices, pmap)
         if devices[0].platform == "cpu":
             most = planning.windows_in_cache(network, max(map(math.prod, self.grids.values())))
         elif memory := memory or planning.device_memory():
-            weights = sum(x.size for x in jax.tree.leaves(model.shapes(spec.init)))
+            weights = sum(x.size for x in jax.tree.leaves(self.shapes()))
             frames = spec.data.frames // mesh.shape["frames"]
-            windows = [(frames, *grid, len(self.fields[d])) for d, grid in self.grids.items()]
+            windows = [(frames, *grid, len(self.targets[d])) for d, grid in self.grids.items()]
             most = planning.windows_in_memory(network, weights, windows, memory)
         else:
             most = spec.batch_size  # if that is too many, the error says what to set
@@ -129,21 +139,15 @@ class Workload:
 
     def arguments(self, step: Step) -> tuple[State, Losses, dict[str, Batch]]:
         """The shapes and shardings of the step's arguments."""
-        spec, data, mesh = self.spec, self.spec.data, step.layout.mesh
-        params = step.objective.forecaster.shapes(spec.init)
+        mesh = step.layout.mesh
         state, losses = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
-            jax.eval_shape(step.start, params, dict.fromkeys(DOMAINS, 0)),
+            jax.eval_shape(step.start, self.shapes(), dict.fromkeys(DOMAINS, 0)),
         )
-        batches, every = {}, {name for names in self.fields.values() for name in names}
-        inputs = reconstruction(data.frames, every).inputs if spec.reconstructs else ()
-        for d in step.stage.weights:
-            window = data.frames, *self.grids[d]
-            batches[d] = batch_layout(
-                mesh, spec.batch_size, window, self.fields[d], data.parameters, inputs
-            )
-        return state, losses, batches
+        return state, losses, {domain: self._batch(mesh, domain) for domain in step.stage.weights}
 
-
-def _crops(model: Forecaster) -> bool:
-    return model.lab.symmetries and model.network.is_convolutional
+    def _batch(self, mesh: Mesh, domain: str) -> Batch:
+        window, statistics = (self.spec.data.frames, *self.grids[domain]), self.statistics
+        parameters = [scale.name for scale in statistics.parameters]
+        names = self.targets[domain], parameters, self.task.framing(statistics.names).inputs
+        return batch_layout(mesh, domain, self.spec.batch_size, window, *names)

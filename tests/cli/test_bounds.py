@@ -9,7 +9,8 @@ import xarray
 from simreal_jax import UserError, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import format_results
-from simreal_jax.evaluation import error_fitting
+from simreal_jax.runs.checkpoints import Checkpoint
+from simreal_jax.tasks.forecast import error_fitting
 from tests.support import command, files, results, unfinished
 
 
@@ -61,18 +62,19 @@ def test_a_baseline_has_its_own_bounds_and_its_horizon_is_a_lower_bound(trained,
     assert "past that horizon" not in dmd.attrs["horizon_note"]
 
 
-def test_a_run_an_export_and_a_lone_checkpoint_agree(trained, piv, tmp_path, caplog):
+def test_a_run_an_export_and_a_lone_checkpoint_agree(trained, piv, tmp_path):
     run = trained("sim_to_exp")
-    caplog.set_level("INFO", "simreal_jax")
-    alone = shutil.copytree(run / "checkpoints" / "12", tmp_path / "alone")
-    damaged = shutil.copytree(run, tmp_path / "damaged")
-    (damaged / "intervals.npz").write_bytes(b"nothing")
-    main(["export", str(alone), f"--out={tmp_path}/model.npz"])
+    alone, bare = (shutil.copytree(run / "checkpoints" / "12", tmp_path / n) for n in ("a", "b"))
+    (checkpoint := Checkpoint.at(bare)).replace_fitted(
+        checkpoint.weights().fitted.without_intervals()
+    )
+    main(["export", str(bare), f"--out={tmp_path}/model.npz"])
     expected = load(run).predict(piv, 6, level=0.8)
-    for other in (alone, damaged, tmp_path / "model.npz"):
+    for other in (alone, bare, tmp_path / "model.npz"):
         xarray.testing.assert_equal(load(other).predict(piv, 6, level=0.8), expected)
-    assert "Cannot read" in caplog.text
-    assert not load(run, stage="sim").weights.error_models  # those of step 12 are not borrowed
+    assert (
+        load(alone).weights.fitted.intervals and not load(run, stage="sim").weights.fitted.intervals
+    )
     with pytest.raises(UserError, match="no intervals for an input of u"):
         load(tmp_path / "model.npz").predict(piv[["u"]], level=0.9)
     assert list(load(run).predict(piv[["u"]], level=0.9)) == ["u", "u_lower", "u_upper"]
@@ -119,11 +121,11 @@ def test_bad_levels_are_explained(trained, piv):
         model.predict(piv, level=0.9, domain="piv")
 
 
-def test_too_little_held_out_data_gets_a_message(trained, pair, piv, tmp_path, capsys, monkeypatch):
+def test_too_little_held_out_data_gets_a_message(trained, pair, piv, tmp_path, monkeypatch):
     run = unfinished(trained("joint"), tmp_path / "run", 6)
     monkeypatch.setattr(error_fitting, "_FEWEST_WINDOWS", 6)  # one more than this store has
     main(command("joint", pair, run))
-    assert "Intervals need at least 6 validation windows" in capsys.readouterr().out
+    assert "Intervals need at least 6 validation windows" in format_results(results(run))
     assert "coverage" not in results(run)["stages"][-1]["exp"]
     with pytest.raises(UserError, match="exp has 5 in all"):
         load(run).predict(piv, level=0.9)

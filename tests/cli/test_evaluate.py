@@ -7,7 +7,7 @@ import pytest
 
 from simreal_jax import load
 from simreal_jax.cli.app import main
-from simreal_jax.cli.tables import format_results
+from simreal_jax.cli.tables import format_results, format_summary
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.writer import add_trajectories, write_root
 from tests.support import files, results, waves, write_store
@@ -152,7 +152,17 @@ def test_the_table_names_the_best_baseline_that_beats_the_model(trained):
     for name, sim, exp in [("dmd", 0.02, 0.003), ("linear", 0.03, 0.002)]:
         saved["baselines"][name]["sim"]["rmse"], saved["baselines"][name]["exp"]["rmse"] = sim, exp
     saved["stages"][-1]["sim"]["rmse"], saved["stages"][-1]["exp"]["rmse"] = 0.01, 0.004
-    assert [line for line in format_results(saved).splitlines() if "loses" in line] == [
-        "On the experiment, the model at step 6 loses to the linear baseline: its RMSE is 0.00400 "
-        "against 0.00200."
-    ]
+    for text in (format_results(saved), format_summary(saved)):
+        assert text.splitlines()[-1].startswith(
+            "The model at step 6 beats the best baseline (DMD) on the simulation, and loses to the "
+            "best baseline (Linear) on the experiment. Try the lab recipe"
+        )
+
+
+def test_a_finished_run_prints_one_table_with_every_stage_on_both_domains(trained):
+    saved = results(trained("sim_to_exp"))
+    _, table, verdict = format_summary(saved).split("\n\n")
+    heading, *rows = table.splitlines()
+    assert heading.split() == ["Simulation", "Experiment", "Balanced"] and "\n" not in verdict
+    for row, scores in zip(rows, [*saved["stages"], *saved["baselines"].values()], strict=True):
+        assert row.split()[-3:] == [f"{scores[g]['rmse']:#.3g}" for g in ("sim", "exp", "balanced")]

@@ -47,7 +47,7 @@ def test_weights_survive_pytorchs_format_exactly(trained, tmp_path):
     saved = read_torch_file(file)
     _, params = from_torch(file, saved["arguments"]["heads"], saved["arguments"]["heads_xa"])
     jax.tree.map(np.testing.assert_array_equal, params, model.params)
-    u = model.forecaster.statistics.fields[0]
+    u = model.weights.fitted.statistics.fields[0]
     assert saved["statistics"]["fields"][0] == {"name": "u", "mean": u.mean, "std": u.std}
 
 

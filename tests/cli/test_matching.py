@@ -12,6 +12,7 @@ from simreal_jax import UserError, add_trajectory, load
 from simreal_jax.cli.app import main
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.runs.manifest import Manifest
 from tests.support import assert_fields, command, vortices, waves
 
 UNITS = {"u": "m/s", "v": "m/s", "p": "Pa", "t": "s", "y": "m", "x": "m"}
@@ -86,10 +87,10 @@ def test_another_step_or_spacing_is_refused_with_advice_that_works(model, run, t
 def test_an_export_and_an_older_run_check_too(run, tmp_path):
     main(["export", str(run), f"--out={tmp_path}/model.npz"])
     weights = find_weights(run)
-    older = dataclasses.replace(weights.manifest, conditions={})
+    older = Manifest.from_json(weights.manifest.to_json() | {"conditions": {}}, run)
     for model in (
         load(tmp_path / "model.npz"),
-        Predictor.of(dataclasses.replace(weights, manifest=older)),
+        Predictor(dataclasses.replace(weights, manifest=older)),
     ):
         with pytest.raises(UserError, match="time step"):
             model.predict(flow(dt=0.3))

@@ -5,7 +5,7 @@ import xarray
 
 from simreal_jax import UserError, load, open_store
 from simreal_jax.cli.app import main
-from simreal_jax.evaluation.scoring import evaluate
+from simreal_jax.tasks.scoring import evaluate
 from tests.support import assert_fields, files, waves
 
 FLOW = waves("uvp", frames=9)

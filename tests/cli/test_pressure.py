@@ -12,8 +12,8 @@ from simreal_jax.cli.app import main
 from simreal_jax.inference.likeness import Reference
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.loading import find_weights
-from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks.forecast.error_models import error_models
 from simreal_jax.training.origin import begin
 from tests.support import command, vortices, write_store
 
@@ -95,13 +95,9 @@ def test_the_pressure_of_an_experiment_unlike_its_simulation_is_withheld(
     store = write_store(tmp_path / "store", sim={"cfd": simulated}, exp={"piv": measured})
     weights = find_weights(run)
     data = dataclasses.replace(weights.manifest.config.data, store=str(store))
-    manifest, _ = begin(dataclasses.replace(weights.manifest.config, data=data), open_dataset(data))
-    model = Predictor.of(
-        Weights(
-            dataclasses.replace(manifest, statistics=weights.manifest.statistics),
-            weights.step,
-            weights.params,
-        )
+    start = begin(dataclasses.replace(weights.manifest.config, data=data), open_dataset(data))
+    model = Predictor(
+        dataclasses.replace(weights, manifest=start.manifest).with_fitted(intervals=())
     )
     given = xarray.Dataset({name: (tuple("tyx"), x) for name, x in measured.items()})
     found = model.predict(given, infer="p", level=0.9)
@@ -161,7 +157,7 @@ def test_noise_that_would_spoil_only_the_bounds_is_refused_only_with_a_level(mod
 
 
 def test_a_parameter_must_be_near_the_trained_values(model):
-    errors = model.weights.error_models[0]
+    errors = error_models(model.weights)[0]
     usual = dataclasses.replace(errors.usual, parameters={"Re": (80, 180)})
     reference = Reference("sim", None, usual, errors, {})
     assert not reference.other_parameter({"Re": 130})

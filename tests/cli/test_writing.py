@@ -19,7 +19,6 @@ from simreal_jax.report.files import replace_files
 from tests.support import TINY, command, files, unfinished, waves
 
 RUN_FILES = "run.json parameters.txt metrics.jsonl results.json checkpoints/6/a tensorboard/a"
-RUN_FILES += " intervals.npz"
 STORE_FILES = "zarr.json .zarr.json exp/zarr.json exp/flow/zarr.json exp/flow/u/c/0/0/0"
 
 

@@ -3,7 +3,8 @@ import dataclasses
 import pytest
 
 from simreal_jax.config import checking, get_config
-from simreal_jax.config.stages import shared_stages, stages_of
+from simreal_jax.config.stages import stages_of
+from simreal_jax.training.sharing import shared_stages
 
 
 def spec(protocol, words="", **keys):

@@ -16,9 +16,9 @@ from simreal_jax.data.screen import Screen
 from simreal_jax.data.statistics import has_zeros
 from simreal_jax.data.store import Correction
 from simreal_jax.data.writer import write_root
-from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks.scoring import evaluate
 from tests.support import assert_fields, command, files, results, unfinished, waves, write_store
 
 SI, MM = ({"u": unit, "v": unit} for unit in ("m/s", "mm/s"))

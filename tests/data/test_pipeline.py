@@ -7,9 +7,8 @@ import pytest
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data import pipeline
 from simreal_jax.data.pipeline import _read, data_mesh, ordered_batches, training_batches
-from simreal_jax.data.splits import Windows
+from simreal_jax.data.splits import Framing, Windows
 from simreal_jax.data.store import fill
-from simreal_jax.data.tasks import Task
 from simreal_jax.sources.datasets import open_dataset
 from tests.support import write_store
 
@@ -74,7 +73,7 @@ def test_a_host_reads_only_its_own_windows_and_frames(clock, reads):
 
 @pytest.mark.parametrize("lead", [0, 1, 5])
 def test_the_task_says_where_the_target_begins(clock, lead):
-    windows = Windows.within({clock.store.names("sim")[0]: range(10, 20)}, Task(2, lead))
+    windows = Windows.within({clock.store.names("sim")[0]: range(10, 20)}, Framing(2, lead))
     (batch,) = ordered_batches(clock, "sim", windows, len(windows), data_mesh())
     frames = np.arange(10, 19 - lead)[:, None] + np.arange(2)
     np.testing.assert_array_equal(batch.inputs["u"][..., 0, 0], frames)

@@ -6,9 +6,8 @@ import pytest
 from simreal_jax import UserError
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.splits import Windows, split_domain
-from simreal_jax.data.tasks import forecasting
 from simreal_jax.sources.datasets import open_dataset
-from tests.support import waves, write_store
+from tests.support import forecasting, waves, write_store
 
 
 def test_one_trajectory_is_cut_70_10_20():

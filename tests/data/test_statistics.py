@@ -3,9 +3,9 @@ import pytest
 
 from simreal_jax import add_trajectory
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.statistics import Scale, compute_statistics, training_moments
+from simreal_jax.data.statistics import Scale, training_moments
 from simreal_jax.sources.datasets import open_dataset
-from tests.support import waves, write_store
+from tests.support import statistics_of, waves, write_store
 
 
 def training_inputs(dataset, domain, field):
@@ -23,7 +23,7 @@ def test_statistics_are_those_of_the_simulations_training_inputs(tmp_path):
     measured = {name: 7 * values for name, values in waves("uvw").items()}
     write_store(tmp_path, sim={"a": first, "b": second}, exp={"c": measured})
     dataset = open_dataset(DataSpec(str(tmp_path), 4, parameters=("Re",)))
-    statistics = compute_statistics(dataset)
+    statistics = statistics_of(dataset)
 
     assert [scale.name for scale in statistics.fields] == ["u", "v", "p", "w"]
     for scale in statistics.fields:
@@ -41,12 +41,12 @@ def test_statistics_are_those_of_the_simulations_training_inputs(tmp_path):
 @pytest.mark.parametrize("value", [0, 0.1])
 def test_a_constant_field_is_not_divided_by_zero(tmp_path, value):
     write_store(tmp_path, exp={"a": {"u": np.full((60, 3, 3), value)}})
-    statistics = compute_statistics(open_dataset(DataSpec(str(tmp_path), 4)))
-    assert statistics.fields == (Scale("u", pytest.approx(value), 1),)
+    statistics = statistics_of(open_dataset(DataSpec(str(tmp_path), 4)))
+    assert [(s.name, s.mean, s.std) for s in statistics.fields] == [("u", pytest.approx(value), 1)]
 
 
 def test_a_parameter_that_no_simulation_varies_is_scaled_over_both_domains(tmp_path):
     for domain, reynolds in [("sim", 5000), ("exp", 6000)]:
         add_trajectory(tmp_path, domain, "a", waves("u"), parameters={"Re": reynolds})
-    statistics = compute_statistics(open_dataset(DataSpec(str(tmp_path), 4, parameters=("Re",))))
-    assert statistics.parameters == (Scale("Re", 5500, 500),)
+    statistics = statistics_of(open_dataset(DataSpec(str(tmp_path), 4, parameters=("Re",))))
+    assert statistics.parameters == (Scale("Re", 5500, 500, low=5000, high=6000),)

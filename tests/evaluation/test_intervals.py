@@ -1,5 +1,6 @@
 """Intervals for a synthetic process whose errors are known exactly."""
 
+from dataclasses import asdict
 from statistics import NormalDist
 
 import jax
@@ -10,11 +11,12 @@ from simreal_jax import open_store
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.dataset import split_store
 from simreal_jax.evaluation import conformal
-from simreal_jax.evaluation.error_fitting import TooLittleDataError, fit_error_model
-from simreal_jax.evaluation.intervals import bounds, highest_level, interval_scores
 from simreal_jax.evaluation.rollouts import rollout_windows
-from simreal_jax.evaluation.trials import Trials
 from simreal_jax.models.baselines.methods import baselines, persistence
+from simreal_jax.tasks.forecast.error_fitting import TooLittleDataError, fit_error_model
+from simreal_jax.tasks.forecast.intervals import bounds, highest_level
+from simreal_jax.tasks.forecast.intervals import scores as interval_scores
+from simreal_jax.tasks.forecast.trials import Trials
 from tests.support import shared, write_store
 
 MEMORY = 0.9  # the correlation between one frame and the next
@@ -33,7 +35,7 @@ def trials_on(path, **records):
     records = {"train": process(300, 0), "val": process(300, 1), "test": process(300, 2)} | records
     write_store(path, exp={name: {"u": u} for name, u in records.items()})
     dataset = split_store(open_store(path), DataSpec(frames=4, val=("val",), test=("test",)))
-    return Trials(dataset, "exp", lambda b: {"u": persistence(b.inputs["u"], 5.0)}, ["u"], 16)
+    return Trials(dataset, "exp", lambda b: persistence({"u": 5.0}, b), ["u"], 16)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +98,7 @@ def test_coverage_holds_at_every_level_and_past_the_calibrated_leads(trials, mod
 
 def test_test_frames_play_no_part(model, tmp_path):
     other = fit_error_model(trials_on(tmp_path / "store", test=9 * process(300, 2)))
-    jax.tree.map(np.testing.assert_array_equal, other.fields, model.fields)
+    jax.tree.map(np.testing.assert_array_equal, asdict(other), asdict(model))
 
 
 def test_the_size_comes_from_validation_windows_with_their_gaps_and_spikes(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import simreal_jax
 from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.models.baselines.methods import persistence
-from tests.support import REFERENCE
+from tests.support import REFERENCE, batch_of
 
 NAMES = {"rmse": "rmse", "mae": "mae", "rel_l2": "rel_l2_error", "r2": "r2", "ke": "ke_error"}
 NAMES |= {"frmse": "f_error", "fe": "freq_error"}
@@ -125,5 +125,5 @@ def test_unequal_shapes_are_refused():
 
 def test_persistence_holds_the_last_valid_value():
     frames = np.array([[1, 2, np.nan], [3, np.nan, np.nan]]).reshape(1, 2, 1, 3)
-    held = persistence(frames, np.full((1, 3), 9.0))
+    held = persistence({"u": np.full((1, 3), 9.0)}, batch_of({"u": frames}))["u"]
     np.testing.assert_array_equal(held[0, :, 0], [[3, 2, 9], [3, 2, 9]])

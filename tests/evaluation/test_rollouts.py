@@ -4,10 +4,10 @@ import pytest
 from simreal_jax import UserError, load, open_store
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.splits import Windows
-from simreal_jax.data.tasks import forecasting
 from simreal_jax.evaluation.rollouts import rollout_batches
-from simreal_jax.evaluation.scoring import evaluate
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks.scoring import evaluate
+from tests.support import forecasting
 
 
 def test_error_by_lead_is_what_numpy_gives_for_a_model_fed_its_own_forecast(trained, pair):

@@ -6,18 +6,19 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.store import Store
-from simreal_jax.models.baselines import dmd, linear, taylor
-from simreal_jax.models.baselines import sampler as fitting
+from simreal_jax.models.baselines import sampler
 from simreal_jax.models.baselines.methods import METHODS
-from simreal_jax.models.gaps import applied, cleaned
+from simreal_jax.models.baselines.sampler import Sampler
+from simreal_jax.models.gaps import cleaned
+from simreal_jax.models.model import Compiled
 from simreal_jax.sources.datasets import open_dataset
-from tests.support import relative_error, waves, write_store
+from tests.support import batch_of, drifting, relative_error, waves, write_store
 
+dmd, taylor, linear = METHODS.values()
 INSIDE = np.s_[..., 3:-3, 7:]  # away from the edges through which the drifting pattern enters
 
 
@@ -25,24 +26,27 @@ def dataset_of(path, fields, frames=4):
     return open_dataset(DataSpec(str(write_store(path, exp={"a": fields})), frames))
 
 
+def fit(method, dataset):
+    return method.fit(Sampler(dataset, "exp"))
+
+
+def in_numpy(method, arrays, inputs):
+    return method(arrays, batch_of(inputs))
+
+
+def in_jax(method, arrays, inputs):
+    return Compiled(method)(arrays, batch_of(inputs))
+
+
 def last_window(fields, frames=4):
     spans = slice(-2 * frames, -frames), slice(-frames, None)
     return ({name: x[None, span] for name, x in fields.items()} for span in spans)
 
 
-def drifting(seed=0, frames=200, grid=(24, 48)):
-    """A random pattern that never repeats, and moves by 1 point in x and −1/2 in y each frame."""
-    pattern = np.random.default_rng(seed).normal(size=(grid[0] + frames, grid[1] + frames))
-    pattern = ndimage.gaussian_filter(pattern, 2)
-    t, y, x = np.indices((frames, *grid))
-    moved = ndimage.map_coordinates(pattern / pattern.std(), [y + t / 2 + 2, x - t + frames])
-    return {"c": (5 + moved).astype(np.float32)}
-
-
 @pytest.fixture(scope="module")
 def drift(tmp_path_factory):
     dataset = dataset_of(tmp_path_factory.mktemp("drift"), drifting())
-    return functools.cache(lambda method: method.fit(dataset, "exp"))
+    return functools.cache(lambda method: fit(method, dataset))
 
 
 def test_dmd_continues_two_travelling_waves_exactly(tmp_path):
@@ -50,13 +54,13 @@ def test_dmd_continues_two_travelling_waves_exactly(tmp_path):
     flow = {"v": 2 + np.sin(0.5 * x - 0.4 * t), "u": 30 * np.cos(0.3 * y + 0.7 * t)}
     flow = {name: values.astype(np.float32) for name, values in flow.items()}
     past, future = last_window(flow)
-    found = dmd.forecast(dmd.fit(dataset_of(tmp_path, flow), "exp").arrays, past)
+    found = in_jax(dmd, fit(dmd, dataset_of(tmp_path, flow)), past)
     assert list(found) == ["v", "u"]
     assert all(relative_error(found[name], future[name]) < 1e-4 for name in flow)
 
 
 def test_taylor_finds_the_convection_velocity(drift):
-    origins = drift(taylor).arrays["origins"]
+    origins = drift(taylor)["origins"]
     moved = (np.indices((24, 48)) - origins[3])[INSIDE].mean((1, 2))
     assert moved == pytest.approx([-2, 4], rel=0.1)
 
@@ -64,18 +68,18 @@ def test_taylor_finds_the_convection_velocity(drift):
 @pytest.mark.parametrize(("method", "share"), [(taylor, 0.35), (linear, 0.1)])
 def test_a_new_pattern_is_carried_along(drift, method, share):
     past, future = last_window(drifting(seed=1))
-    error = method.forecast(drift(method).arrays, past)["c"] - future["c"]
+    error = in_jax(method, drift(method), past)["c"] - future["c"]
     held = past["c"][:, -1:] - future["c"]
     assert np.linalg.norm(error[INSIDE]) < share * np.linalg.norm(held[INSIDE])
 
 
 def test_linear_takes_another_grid_and_can_be_differentiated(drift):
     past, future = last_window(drifting(seed=2, grid=(27, 40)))
-    arrays = drift(linear).arrays | {"mean": np.full((1, 27, 40), 5, np.float32)}
+    arrays = drift(linear) | {"mean": np.full((1, 27, 40), 5, np.float32)}
     past["c"][0, :, 4, 12] = np.nan
 
     def loss(inputs):
-        return ((linear.forecast(arrays, inputs)["c"] - future["c"])[INSIDE] ** 2).mean()
+        return ((in_jax(linear, arrays, inputs)["c"] - future["c"])[INSIDE] ** 2).mean()
 
     value_and_grad = jax.jit(jax.value_and_grad(loss))
     (value, gradient), step = value_and_grad(past), 0.01 * drifting(3, 4, (27, 40))["c"]
@@ -104,7 +108,7 @@ def test_huge_spikes_in_training_and_input_frames_do_little_harm(tmp_path):
     )
     assert past["u"].max() == 9999
     for method in METHODS.values():
-        found = applied(method.advance, method.fit(dataset, "exp").arrays, past)
+        found = in_numpy(method, fit(method, dataset), past)
         assert (found["u"] - future["u"]).std() < 0.6 * future["u"].std()
 
 
@@ -112,25 +116,25 @@ def test_huge_spikes_in_training_and_input_frames_do_little_harm(tmp_path):
 def test_numpy_and_jax_agree_and_a_rollout_stays_bounded(pair, method):
     dataset = open_dataset(DataSpec(str(pair), frames=4))
     arrays, (x, _) = (
-        method.fit(dataset, "exp").arrays,
+        fit(method, dataset),
         last_window(dataset.store.read("exp", "piv")),
     )
-    compiled = method.forecast(arrays, x)
-    for field, plain in applied(method.advance, arrays, x).items():
+    compiled = in_jax(method, arrays, x)
+    for field, plain in in_numpy(method, arrays, x).items():
         np.testing.assert_allclose(compiled[field], plain, atol=1e-4)
     for _ in range(30):
-        x = applied(method.advance, arrays, x)
+        x = in_numpy(method, arrays, x)
     assert np.abs(x["v"] - 6).max() < 3 * 3  # the wave's amplitude is 3
 
 
 def test_memory_does_not_grow_with_the_record(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_WINDOWS", {"train": 8, "val": 4})
-    monkeypatch.setattr(fitting, "_VALUES_IN_A_READ", 1000)
+    monkeypatch.setattr(sampler, "_MOST_WINDOWS", {"train": 8, "val": 4})
+    monkeypatch.setattr(sampler, "_VALUES_IN_A_READ", 1000)
     flow = waves("u", frames=4000, grid=(20, 24))
     dataset = dataset_of(tmp_path, flow)
     mean_fields(dataset, "exp")  # which is cached, and tested elsewhere
     tracemalloc.start()
-    dmd.fit(dataset, "exp")
+    fit(dmd, dataset)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < flow["u"].nbytes / 4
 
@@ -138,14 +142,14 @@ def test_memory_does_not_grow_with_the_record(tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", METHODS.values())
 def test_fitting_is_repeatable_and_reads_no_test_frame(pair, monkeypatch, method):
     dataset = open_dataset(DataSpec(str(pair), frames=4))
-    first, read, stops = method.fit(dataset, "exp"), Store.read, []
+    first, read, stops = fit(method, dataset), Store.read, []
 
     def recorded(store, domain, name, start, stop):
         stops.append(stop)
         return read(store, domain, name, start, stop)
 
     monkeypatch.setattr(Store, "read", recorded)
-    jax.tree.map(np.testing.assert_array_equal, method.fit(dataset, "exp").arrays, first.arrays)
+    jax.tree.map(np.testing.assert_array_equal, fit(method, dataset), first)
     assert max(stops) == dataset.windows["exp"]["test"].start.min()
 
 
@@ -154,6 +158,6 @@ def test_a_line_of_six_frames_with_a_constant_field_and_a_lost_frame(tmp_path):
     flow["u"][3] = np.nan  # the only validation target
     dataset, (past, _) = dataset_of(tmp_path, flow, frames=1), last_window(flow, frames=1)
     for method in METHODS.values():
-        found = method.forecast(method.fit(dataset, "exp").arrays, past)
+        found = in_jax(method, fit(method, dataset), past)
         assert np.isfinite(found["u"]).all()
         np.testing.assert_allclose(found["rho"], 1.2, rtol=1e-6)

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from simreal_jax.config.presets import ARCHITECTURES
-from simreal_jax.config.specs import ModelSpec, RunSpec
+from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.models.architectures import build_network
 from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.layers import linear
-from simreal_jax.tasks.forecast.model import Forecaster
-from tests.support import relative_error
+from simreal_jax.tasks import task_of
+from tests.support import batch_of, relative_error
 
 NETWORKS = list(ARCHITECTURES)
 
@@ -22,12 +21,14 @@ NETWORKS = list(ARCHITECTURES)
 def forecast_function(architecture, precision):
     """A function of (weights, u) with dropout on, and random values for both."""
     spec = ModelSpec(16, 1, 2, 2, 8, max_frames=3, max_patches=8, architecture=architecture)
-    model = Forecaster(build_network(spec, 3, 1, precision), Statistics((Scale("u", 0, 1),)))
+    task = task_of(RunSpec(model=spec, data=DataSpec(frames=3), precision=precision))
+    statistics = Statistics((Scale("u", 0, 1),))
+    model = task.model(task.network(statistics), statistics)
     rng, seeds = np.random.default_rng(0), np.uint32([[1, 2]])
-    shapes = model.shapes(RunSpec().init), np.empty((1, 3, 7, 10))
+    shapes = task.shapes(statistics), np.empty((1, 3, 7, 10))
     size = 0.1 if architecture == "recurrent" else 0.3  # larger weights make its steps chaotic
     point = jax.tree.map(lambda x: np.float32(rng.normal(0, size, x.shape)), shapes)
-    return lambda p, u: model.standardised_forecast(p, {"u": u}, {}, seeds), point
+    return lambda p, u: model(p, batch_of({"u": u}, seeds=seeds))["u"], point
 
 
 @pytest.mark.parametrize("architecture", NETWORKS)

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from simreal_jax.data.pipeline import Batch
-from simreal_jax.data.statistics import Spread
+from simreal_jax.data.statistics import Scale
 from simreal_jax.models.baselines import ensemble
-from simreal_jax.models.cleaning import on_cleaned_frames
-from simreal_jax.models.symmetries import cropped, over_mirrors, transformed
-from tests.support import vortices
+from simreal_jax.models.cleaning import FLAGS, Cleaned
+from simreal_jax.models.symmetries import MeanOverMirrors, Mirrors, RandomSymmetry, cropped
+from tests.support import batch_of, vortices
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -46,11 +45,13 @@ def test_every_transformed_window_still_solves_the_euler_equations():
         for part in (slice(3), slice(3, 6))
     )
     keys = jax.random.split(jax.random.key(0), 64)
-    batch = jax.jit(lambda b: transformed(b, keys, "yx", True))(Batch(*halves, {}))
+    batch = jax.jit(RandomSymmetry(Mirrors({"sim": ("y", "x")}), True, True).__call__)(
+        batch_of(*halves), keys
+    )
     assert batch.inputs["u"].shape == (64, 3, 12, 22)
     assert len(np.unique(batch.inputs["u"], axis=0)) > 50
-    assert euler_residual(*batch[:2], 0.05) < 0.005
-    wrong = ({**half, "v": -half["v"]} for half in batch[:2])
+    assert euler_residual(batch.inputs, batch.targets, 0.05) < 0.005
+    wrong = ({**half, "v": -half["v"]} for half in (batch.inputs, batch.targets))
     assert euler_residual(*wrong, 0.05) > 0.5
 
 
@@ -61,7 +62,12 @@ def test_a_crop_is_padded_like_the_whole_grid_and_has_a_largest_size():
 
 
 def test_the_mean_over_mirrors_commutes_with_a_mirror():
-    forecast = over_mirrors(lambda f: {"u": f["v"].cumsum(2) ** 3, "v": f["u"] + 1}, ["y"])
+    def lopsided(_, batch):
+        return {"u": batch.inputs["v"].cumsum(2) ** 3, "v": batch.inputs["u"] + 1}
+
+    def forecast(inputs):
+        return MeanOverMirrors(lopsided, Mirrors({"sim": ("y",)}))(None, batch_of(inputs))
+
     u, v = np.random.default_rng(0).normal(size=(2, 1, 2, 5, 4)).astype(np.float32)
     direct, image = forecast({"u": u, "v": v}), forecast({"u": u[:, :, ::-1], "v": -v[:, :, ::-1]})
     np.testing.assert_allclose(image["u"][:, :, ::-1], direct["u"], atol=1e-5)
@@ -69,14 +75,15 @@ def test_the_mean_over_mirrors_commutes_with_a_mirror():
 
 
 def test_the_network_sees_no_gap_or_spike_but_flags_for_them():
-    exact = np.float32(vortices(*(0.15 * np.arange(n) for n in (5, 12, 14)))["v"])[None, ..., None]
+    exact = np.float32(vortices(*(0.15 * np.arange(n) for n in (5, 12, 14)))["v"])[None]
     spoiled, seen = exact.copy(), []
     spoiled[0, -1, 3, 4], spoiled[0, -1, 7:9, 8:10] = 40, np.nan
 
-    def network(planes):
-        seen.append(planes)
-        return 0 * planes[..., :1]
+    def network(_, batch):
+        seen.append(batch.inputs[FLAGS])
+        return {"v": 0 * batch.inputs["v"]}
 
-    held = on_cleaned_frames(network, [Spread("v", 0, 0.25, 0.25, 1, -1, 1)], True)(spoiled)
+    scales = {"sim": (Scale("v", 0, 0.25, fluctuation=0.25, change=1),)}
+    held = Cleaned(network, scales, residual=True)(None, batch_of({"v": spoiled}))["v"]
     np.testing.assert_allclose(held, exact[:, [-1] * 5], atol=0.08)
-    np.testing.assert_array_equal(seen[0][..., 1:], spoiled != exact)
+    np.testing.assert_array_equal(seen[0], spoiled != exact)

@@ -6,16 +6,16 @@ import pytest
 import scipy.special
 from flax.traverse_util import unflatten_dict
 
-from simreal_jax.config.specs import ModelSpec, RunSpec
+from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.architectures import build_network
 from simreal_jax.models.network import Network, initial_params
 from simreal_jax.models.networks.fno import Spectral
 from simreal_jax.models.networks.stacked import Stencil
 from simreal_jax.models.networks.vit import Block
-from simreal_jax.models.wrappers import around_last_frame
-from simreal_jax.tasks.forecast.model import Forecaster
-from tests.support import REFERENCE, relative_error, waves
+from simreal_jax.models.wrappers import Residual
+from simreal_jax.tasks import task_of
+from tests.support import REFERENCE, batch_of, relative_error, waves
 
 OTHERS = ["stacked", "unet", "fno", "vit", "dpot", "recurrent"]
 STATISTICS = Statistics(
@@ -24,39 +24,38 @@ STATISTICS = Statistics(
 
 
 def forecaster(architecture, precision="float32"):
-    model = ModelSpec(16, 1, 2, 2, 8, architecture=architecture, residual=True)
-    return Forecaster(build_network(model, 4, 4, precision), STATISTICS)
-
-
-def random_weights(model):
-    rng = np.random.default_rng(0)
-    shapes = model.shapes(RunSpec().init)
-    return jax.tree.map(lambda x: np.float32(rng.normal(0, 0.15, x.shape)), shapes)
+    """A function of (weights, inputs, parameters), and random weights for it."""
+    spec = ModelSpec(16, 1, 2, 2, 8, architecture=architecture, residual=True)
+    task = task_of(RunSpec(model=spec, data=DataSpec(frames=4), precision=precision))
+    model, rng = task.model(task.network(STATISTICS), STATISTICS), np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda x: np.float32(rng.normal(0, 0.15, x.shape)), task.shapes(STATISTICS)
+    )
+    return jax.jit(lambda p, inputs, re: model(p, batch_of(inputs, parameters=re))), params
 
 
 @pytest.mark.parametrize("architecture", OTHERS)
 def test_fields_have_identities_and_an_absent_one_is_a_withheld_one(architecture):
-    model, re = forecaster(architecture), {"Re": np.float32([2])}
-    params = random_weights(model)
+    (forecast, params), re = forecaster(architecture), {"Re": np.float32([2])}
     u, v = (x[None] for x in waves("uv", frames=4, grid=(7, 10)).values())
-    both = model.forecast(params, {"u": u, "v": v}, re)
+    both = forecast(params, {"u": u, "v": v}, re)
     assert both["u"].shape == u.shape
 
-    swapped = model.forecast(params, {"u": (v - 6) * 4 + 3, "v": (u - 3) / 4 + 6}, re)
+    swapped = forecast(params, {"u": (v - 6) * 4 + 3, "v": (u - 3) / 4 + 6}, re)
     assert relative_error((swapped["u"] - 3) / 2, (both["v"] - 6) * 2) > 0.05
-    other_flow = model.forecast(params, {"u": u, "v": v}, {"Re": np.float32([5])})
+    other_flow = forecast(params, {"u": u, "v": v}, {"Re": np.float32([5])})
     assert np.abs(other_flow["u"] - both["u"]).max() > 1e-3
-    withheld = model.forecast(params, {"u": u, "v": v, "p": np.nan * u}, re)
+    withheld = forecast(params, {"u": u, "v": v, "p": np.nan * u}, re)
     np.testing.assert_allclose(withheld["v"], both["v"], atol=1e-4)
     assert np.isfinite(withheld["p"]).all()
 
 
 @pytest.mark.parametrize("architecture", OTHERS)
 def test_gradients_lower_for_accelerators_in_bfloat16(architecture):
-    model = forecaster(architecture, "bfloat16")
+    forecast, params = forecaster(architecture, "bfloat16")
     inputs, re = {"u": np.zeros((1, 4, 7, 10), np.float32)}, {"Re": np.float32([2])}
-    gradient = jax.jit(jax.grad(lambda p: model.standardised_forecast(p, inputs, re).sum()))
-    exported = jax.export.export(gradient, platforms=["cuda", "tpu"])(random_weights(model))
+    gradient = jax.jit(jax.grad(lambda p: forecast(p, inputs, re)["u"].sum()))
+    exported = jax.export.export(gradient, platforms=["cuda", "tpu"])(params)
     assert "bf16" in exported.mlir_module()
 
 
@@ -127,12 +126,16 @@ def test_a_vit_block_is_the_textbook_one():
 
 
 def test_the_residual_is_about_each_points_last_valid_value():
-    x = np.float32([[1, 2, 4], [1, 2, np.nan], [np.nan] * 3]).T.reshape(1, 3, 3, 1, 1)
-    seen = []
-    y = around_last_frame(lambda z: seen.append(z) or np.ones_like(x))(x)
-    np.testing.assert_array_equal(y[0, :, :, 0, 0], [[5, 3, 1]] * 3)
+    x, seen = np.float32([[1, 2, 4], [1, 2, np.nan], [np.nan] * 3]).T.reshape(1, 3, 3, 1), []
+
+    def ones(_, batch):
+        seen.append(batch.inputs["u"])
+        return {"u": np.ones_like(x)}
+
+    y = Residual(ones)(None, batch_of({"u": x}))["u"]
+    np.testing.assert_array_equal(y[0, :, :, 0], [[5, 3, 1]] * 3)
     expected = [[-3, -2, 4], [-1, 0, 2], [np.nan, np.nan, 0]]
-    np.testing.assert_array_equal(seen[0][0, :, :, 0, 0].T, expected)
+    np.testing.assert_array_equal(seen[0][0, :, :, 0].T, expected)
 
 
 def test_the_fourier_layer_is_a_product_in_the_spectrum_of_the_padded_field():

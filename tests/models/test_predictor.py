@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 
 import simreal_jax
+from simreal_jax.config.specs import DataSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.inference.predictor import Predictor
-from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.runs.fitted import Fitted
+from simreal_jax.runs.manifest import Manifest
+from simreal_jax.runs.weights import Weights
 from tests.support import REFERENCE, waves
 
 SCALES = (Scale("u", 3, 2), Scale("v", 6, 0.5), Scale("p", -9, 4))
@@ -18,8 +21,9 @@ def network():
 
 
 def predictor(network, parameters=(), zero_fill=False, fields="uvp"):
-    forecaster = Forecaster(network[0], Statistics(SCALES, parameters), zero_fill)
-    return Predictor(forecaster, network[1], 4, tuple(fields))
+    spec = RunSpec("sim_only", model=network[0].spec, data=DataSpec(frames=4, zero_fill=zero_fill))
+    fitted = Fitted(Statistics(SCALES, parameters))
+    return Predictor(Weights(Manifest(spec, {"sim": tuple(fields)}, {}), 1, network[1], fitted))
 
 
 def by_hand(network, planes):

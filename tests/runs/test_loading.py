@@ -52,3 +52,12 @@ def test_a_newer_format_and_missing_weights_are_refused(trained, tmp_path):
     about.write_text(json.dumps({**json.loads(about.read_text()), "format": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         load(alone)
+
+
+def test_a_flipped_bit_in_what_was_fitted_is_caught(trained, tmp_path):
+    alone = shutil.copytree(trained("joint") / "checkpoints" / "6", tmp_path / "copy")
+    content = bytearray((alone / "fitted.npz").read_bytes())
+    content[500] ^= 1
+    (alone / "fitted.npz").write_bytes(content)
+    with pytest.raises(UserError, match="Cannot read the checkpoint"):
+        load(alone)

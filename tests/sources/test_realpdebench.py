@@ -15,12 +15,10 @@ from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SCENARIOS
 from simreal_jax.data.dataset import in_test_mode, shipped_windows
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
-from simreal_jax.data.statistics import compute_statistics
-from simreal_jax.data.tasks import forecasting
 from simreal_jax.evaluation.rollouts import reach
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.sources.realpdebench import prepare as conversion
-from tests.support import TINY, files, shared, waves
+from tests.support import TINY, files, forecasting, shared, statistics_of, waves
 
 
 def prepare(scenario, store, source, *flags):
@@ -95,7 +93,7 @@ def test_windows_and_statistics_are_the_benchmarks(tmp_path, scenario, layout):
 
     truth, statistics = (
         expected(f"{scenario}_normalizer")["numerical_train_clean"],
-        compute_statistics(dataset),
+        statistics_of(dataset),
     )
     mean, std = np.array([(s.mean, s.std) for s in statistics.fields + statistics.parameters]).T
     np.testing.assert_allclose(mean, truth["mean_inputs"], rtol=1e-4)

@@ -11,7 +11,6 @@ from simreal_jax.cli.app import main
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.workdirs import default_workdir
-from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.datasets import open_dataset
@@ -112,8 +111,7 @@ def test_the_truth_matches_the_experiment_and_is_not_in_its_store(small):
 def test_a_run_on_it_finds_its_data_and_can_be_scored_on_a_store(small, pair):
     spec = check(get_config("joint", "turbulence"))
     dataset = open_dataset(spec.data)
-    scales = Statistics((Scale("u", 0, 1),))
-    saved = Manifest(spec, scales, dataset.fields, dataset.contents).to_json()
+    saved = Manifest(spec, dataset.fields, dataset.contents).to_json()
     manifest = Manifest.from_json(json.loads(json.dumps(saved)), "run")
     assert own_dataset("run", manifest).store.path == dataset.store.path == small.path
     assert other_dataset("run", manifest, str(pair)).store.path == pair

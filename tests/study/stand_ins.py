@@ -8,7 +8,6 @@ import re
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import PROTOCOLS
 from simreal_jax.data.json_files import write_json
-from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.runs.manifest import Manifest
 
 
@@ -25,9 +24,7 @@ def write_run(path, spec, last, *, persistence=1.0, data="a", description=""):
     """`last` is the final model's scores by domain. `data` stands for the trajectories' hashes."""
     path.mkdir(parents=True, exist_ok=True)
     contents = {d: {"flow": data} for d in last}
-    manifest = Manifest(
-        spec, Statistics((Scale("u", 0, 1),)), dict.fromkeys(last, ("u",)), contents
-    )
+    manifest = Manifest(spec, dict.fromkeys(last, ("u",)), contents)
     write_json(path / "run.json", manifest.to_json())
     stages = [{"name": name, **scores(0.01, 0.4)} for name in PROTOCOLS[spec.protocol]]
     stages[-1] = {"name": stages[-1]["name"], **last}

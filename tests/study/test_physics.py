@@ -8,7 +8,8 @@ import pytest
 
 from simreal_jax import load, open_store
 from simreal_jax.data.store import Trajectory
-from simreal_jax.report import maps, physics, profiles, spectra
+from simreal_jax.evaluation import flow_statistics
+from simreal_jax.report import maps, profiles, spectra
 from simreal_jax.report.comparison import Comparison, Entry, compare
 from simreal_jax.report.drawing import STYLE
 from simreal_jax.report.flows import Flow, Series, find_dataset, sample_flows
@@ -36,7 +37,7 @@ def flow_of(field, truth, forecast):
 def test_the_vorticity_of_taylor_green_vortices():
     u, v = np.sin(X) * np.cos(Y[:, None]), -np.cos(X) * np.sin(Y[:, None])
     u[20, 30] = np.nan
-    found, exact = physics.vorticity(u, v, X, Y), 2 * np.sin(X) * np.sin(Y[:, None])
+    found, exact = flow_statistics.vorticity(u, v, X, Y), 2 * np.sin(X) * np.sin(Y[:, None])
     exact[19:22, 30] = np.nan
     np.testing.assert_allclose(found[1:-1, 1:-1], exact[1:-1, 1:-1], atol=3e-3)
 
@@ -46,18 +47,18 @@ def test_the_stresses_of_a_wave_leave_out_its_mean_and_its_gaps():
     u[:20, 5], v[:20, 5], u[:, 7, 7] = np.nan, np.nan, np.nan  # one period, and a body
     expected = np.full(u.shape[1:], 2 * 3 * np.cos(np.pi / 3) / 2)
     expected[7, 7] = np.nan
-    np.testing.assert_allclose(physics.stress(u, v), expected, atol=1e-9)
+    np.testing.assert_allclose(flow_statistics.stress(u, v), expected, atol=1e-9)
 
 
 def test_the_energy_spectrum_peaks_at_the_wavenumber_and_sums_to_the_energy():
-    k, density = physics.energy_spectrum([wave(1, 2), wave(1, 3)], X[1])
+    k, density = flow_statistics.energy_spectrum([wave(1, 2), wave(1, 3)], X[1])
     assert k[density.argmax()] == pytest.approx(4)
     assert density.sum() * k[1] == pytest.approx((2**2 + 3**2) / 4)
 
 
 @pytest.mark.parametrize(
     ("forecast", "frequency", "percent"),
-    [((1.57, 0.5), 1.57, 50), ((1.57, 0.01), None, 1), ((0.1, 1), None, None)],
+    [((1.57, 0.5), 1.57, 50), ((1.57, 0.01), None, 1), ((0.1, 1), None, 100)],
 )
 def test_the_dominant_frequency_needs_an_amplitude_and_two_periods(
     forecast, frequency, percent, unrendered
@@ -66,7 +67,7 @@ def test_the_dominant_frequency_needs_an_amplitude_and_two_periods(
     truth, model = spectra.frequency_items(c, [flow])[1].rows
     assert truth[1].value == pytest.approx(1.23, abs=0.005)  # a transform's own step is 0.1
     assert (model[1] and model[1].value) == pytest.approx(frequency, abs=0.005)
-    assert percent in (None, round(model[2].value))
+    assert round(model[2].value) == percent
 
 
 def test_maps_show_forecast_less_truth_upright_and_names_as_text(monkeypatch):

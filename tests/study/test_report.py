@@ -7,6 +7,7 @@ import pytest
 
 from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import format_results
+from simreal_jax.runs.results import read_results
 from tests.evaluation.test_balanced import PUBLISHED
 from tests.study.stand_ins import domain, page_text, read_table, scores, spec_of, write_run
 from tests.support import results
@@ -132,7 +133,7 @@ def test_a_difference_that_no_table_shows_is_a_tie(report, run, tmp_path, dmd):
     text = page_text(report(name))
     assert "Joint tied with the DMD baseline on the simulation" in text
     assert "The model beats the DMD baseline on the experiment" in text
-    assert "loses" not in format_results(saved)
+    assert "ties with the best baseline (DMD)" in format_results(read_results(tmp_path / name))
 
 
 def test_seeds_give_a_mean_and_a_spread_and_a_copy_does_not_count(report, run):
@@ -219,25 +220,23 @@ def test_one_domain_is_ranked_on_that_domain(tmp_path, unrendered):
     assert "bRMSE" not in text and "--store DIR" in text
 
 
-def test_an_older_run_is_drawn_from_its_moved_store(trained, pair, tmp_path, unrendered):
+def test_a_run_is_drawn_from_its_moved_store_with_its_coverage(trained, pair, tmp_path, unrendered):
     run, out = shutil.copytree(trained("joint"), tmp_path / "run"), tmp_path / "out"
     manifest = run / "run.json"
     manifest.write_text(manifest.read_text().replace(str(pair), "/gone/store"))
-    text = (run / "results.json").read_text()
-    older = json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k != "by_lead"})
-    (run / "results.json").write_text(json.dumps(older))
     main(["report", str(run), f"--out={out}", f"--store={pair}"])
-    assert {"lead-time", "fields-exp", "vorticity"} <= {f.stem for f in out.glob("figures/*")}
-
-
-def test_coverage_is_shown_and_an_older_run_is_calibrated(report, trained, tmp_path, unrendered):
-    run = shutil.copytree(trained("joint"), tmp_path / "old")
-    saved, old = results(run)["stages"][-1], results(run)
-    del old["stages"][-1]["exp"]["coverage"]
-    (run / "results.json").write_text(json.dumps(old))
-    (run / "intervals.npz").unlink()
-    out = report(run)
-    row = read_table(out, "intervals")["Joint"]
+    drawn = {f.stem for f in out.glob("figures/*")}
+    assert {"lead-time", "fields-exp", "vorticity", "coverage"} <= drawn
+    row, saved = read_table(out, "intervals")["Joint"], results(run)["stages"][-1]
     for name, key in (("Simulation", "sim"), ("Experiment", "exp")):
         assert float(row[f"{name} Coverage"]) == pytest.approx(saved[key]["coverage"])
-    assert (out / "figures" / "coverage.png").exists()
+
+
+def test_results_without_leads_or_intervals_say_how_to_get_them(report, run, tmp_path):
+    path = tmp_path / run("old", "joint", 0.1, 0.1) / "results.json"
+    older = json.loads(
+        path.read_text(), object_hook=lambda d: {k: d[k] for k in d if k != "by_lead"}
+    )
+    path.write_text(json.dumps(older))
+    text = page_text(report("old"))
+    assert "no errors by lead time. To add them" in text and "no intervals. To add them" in text

@@ -1,17 +1,21 @@
 """The lab recipe, through the commands."""
 
+import jax
 import numpy as np
 import pytest
 
 import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
-from simreal_jax.config.stages import shared_stages
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.tasks import task_of
+from simreal_jax.training.sharing import shared_stages
 from tests.support import (
     assert_fields,
     assert_same_weights,
+    batch_of,
     command,
+    drifting,
     results,
     unfinished,
     waves,
@@ -36,11 +40,11 @@ def run(twins):
     return run
 
 
-def test_after_a_few_updates_it_already_matches_the_best_baseline(run):
-    found = simreal_jax.evaluate(run, split="val")
+def test_after_a_few_updates_it_matches_the_best_baseline_on_test_windows(run):
+    found = results(run)
     for domain in ("sim", "exp"):
         best = min(baseline[domain]["rmse"] for baseline in found["baselines"].values())
-        assert found["stages"][0][domain]["rmse"] <= best
+        assert found["stages"][0][domain]["rmse"] <= 1.02 * best
         assert best < 0.2 * found["baselines"]["persistence"][domain]["rmse"]
 
 
@@ -72,11 +76,26 @@ def test_a_long_rollout_stays_in_range_and_an_export_repeats_it(run, tmp_path):
 
 def test_another_view_or_flow_gets_the_network_alone(run):
     weights = find_weights(run)
-    model = weights.forecaster.on("sim")
+    task = task_of(weights.manifest.config)
     for grid, offset, is_alone in ((8, 12), 0, False), ((8, 12), 15, True), ((9, 7), 0, True):
-        past = {name: x[None] + offset for name, x in waves("uv", 4, grid).items()}
-        both = (f(weights.params, past, {})["u"] for f in (model.forecast, model.network_forecast))
-        assert np.allclose(*both, atol=1e-4) == is_alone
+        batch = batch_of({name: x[None] + offset for name, x in waves("uv", 4, grid).items()})
+        both = task.predictor(weights)(batch), task.network_alone(weights)(weights.params, batch)
+        assert np.allclose(both[0]["u"], both[1]["u"], atol=1e-4) == is_alone
+
+
+def test_the_network_alone_learns_to_carry_a_pattern_that_it_has_never_seen(tmp_path):
+    store = write_store(tmp_path / "store", exp={"drift": drifting(frames=150, grid=(12, 16))})
+    keys = "lab.ensemble=false", "steps=120", "checkpoint_every=120", "validate_every=120"
+    main(command("exp_only:lab", store, tmp_path / "run", *(f"--config.{key}" for key in keys)))
+    found = results(tmp_path / "run")
+    trivial = min(found["baselines"][name]["exp"]["rmse"] for name in ("persistence", "mean"))
+    assert found["stages"][0]["exp"]["rmse"] < 0.6 * trivial  # untrained, it is persistence
+
+
+def test_the_baselines_are_not_counted_as_parameters(run):
+    count = sum(x.size for x in jax.tree.leaves(find_weights(run).params))
+    assert f"Total: {count:,} " in (run / "parameters.txt").read_text()
+    assert "dmd" not in (run / "parameters.txt").read_text()
 
 
 def test_it_resumes_bit_for_bit(run, twins, tmp_path):

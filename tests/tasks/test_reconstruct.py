@@ -10,8 +10,9 @@ from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.config.stages import stages_of
+from simreal_jax.data.splits import Framing
 from simreal_jax.sources.datasets import open_dataset
-from simreal_jax.tasks.reconstruct.pairs import for_task
+from simreal_jax.tasks.reconstruct.pairs import pairs_of
 from simreal_jax.training.workload import Workload
 from tests.support import results, vortices
 
@@ -50,7 +51,7 @@ def run(store):
 
 def test_the_experiments_targets_are_measured_vectors_that_the_input_lacks(store):
     spec = DataSpec(str(store), 3, task="reconstruct", window=WINDOW)
-    pairs, raw = for_task(open_dataset(spec), spec), np.float32(measured().u)
+    pairs, raw = pairs_of(open_dataset(spec, framing=Framing(3, 0)), spec), np.float32(measured().u)
     test = pairs.store.read("exp", "test0")
     hidden = np.isfinite(test["u"])
     assert 0.01 < hidden.mean() < 0.2 and np.isnan(test["u_raw"][hidden]).all()
@@ -66,7 +67,7 @@ def test_a_simulated_body_that_is_written_as_zeros_is_not_taken_for_fluid(tmp_pa
     simulated = {name: np.where(body, 0, x) for name, x in TRUTH.items()}
     simreal_jax.add_trajectory(tmp_path, "sim", "cfd", simulated, dt=0.1, x=AXES["x"], y=AXES["y"])
     spec = DataSpec(str(tmp_path), 3, task="reconstruct")
-    test = for_task(open_dataset(spec), spec).store.read("sim", "test0")
+    test = pairs_of(open_dataset(spec, framing=Framing(3, 0)), spec).store.read("sim", "test0")
     for name in ("u", "u_chain", "p", "p_chain"):
         np.testing.assert_array_equal(np.isnan(test[name]), body[48:])
 
@@ -92,7 +93,7 @@ def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path
     main(["reconstruct", str(tmp_path / "piv.npz"), f"--out={tmp_path}/out.npz", *flags])
     said, file = capsys.readouterr().err, np.load(tmp_path / "out.npz")
     assert "bounds of p were calibrated on simulation alone" in said
-    assert "with the classical chain alone" in said and "time step is not the run's" in said
+    assert "with the run and" in said and "time step is not the run's" in said
     usual = simreal_jax.reconstruct(measured(), run, level=0.9)
     for name, factor in {"u": 10, "v_upper": 10, "p": 1}.items():
         np.testing.assert_allclose(factor * file[name], usual[name], atol=2e-3)
@@ -104,7 +105,10 @@ def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path
 def test_the_report_compares_the_run_with_the_chain(run, tmp_path):
     main(["report", str(run), f"--out={tmp_path}"])
     page = (tmp_path / "index.html").read_text()
-    assert "beats the classical chain on the simulation" in page and "ersistence" not in page
+    assert (
+        "beats the Classical reconstruction baseline on the simulation" in page
+        and "ersistence" not in page
+    )
     assert {"frame-sim", "frame-exp", "coverage"} <= {p.stem for p in tmp_path.glob("figures/*")}
 
 
@@ -115,8 +119,10 @@ def test_each_task_refuses_what_belongs_to_the_other(run, trained, tmp_path, ref
     assert "joint:reconstruct" in refused("reconstruct", source, out, "--run", trained("joint"))
     assert "Give --run with --level" in refused("reconstruct", source, out, "--level=0.9")
     assert "Leave out --blocks" in refused("evaluate", run, "--blocks=2")
-    assert "does not apply" in refused("train", "joint:reconstruct", "--config.augment.noise=0.1")
-    assert "does not apply" in refused("train", "joint:lab", "--config.data.window=2")
+    assert "would have no effect" in refused(
+        "train", "joint:reconstruct", "--config.augment.noise=0.1"
+    )
+    assert "would have no effect" in refused("train", "joint:lab", "--config.data.window=2")
     for change, cause in (
         (measured()[["u"]], "The run corrects u, v"),
         (measured().drop_vars("t"), "only the mean pressure"),

@@ -1,5 +1,7 @@
 """The tuned recipe, the other architectures and inferred pressure, through the commands."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -8,22 +10,20 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import AugmentSpec
-from simreal_jax.data.pipeline import Batch
 from simreal_jax.inference.predictor import Predictor
-from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks.forecast.augmentation import augment
 from simreal_jax.training.origin import begin
-from tests.support import assert_fields, command, results, waves
+from tests.support import assert_fields, batch_of, command, results, waves
 
 
 def test_an_untrained_tuned_model_is_persistence(pair):
     config = get_config("joint", "tuned")
     config.data.store, config.data.frames, config.model.depth = str(pair), 4, 1
     spec, window = checking.check(config), waves("uv", frames=4)
-    manifest, params = begin(spec, open_dataset(spec.data))
+    start = begin(spec, open_dataset(spec.data))
     held = {name: x[[-1] * 4] for name, x in window.items()}
-    assert_fields(Predictor.of(Weights(manifest, 1, params))(window), held, atol=1e-5)
+    assert_fields(Predictor(start)(window), held, atol=1e-5)
 
 
 def test_it_learns_waves_and_infers_their_pressure(pair, tmp_path):
@@ -72,8 +72,8 @@ def test_the_baselines_train_and_export(trained, tmp_path, refused, architecture
     assert ".npz instead" in refused("export", run, f"--out={tmp_path}/model.pth")
 
 
-def test_losing_to_a_baseline_suggests_the_lab_recipe(pair, trained, capsys):
-    run = trained("joint")
+def test_losing_to_a_baseline_suggests_the_lab_recipe(pair, trained, tmp_path, capsys):
+    run = shutil.copytree(trained("joint"), tmp_path / "run")
     capsys.readouterr()
     main(command("joint", pair, run))
     assert "joint:lab" in capsys.readouterr().out
@@ -89,7 +89,8 @@ def test_an_unknown_architecture_lists_the_known_ones(pair, tmp_path, refused):
 def augmented(fields, **settings):
     keys = jax.random.split(jax.random.key(0), len(fields["u"]))
     change = jax.jit(lambda batch: augment(batch, keys, AugmentSpec(0.0, 0.0, **settings), ["p"]))
-    return jax.device_get(change(Batch(fields, fields, {}))[:2])
+    batch = jax.device_get(change(batch_of(fields, fields)))
+    return batch.inputs, batch.targets
 
 
 def test_withholding_hides_whole_windows_of_input_and_no_target():

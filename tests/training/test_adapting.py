@@ -15,7 +15,6 @@ from simreal_jax.inference.predictor import Predictor
 from simreal_jax.models.adaptation import merged, trainable, with_lora
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.runs.torch_import import convert
-from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.origin import begin
 from simreal_jax.training.workload import Workload
@@ -68,12 +67,13 @@ def test_lora_as_it_is_trained_matches_the_original():
 def test_each_level_trains_more_and_frozen_weights_have_no_optimiser_state(pair):
     first = {"lora", "position", "decoder_norm", "block_0"}
     for level, branches in enumerate([set(), {"embedding"}, {"embedding", "decoder"}], start=1):
-        manifest, params = begun(pair, FOUNDATION, init__level=level)
+        start = begun(pair, FOUNDATION, init__level=level)
+        manifest, params = start.manifest, start.params
         workload = Workload(manifest.config, {"exp": (7, 10)}, manifest.fields)
         moments = workload.step(*stages_of(manifest.config)).start(params, {})[0].optimizer[0].mu
         assert set(moments) == first | branches
         assert set(moments["block_0"]) == {"attention_norm", "mlp_norm"}
-    manifest, params = begun(pair, FOUNDATION)
+    params = begun(pair, FOUNDATION).params
     assert "lora" not in params and trainable(params, 4) is params
 
 
@@ -109,8 +109,8 @@ def test_a_lora_run_from_the_foundation_model_freezes_resumes_and_exports(pair, 
 def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, protocol):
     scaled = {name: 3 * x for name, x in waves("uvw", seed=5).items()}
     store = write_store(tmp_path / "store", exp={"other": scaled})
-    manifest, params = begun(store, trained(protocol), "S")
-    ours, theirs = Predictor.of(Weights(manifest, 1, params)), simreal_jax.load(trained(protocol))
+    start = begun(store, trained(protocol), "S")
+    ours, theirs = Predictor(start), simreal_jax.load(trained(protocol))
     assert ours.fields == ("u", "v", "p", "w") and ours.inferable == theirs.inferable
     window = waves("uvp", frames=4)
     assert_fields(ours(window, force=True), theirs(window), atol=1e-5)
@@ -126,7 +126,7 @@ def test_a_released_model_is_fetched_by_name(pair, monkeypatch, refused, tmp_pat
         return FOUNDATION
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert begun(pair, "MORPH-ti")[0].config.model.patch == 8
+    assert begun(pair, "MORPH-ti").manifest.config.model.patch == 8
     assert asked == ["mahindrautela/MORPH/models/FM/morph-Ti-FM-max_ar1_ep225.pth"]
     flag = "--config.init.source=morph-S"
     assert "HF_ENDPOINT" in refused(*command("joint", pair, tmp_path / "run", flag))

@@ -117,7 +117,7 @@ def test_fused_kernels_are_refused_where_they_cannot_run(refused, pair, tmp_path
         ("Ti", [], (), "float32"),
         ("nano", ["avx512_bf16"], (), "float32"),
         ("Ti,fno", ["avx512_bf16"], (), "float32"),
-        ("Ti", ["avx512_bf16"], ("", "plain"), "float32"),  # a run of format 3 resumes
+        ("Ti", ["avx512_bf16"], ("float32", "plain"), "float32"),  # a run resumes
         ("Ti", [], ("bfloat16", "plain"), "bfloat16"),
     ],
 )

@@ -48,7 +48,7 @@ def test_a_run_killed_twice_ends_as_an_unbroken_one(trained, pair, tmp_path):
 
 
 def test_a_finished_run_is_left_alone_and_another_is_refused(trained, pair, tmp_path, refused):
-    run = trained("joint")
+    run = shutil.copytree(trained("joint"), tmp_path / "run")
     before = {p: p.stat().st_mtime_ns for p in run.rglob("*")}
     moved = shutil.copytree(pair, tmp_path / "moved")
     main(command("joint", moved, run, "--config.checkpoint_every=5"))

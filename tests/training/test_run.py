@@ -8,8 +8,18 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import ModelSpec, RunSpec
 from simreal_jax.models.networks.morph import Morph
+from simreal_jax.training.finishing import finish
 from simreal_jax.training.run import complete
-from tests.support import assert_same_weights, command, logged, results, waves, write_store
+from tests.support import (
+    assert_same_weights,
+    command,
+    files,
+    logged,
+    results,
+    unfinished,
+    waves,
+    write_store,
+)
 
 
 @pytest.mark.parametrize(
@@ -107,3 +117,10 @@ def test_fine_tuning_can_adopt_its_first_stage(trained, pair, tmp_path):
     )
     assert results(tmp_path)["resumed_at"] == []
     assert logged(tmp_path, "loss/sim") == logged(whole, "loss/sim")
+
+
+def test_finishing_can_be_repeated_and_trains_nothing(trained, tmp_path):
+    run = unfinished(trained("joint"), tmp_path / "run", 6)
+    before = files(run / "checkpoints" / "6" / "params")
+    assert finish(run) == results(run) == results(trained("joint"))
+    assert files(run / "checkpoints" / "6" / "params") == before

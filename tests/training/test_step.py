@@ -14,10 +14,11 @@ from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.runs.torch_import import convert
-from simreal_jax.tasks.forecast.augmentation import Randomness, augment
-from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.tasks import task_of
+from simreal_jax.tasks.forecast.augmentation import SimulationFaults, augment
 from simreal_jax.training.objective import Objective
 from simreal_jax.training.protocols import batches_drawn, run_stages
+from simreal_jax.training.randomness import Randomness
 from simreal_jax.training.step import Step
 from tests.support import REFERENCE, relative_error
 
@@ -30,7 +31,7 @@ def named(x):
 
 
 BATCHES = {
-    d: Batch(named(CASES[f"{d}_input"]), named(CASES[f"{d}_target"]), {}) for d in ("sim", "exp")
+    d: Batch(named(CASES[f"{d}_input"]), named(CASES[f"{d}_target"]), {}, d) for d in ("sim", "exp")
 }
 
 
@@ -38,11 +39,10 @@ def reference(weights, dropout=0.0, noise=0.0, micro_batch=2, precision="float32
     """The step of the reference model, with its state and empty losses."""
     module, params = simreal_jax.from_torch(REFERENCE / "sequence.pth", heads=2, field_heads=4)
     network = Morph(dataclasses.replace(module.spec, dropout=dropout), precision)
-    objective = Objective(Forecaster(network, Statistics(tuple(Scale(f, 0, 1) for f in "uvp"))))
-    stage, randomness = (
-        Stage("", 2, weights, 0, 0.9),
-        Randomness(0, AugmentSpec(noise, noise), ("p",)),
-    )
+    task, statistics = task_of(RunSpec()), Statistics(tuple(Scale(f, 0, 1) for f in "uvp"))
+    objective = Objective(task.model(network, statistics), task.scales(statistics))
+    stage = Stage("", 2, weights, 0, 0.9)
+    randomness = Randomness(0, (SimulationFaults(AugmentSpec(noise, noise), ("p",)),))
     step = Step(
         objective, stage, randomness, Layout(data_mesh(), micro_batch), cosine=len(weights) > 1
     )
@@ -99,7 +99,7 @@ def test_each_protocols_losses_match_the_original(protocol):
     params = run_stages(train, stages, start.params)
     np.testing.assert_allclose(history, CASES[f"{protocol}_losses"], rtol=1e-4)
     for domain, expected in zip(BATCHES, CASES[f"{protocol}_final_risks"], strict=True):
-        forecast = objective.forecaster.forecast(params, BATCHES[domain].inputs, {})
+        forecast = objective.model(params, BATCHES[domain])
         errors = [forecast[name] - target for name, target in BATCHES[domain].targets.items()]
         assert np.mean(np.square(errors)) == pytest.approx(expected, rel=1e-4)
 
@@ -150,7 +150,8 @@ def test_the_step_lowers_for_accelerators(platform):
 def test_augmentation_masks_whole_windows_and_multiplies_by_noise():
     ones = {name: np.full((2000, 2, 3, 4), 5, np.float32) for name in "up"}
     keys = jax.random.split(jax.random.key(0), 2000)
-    inputs, targets, *_ = augment(Batch(ones, ones, {}), keys, AugmentSpec(0.3, 0.1), ["p"])
+    batch = augment(Batch(ones, ones, {}, "sim"), keys, AugmentSpec(0.3, 0.1), ["p"])
+    inputs, targets = batch.inputs, batch.targets
     zeros = np.hstack([inputs["p"], targets["p"]]).reshape(2000, -1) == 0
     assert (zeros.all(1) == zeros.any(1)).all()
     assert zeros.mean() == pytest.approx(0.3, abs=0.04)
@@ -176,8 +177,37 @@ def test_a_users_loss_is_averaged_over_valid_values_and_never_sees_nan():
     batch = jax.tree.map(np.copy, BATCHES["exp"])
     batch.targets["v"][:, 1:, 5:] = np.nan
     step, state, _ = reference({})
-    objective = Objective(step.objective.forecaster, lambda p, t: jnp.sqrt((p - t) ** 2) + 1)
+    objective = dataclasses.replace(step.objective, loss=lambda p, t: jnp.sqrt((p - t) ** 2) + 1)
     found, risks = jax.jit(objective.gradient)(state.params, {"exp": batch}, {"exp": 1.0})
     error = CASES["exp_prediction"] - np.stack(list(batch.targets.values()), -1)
     assert risks["exp"] == pytest.approx(np.nanmean(np.abs(error)) + 1, rel=1e-5)
     assert np.isfinite(flat(flatten_dict(found))).all()
+
+
+def rms_divergence(fields, spacing):
+    """It is no mean, and its gradient is NaN on a field that is zero."""
+    dy, dx = spacing
+    divergence = (
+        jnp.diff(fields["u"], axis=3)[:, :, 1:] / dx + jnp.diff(fields["v"], axis=2)[..., 1:] / dy
+    )
+    return jnp.sqrt(jnp.mean(divergence**2))
+
+
+def test_a_penalty_is_added_for_each_window_however_the_batch_is_divided():
+    def found(batch, micro_batch):
+        step, state, _ = reference({"exp": 1.0}, micro_batch=micro_batch)
+        objective = dataclasses.replace(
+            step.objective, penalty=rms_divergence, spacings={"exp": (2, -0.5)}
+        )
+        step = dataclasses.replace(step, objective=objective)
+        gradient, risks = jax.jit(step.gradient)(state, {"exp": batch})
+        return flat(flatten_dict(gradient)), risks["exp"]
+
+    u, v = np.moveaxis(CASES["exp_prediction"], -1, 0)
+    divergence = -2 * np.diff(u, axis=3)[:, :, 1:] + np.diff(v, axis=2)[..., 1:] / 2
+    expected = CASES["exp_risk"] + np.sqrt(np.mean(divergence**2, (1, 2, 3))).mean()
+    padded = jax.tree.map(lambda x: np.concatenate([x, np.nan * x[:1]]), BATCHES["exp"])
+    (whole, risk), (parts, same) = found(BATCHES["exp"], 2), found(padded, 1)
+    assert [risk, same] == pytest.approx([expected] * 2, rel=1e-5)
+    assert relative_error(parts, whole) < 1e-5
+    assert relative_error(flat(gradient({"exp": 1.0}, BATCHES)[0]), whole) > 0.1

@@ -71,16 +71,19 @@ def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pai
 
 
 def test_only_a_failure_to_tile_a_matmul_is_compiled_again():
+    """The second attempt reaches the real compiler, which refuses an option unknown to it."""
+    lowered = jax.jit(lambda x: x @ x).lower(matrix := np.float32([[1, 2], [3, 4]]))
+
     def failing_with(message):
         def compile(options=None):
-            if options != {"xla_gpu_enable_triton_gemm": False}:
+            if not options:
                 raise jax.errors.JaxRuntimeError(message)
-            return "with cuBLAS"
+            return lowered.compile(options)
 
         return types.SimpleNamespace(compile=compile)
 
     untiled = failing_with("INTERNAL: Couldn't find output tile sizes that satisfy hlo: %dot.807")
-    assert compile_lowered(untiled) == "with cuBLAS"
+    np.testing.assert_array_equal(compile_lowered(untiled)(matrix), matrix @ matrix)
     with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
         compile_lowered(failing_with("RESOURCE_EXHAUSTED"))
 

@@ -6,17 +6,14 @@ frame that the modes miss stays in place and fades.
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import einops
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Fields
-from simreal_jax.models.baselines.sampler import Fitted, Sampler
-from simreal_jax.models.gaps import Arrays, Fluctuations, in_jax
+from simreal_jax.models.baselines.sampler import Sampler
+from simreal_jax.models.gaps import Arrays, Fluctuations
 
 _RANKS = (2, 5, 10, 20, 40, 80, 160)
 _DELAYS = (1, 3, 10, 20)
@@ -50,16 +47,8 @@ class _Trial(NamedTuple):
     fading: Float[np.ndarray, " time"]
 
 
-def fit(dataset: Dataset, domain: str, fields: Sequence[str] | None = None) -> Fitted:
-    """Fits DMD on all fields of the domain, or on `fields`.
-
-    The validation windows choose the rank, the number of delays, the ridge and the fading.
-    """
-    return fit_to(Sampler(dataset, domain, fields))
-
-
-def fit_to(sampler: Sampler) -> Fitted:
-    """Like `fit`, with a sampler that several methods can share."""
+def fit(sampler: Sampler) -> Arrays:
+    """The validation windows choose the rank, the number of delays, the ridge and the fading."""
     modes = _pod(sampler)
     train, val = (_projected(sampler, split, modes) for split in ("train", "val"))
     ranks = sorted({min(rank, len(modes)) for rank in _RANKS})
@@ -70,16 +59,10 @@ def fit_to(sampler: Sampler) -> Fitted:
     left, right, variances = _factored(known, wanted, np.eye(known.shape[1]))
     operator = (left / (variances + ridge * (variances[-1] or 1))) @ right
     return sampler.fitted(
-        {"rank": rank, "delays": delay, "ridge": ridge},
         modes=modes[:rank].reshape(rank, -1, *sampler.grid),
         operator=operator.reshape(delay, rank, -1, rank),
         fading=fading,
     )
-
-
-def forecast(arrays: Arrays, inputs: Fields) -> Fields:
-    """The next frames, on the grid that was fitted."""
-    return in_jax(advance, arrays, inputs)
 
 
 def advance(arrays: Arrays, x: Fluctuations) -> Fluctuations:

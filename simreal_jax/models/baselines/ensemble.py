@@ -8,6 +8,10 @@ On clean data the linear regression has huge gains, and in a rollout it amplifie
 a second set of weights, without it, serves when the input is itself a forecast.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,10 +19,12 @@ from jax import Array
 from jaxtyping import Float
 from scipy.optimize import nnls
 
-from simreal_jax.data.pipeline import Fields
+from simreal_jax.data.pipeline import Batch, Fields
+from simreal_jax.data.statistics import Statistics
 from simreal_jax.models.baselines.methods import METHODS
 from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.gaps import Arrays, cleaned
+from simreal_jax.models.model import Model
 
 MEMBERS = ("network", "mean", *METHODS)  # "linear" is the last
 _ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow
@@ -28,19 +34,37 @@ Products = Float[np.ndarray, "field time member member"]
 Weights = Float[np.ndarray, "field time member"]
 
 
+@dataclass(frozen=True)
+class Ensemble:
+    """Its weights are a pair: those of the `network`, and the arrays from `fit` by domain.
+
+    The baselines hold a mean field. So another view, other fields or another flow get the
+    network's forecast alone.
+    """
+
+    network: Model
+    statistics: Statistics
+
+    def __call__(self, weights: tuple[Any, Mapping[str, Arrays]], batch: Batch) -> Fields:
+        params, by_domain = weights
+        forecast, known = self.network(params, batch), self.statistics.of(batch.domain)
+        if not known or batch.grid != known.grid or {*forecast} != {s.name for s in known.fields}:
+            return forecast
+        return _mixed(by_domain[known.name], batch.inputs, forecast, bool(batch.fed_back))
+
+
 def fit(sampler: Sampler) -> dict[str, np.ndarray]:
     """The arrays of every classical member, and weights that choose the network alone."""
     arrays = dict(sampler.arrays)
     for name, method in METHODS.items():
-        own = method.fit_to(sampler).arrays
+        own = method.fit(sampler)
         arrays |= {f"{name}_{key}": x for key, x in own.items() if key not in sampler.arrays}
     unknown = np.zeros((len(sampler.fields), sampler.frames, len(MEMBERS), len(MEMBERS)))
     return {key: x.astype(np.float32) for key, x in (arrays | weights_from(unknown)).items()}
 
 
 @jax.jit
-def forecast(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool = False) -> Fields:
-    """The ensemble's forecast. For a window of another flow, it is the `network`'s alone."""
+def _mixed(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool) -> Fields:
     members, is_alike = _members(arrays, inputs, network)
     weights = jnp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
     weights = jnp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
@@ -51,7 +75,7 @@ def forecast(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool = F
     }
 
 
-def distance(arrays: Arrays, inputs: Fields) -> Float[Array, " batch"]:
+def _distance(arrays: Arrays, inputs: Fields) -> Float[Array, " batch"]:
     """How far the input is from the mean field, in RMS fluctuations. Spikes do not count."""
     x = jnp.abs(_fluctuations(arrays, inputs))
     return jnp.nanmean(jnp.minimum(x, 2 * _ALIKE), (1, 2, 3, 4))
@@ -90,12 +114,11 @@ def best_weights(products: Products) -> Weights:
 def _members(arrays: Arrays, inputs: Fields, network: Fields) -> tuple[Forecasts, Array]:
     """Each member's forecast as fluctuations, and for each window whether it shows this flow."""
     x = cleaned(arrays, jnp.stack([inputs[name] for name in sorted(inputs)], 1))[0]
-    members, limit = [_fluctuations(arrays, network), 0 * x], arrays["limit"][:, None, None, None]
-    with jax.default_matmul_precision("highest"):
-        for name, method in METHODS.items():
-            own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
-            members.append(method.advance(own, x).clip(-limit, limit))
-    return jnp.stack(members), distance(arrays, inputs) < _ALIKE
+    members = [_fluctuations(arrays, network), 0 * x]
+    for name, method in METHODS.items():
+        own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
+        members.append(method.bounded(own, x))
+    return jnp.stack(members), _distance(arrays, inputs) < _ALIKE
 
 
 def _fluctuations(arrays: Arrays, fields: Fields) -> Float[Array, "batch field time y x"]:

@@ -5,7 +5,6 @@ frames. It reads them on stencils of several widths, and the wide stencils read 
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import einops
@@ -13,14 +12,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Fields
-from simreal_jax.models.baselines.sampler import Example, Fitted, Sampler
+from simreal_jax.models.baselines.sampler import Example, Sampler
 from simreal_jax.models.gaps import (
     Arrays,
     Either,
     Fluctuations,
-    in_jax,
     in_time,
     smoothed,
 )
@@ -32,16 +28,8 @@ _SAMPLES = {"train": (192, 48_000), "val": (32, 12_000)}  # the most windows, an
 _POINTS_AT_A_TIME = 4096
 
 
-def fit(dataset: Dataset, domain: str, fields: Sequence[str] | None = None) -> Fitted:
-    """Fits the regression on all fields of the domain, or on `fields`.
-
-    The array "kernel" has the axes (stencil, y, x, input, output), and suits any grid.
-    """
-    return fit_to(Sampler(dataset, domain, fields))
-
-
-def fit_to(sampler: Sampler) -> Fitted:
-    """Like `fit`, with a sampler that several methods can share."""
+def fit(sampler: Sampler) -> Arrays:
+    """The array "kernel" has the axes (stencil, y, x, input, output), and suits any grid."""
     (gram, cross), (val_gram, val_cross) = (_moments(sampler, split) for split in _SAMPLES)
     variances, directions = np.linalg.eigh(gram)
     projected = directions.T @ cross
@@ -50,12 +38,7 @@ def fit_to(sampler: Sampler) -> Fitted:
     best = (trials * (val_gram @ trials - 2 * val_cross)).sum(1).argmin(0)
     weights = trials[best, :, np.arange(len(best))].T
     kernel = weights.reshape(_stencils(sampler.grid), 3, 3, -1, len(best))
-    return sampler.fitted({"ridge": float(np.median(_RIDGES[best]))}, kernel=kernel)
-
-
-def forecast(arrays: Arrays, inputs: Fields) -> Fields:
-    """The next frames. It can be compiled and differentiated, and the grid is that of the mean."""
-    return in_jax(advance, arrays, inputs)
+    return sampler.fitted(kernel=kernel)
 
 
 def advance(arrays: Arrays, x: Fluctuations) -> Fluctuations:

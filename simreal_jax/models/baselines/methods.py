@@ -1,11 +1,15 @@
-"""Forecasts that need no network, which a model has to beat."""
+"""The baselines of a forecast.
+
+To add one, return it from `baselines`, and give it a label in `Forecasting.known_baselines`.
+Those in `METHODS` are also members of the ensemble, and choices for `predict --method`.
+"""
 
 import functools
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -13,52 +17,62 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.models.baselines import dmd, linear, taylor
+from simreal_jax.models.baselines.regression import Regression
 from simreal_jax.models.baselines.sampler import Sampler
-from simreal_jax.models.gaps import applied
+from simreal_jax.models.gaps import Arrays
+from simreal_jax.models.model import Compiled, Predict
 
-Frames = Float[Array, "batch time y x"]
-Forecast = Callable[[Batch], Fields]  # it may leave out the fields that it cannot forecast
+Means = Mapping[str, Float[np.ndarray, "y x"] | float]  # the weights of the two simple baselines
 
-# Each of these modules has `fit(dataset, domain)` and `forecast(arrays, inputs)`.
-METHODS = {"dmd": dmd, "taylor": taylor, "linear": linear}
+METHODS = {
+    "dmd": Regression(dmd.fit, dmd.advance),
+    "taylor": Regression(taylor.fit, taylor.advance),
+    "linear": Regression(linear.fit, linear.advance),
+}
 
 
-def baselines(dataset: Dataset, domain: str) -> dict[str, Forecast]:
-    """The baselines of the dataset's task, by name."""
-    names = dataset.windows[domain]["train"].task.baselines
-    if names == ("chain",):
-        return {"chain": lambda batch: {f: batch.inputs[f"{f}_chain"] for f in batch.targets}}
-    means = mean_fields(dataset, domain)
-    known: dict[str, Forecast] = {
-        "persistence": lambda batch: {f: persistence(x, means[f]) for f, x in batch.inputs.items()},
-        "mean": lambda batch: {f: _repeated(x, means[f]) for f, x in batch.inputs.items()},
+def baselines(dataset: Dataset, domain: str) -> dict[str, Predict]:
+    """Every baseline, fitted to the domain, by name."""
+    means, sampler = mean_fields(dataset, domain), Sampler(dataset, domain)
+    simple = {"persistence": persistence, "mean": mean_field}
+    return {
+        **{name: functools.partial(model, means) for name, model in simple.items()},
+        **{name: fitted(method, sampler) for name, method in METHODS.items()},
     }
-    sampler = Sampler(dataset, domain)
-    return {name: known.get(name) or _fitted(METHODS[name], sampler) for name in names}
 
 
-def _fitted(method: ModuleType, sampler: Sampler) -> Forecast:
-    arrays = method.fit_to(sampler).arrays
+def fitted(method: Regression, sampler: Sampler) -> Predict:
+    """The method with its weights."""
+    return functools.partial(_quickly, method, method.fit(sampler))
+
+
+def _quickly(method: Regression, arrays: Arrays, batch: Batch) -> Fields:
+    """On one CPU device NumPy is about as fast as JAX, and it has nothing to compile."""
     if jax.device_count() > 1 or jax.default_backend() != "cpu":
-        return lambda batch: method.forecast(arrays, batch.inputs)
+        return Compiled(method)(arrays, batch)
+    found = method(arrays, batch.replace(inputs=jax.device_get(batch.inputs)))
+    return {f: jax.device_put(found[f], x.sharding) for f, x in batch.inputs.items()}
 
-    def in_numpy(batch: Batch) -> Fields:
-        """On one CPU device NumPy is about as fast as JAX, and it has nothing to compile."""
-        found = applied(method.advance, arrays, jax.device_get(batch.inputs))
-        return {f: jax.device_put(found[f], x.sharding) for f, x in batch.inputs.items()}
 
-    return in_numpy
+def persistence(means: Means, batch: Batch) -> Fields:
+    """Repeats the last valid value of each point, or its mean where it has none."""
+    return {name: _held(x, means[name]) for name, x in batch.inputs.items()}
+
+
+def mean_field(means: Means, batch: Batch) -> Fields:
+    """Repeats the time mean of the training frames."""
+    return {name: _repeated(x, means[name]) for name, x in batch.inputs.items()}
 
 
 @jax.jit
-def persistence(frames: Frames, fallback: Float[Array, "y x"]) -> Frames:
-    """Repeats the last valid value of each point, or `fallback` where a point has none."""
-    last = fallback
+def _held(frames: Float[Array, "batch time y x"], last: Array) -> Float[Array, "batch time y x"]:
     for t in range(frames.shape[1]):
         last = jnp.where(jnp.isnan(frames[:, t]), last, frames[:, t])
     return jnp.broadcast_to(last[:, None], frames.shape)
 
 
 @functools.partial(jax.jit, keep_unused=True)  # `frames` says which devices the result is for
-def _repeated(frames: Frames, field: Float[Array, "y x"]) -> Frames:
+def _repeated(
+    frames: Float[Array, "batch time y x"], field: Array
+) -> Float[Array, "batch time y x"]:
     return jnp.broadcast_to(field, frames.shape)

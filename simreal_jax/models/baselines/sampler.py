@@ -1,7 +1,6 @@
-"""What the fitted baselines have in common: their form, and the windows that they learn from."""
+"""The cleaned windows that the fitted baselines learn from."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.mean_fields import mean_fields
-from simreal_jax.models.gaps import cleaned
+from simreal_jax.models.gaps import Arrays, cleaned
 
 _MOST_WINDOWS = {"train": 512, "val": 64}
 _VALUES_IN_MEMORY = 2**25
@@ -17,15 +16,6 @@ _VALUES_IN_A_READ = 2**20
 _WINDOWS_FOR_SCALE = 24
 _WINDOWS_FOR_LIMIT = 128
 _HEADROOM = 1.5  # how far a forecast may exceed the largest fluctuation in those windows
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A method fitted to one domain. Its module's `forecast` takes the arrays."""
-
-    fields: tuple[str, ...]  # in alphabetical order, as along the field axis of any array
-    arrays: dict[str, np.ndarray]
-    settings: Mapping[str, float]  # a summary of what the validation windows chose
 
 
 class Example(NamedTuple):
@@ -75,10 +65,9 @@ class Sampler:
         examples = self.examples(self.windows(split, min(most, 1 + self._room // 4)))
         return Example(*map(np.stack, zip(*examples, strict=True)))
 
-    def fitted(self, settings: Mapping[str, float], **arrays: np.ndarray) -> Fitted:
-        """A fitted method with these arrays, beside the mean, the scale and the limit."""
-        single = {name: np.asarray(values, np.float32) for name, values in arrays.items()}
-        return Fitted(self.fields, self.arrays | single, settings)
+    def fitted(self, **arrays: np.ndarray) -> Arrays:
+        """A method's weights: these arrays, beside the mean, the scale and the limit."""
+        return self.arrays | {name: np.asarray(x, np.float32) for name, x in arrays.items()}
 
     def _example(self, frames: Float[np.ndarray, "field time y x"]) -> Example:
         """Cleans the two halves separately, so that the input learns nothing from the target."""
@@ -120,7 +109,7 @@ class Sampler:
         self, windows: Sequence[tuple[str, int]]
     ) -> Iterator[Float[np.ndarray, "field time y x"]]:
         """Sorted windows as they are stored. Those that are close together share one read."""
-        span, held, first, frames = self._windows["train"].task.span, "", 0, np.empty((0, 0))
+        span, held, first, frames = self._windows["train"].framing.span, "", 0, np.empty((0, 0))
         ahead = _VALUES_IN_A_READ // (len(self.fields) * self.points)
         for name, start in windows:
             if name != held or start + span > first + frames.shape[1]:

@@ -5,15 +5,13 @@ It is close to the mean flow, but it needs no units or coordinates, and no field
 Large and small eddies fade at rates of their own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Fields
-from simreal_jax.models.baselines.sampler import Example, Fitted, Sampler
-from simreal_jax.models.gaps import Arrays, Either, Fluctuations, in_jax, smoothed
+from simreal_jax.models.baselines.sampler import Example, Sampler
+from simreal_jax.models.gaps import Arrays, Either, Fluctuations, smoothed
 
 _WINDOWS = {"train": 48, "val": 24}
 _WIDTHS = (2.0, 8.0)  # in points, over which the convection velocity is averaged
@@ -23,40 +21,29 @@ _LARGE = 1.5  # the width of the smoothing that separates large eddies from smal
 Vectors = Float[np.ndarray, "2 y x"]  # along y and x, in points
 
 
-def fit(dataset: Dataset, domain: str, fields: Sequence[str] | None = None) -> Fitted:
-    """Fits the convection velocity and the fading, on all fields of the domain or on `fields`.
+def fit(sampler: Sampler) -> Arrays:
+    """Fits the convection velocity and the fading.
 
     The validation windows choose how smooth that velocity is, and a factor on its speed.
     """
-    return fit_to(Sampler(dataset, domain, fields))
-
-
-def fit_to(sampler: Sampler) -> Fitted:
-    """Like `fit`, with a sampler that several methods can share."""
     train, val = (sampler.stacked(split, most) for split, most in _WINDOWS.items())
     training, validation = _Regression(train), _Regression(val)
 
-    def trial(width: float, speed: float, velocity: Vectors) -> tuple[float, Fitted]:
-        origins = _origins(speed * velocity, sampler.frames)
+    def trial(velocity: Vectors) -> tuple[float, Arrays]:
+        origins = _origins(velocity, sampler.frames)
         gram, cross = training.moments(origins)
         fading = np.linalg.solve(gram + 1e-6 * np.eye(2), cross)
         gram, cross = validation.moments(origins)
         error = (fading * (gram @ fading - 2 * cross)).sum()
-        settings = {"width": width, "speed": speed}
-        return error, sampler.fitted(settings, origins=origins, fading=fading[..., 0])
+        return error, sampler.fitted(origins=origins, fading=fading[..., 0])
 
-    def trials() -> Iterator[tuple[float, Fitted]]:
-        yield trial(0, 0, np.zeros((2, *sampler.grid)))
+    def trials() -> Iterator[tuple[float, Arrays]]:
+        yield trial(np.zeros((2, *sampler.grid)))
         for width in _WIDTHS:
             velocity = _convection(train, width)
-            yield from (trial(width, speed, velocity) for speed in _SPEEDS)
+            yield from (trial(speed * velocity) for speed in _SPEEDS)
 
     return min(trials(), key=lambda scored: scored[0])[1]
-
-
-def forecast(arrays: Arrays, inputs: Fields) -> Fields:
-    """The next frames, on the grid that was fitted."""
-    return in_jax(advance, arrays, inputs)
 
 
 def advance(arrays: Arrays, x: Fluctuations) -> Fluctuations:

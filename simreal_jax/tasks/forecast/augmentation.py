@@ -1,4 +1,4 @@
-"""The random part of an update: augmenting the windows, and the seeds of dropout."""
+"""What is done to the training windows of a forecast, as in RealPDEBench and in our recipes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Key, UInt32
+from jaxtyping import Float, Key
 
-from simreal_jax.config.specs import DOMAINS, AugmentSpec
+from simreal_jax.config.specs import AugmentSpec
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch
-from simreal_jax.models.symmetries import transformed
+from simreal_jax.models.wrappers import with_zeros
 
 # The worst that a random sensor can be, at a strength of 1.
 _GAIN = 0.2  # the logarithm of its gain
@@ -24,30 +24,28 @@ Window = Float[Array, "2 fields time y x"]  # the input and the target
 
 
 @dataclass(frozen=True)
-class Randomness:
-    """It depends only on the seed, the domain, the batch's number and a window's place in it."""
+class SimulationFaults:
+    """Applies `augment` to simulated batches. The experiment has faults of its own."""
 
-    seed: int
-    augmentation: AugmentSpec
+    spec: AugmentSpec
     unmeasured: tuple[str, ...]  # the fields that only the simulation has
-    mirrors: Mapping[str, tuple[str, ...]] | None = None  # by domain; None turns symmetries off
-    crop: bool = False
-    origins: Mapping[str, float] | None = None  # see offsets.py
+    origins: tuple[tuple[str, float], ...] = ()  # see offsets.py
 
-    def bits(self, domain: str, number: Array, windows: int) -> UInt32[Array, "windows 4"]:
-        """A window's row is the same however many rows follow it, so padding changes nothing."""
-        key = jax.random.fold_in(jax.random.key(self.seed), DOMAINS.index(domain))
-        return jax.random.bits(jax.random.fold_in(key, number), (windows, 4), jnp.uint32)
+    def __call__(self, batch: Batch, keys: Key[Array, " batch"]) -> Batch:
+        if batch.domain != "sim":
+            return batch
+        return augment(batch, keys, self.spec, self.unmeasured, dict(self.origins))
 
-    def apply(self, batch: Batch, domain: str, bits: UInt32[Array, "windows 4"]) -> Batch:
-        """Gives the batch its seeds, and any symmetries. A simulated batch is also augmented."""
-        keys = jax.random.wrap_key_data(bits[:, :2])
-        if self.mirrors is not None:
-            others = jax.vmap(jax.random.fold_in, (0, None))(keys, 4)
-            batch = transformed(batch, others, self.mirrors.get(domain, ()), self.crop)
-        if domain == "sim" and batch.inputs.keys() == batch.targets.keys():  # as in a forecast
-            batch = augment(batch, keys, self.augmentation, self.unmeasured, self.origins)
-        return batch._replace(seeds=bits[:, 2:])
+
+@dataclass(frozen=True)
+class ZeroFilling:
+    """Gives the input and the target zeros for each of the `fields` that a domain lacks."""
+
+    fields: tuple[str, ...]
+
+    def __call__(self, batch: Batch, keys: Key[Array, " batch"]) -> Batch:
+        inputs, targets = (with_zeros(half, self.fields) for half in (batch.inputs, batch.targets))
+        return batch.replace(inputs=inputs, targets=targets)
 
 
 def augment(
@@ -90,7 +88,7 @@ def augment(
     ]
     windows = jax.vmap(one_window)(keys, jnp.stack(halves, 1))
     inputs, targets = ({name: windows[:, i, f] for f, name in enumerate(names)} for i in (0, 1))
-    return batch._replace(inputs=inputs, targets=targets)
+    return batch.replace(inputs=inputs, targets=targets)
 
 
 def _measured(key: Array, window: Window, names: Sequence[str], strength: float) -> Window:

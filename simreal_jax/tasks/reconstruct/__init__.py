@@ -1,1 +1,1 @@
-"""Reconstruction."""
+"""The task of correcting the classical reconstruction of measured frames. Start at `task.py`."""

@@ -1,112 +1,112 @@
-"""The model of the reconstruction task: a network that corrects the classical chain."""
+"""The corrector: a network that estimates the error of the classical reconstruction."""
 
-import dataclasses
-import functools
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from simreal_jax.config.specs import RunSpec
-from simreal_jax.data.pipeline import Fields, Parameters, Seeds
-from simreal_jax.data.statistics import Scale, Statistics
-from simreal_jax.errors import UserError
-from simreal_jax.models.architectures import build_network
-from simreal_jax.models.layers import Params
-from simreal_jax.models.network import Prediction, initial_params
-from simreal_jax.models.symmetries import over_mirrors
-from simreal_jax.piv.sensor import averaged
-from simreal_jax.tasks.forecast.model import Forecaster
+from simreal_jax.data.pipeline import Batch, Fields
+from simreal_jax.data.recording import Frames
+from simreal_jax.data.statistics import DomainStatistics, Scale, Statistics
+from simreal_jax.models.model import Model, NetworkModel
+from simreal_jax.models.network import Network
+from simreal_jax.models.symmetries import mirror_axes
+from simreal_jax.piv.sensor import averaged, spread
+
+SUFFIXES = ("_chain", "_raw", "_residual")  # of the inputs that belong to one field
 
 # Typical sizes, in standard deviations of the field.
-_ERROR, _PRESSURE_ERROR = 0.05, 0.1  # of the chain
+_ERROR, _PRESSURE_ERROR = 0.05, 0.1  # of the classical reconstruction
 _CURVATURE = 0.2  # the Laplacian, in points
 _RESIDUAL = 0.05  # that of the momentum equation, times a spacing
+# The unit of the loss. Measured targets count for less, because most of their error is noise.
+_LOSS_UNIT = {"sim": 0.15, "exp": 0.3}
 
 
-def model_of(spec: RunSpec, statistics: Statistics) -> Forecaster:
-    """The model of a run's task."""
-    if not spec.reconstructs:
-        return Forecaster.of(spec.model, spec.data, statistics, spec.precision, spec.lab)
-    planes = len(statistics.fields) + _other_planes(statistics)
-    network = build_network(spec.model, spec.data.frames, planes, spec.precision)
-    return Corrector(network, statistics, lab=spec.lab)
-
-
-def _other_planes(statistics: Statistics) -> int:
-    """Two for each velocity component, two residuals with the pressure, the gaps and the edges."""
-    return 2 * len(statistics.fields) + 2
+def input_names(fields: Collection[str]) -> tuple[str, ...]:
+    """The inputs of a corrector of these fields. `piv.chain.Chain.inputs` says what they are."""
+    inputs = [f"{name}_{kind}" for name in "uvw" if name in fields for kind in ("chain", "raw")]
+    inputs += ["p_chain", "u_residual", "v_residual"] if "p" in fields else []
+    return (*inputs, "edge")
 
 
 @dataclass(frozen=True)
-class Corrector(Forecaster):
-    """Its inputs are those of `data.tasks.reconstruction`. Untrained, it changes nothing.
+class Corrector:
+    """Estimates the true flow. Untrained, it changes nothing.
 
-    It estimates the true flow. On the experiment, the targets have passed through interrogation
-    windows, so the estimate is averaged likewise before it is compared with them.
+    The network gets three planes for each field, one for the gaps and one for the edges.
     """
 
-    def on(self, domain: str) -> "Corrector":
-        """The model for the targets of this domain."""
-        return dataclasses.replace(self, domain=domain)
+    network: Network
+    statistics: Statistics
 
-    def initial_params(self, seed: int) -> Params:
-        """Random weights for the network."""
-        counts = len(self.statistics.fields), _other_planes(self.statistics)
-        return initial_params(self.network, seed, *counts)
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def corrected(self, params: Params, inputs: Fields) -> Fields:
-        """The estimate of the true fields, with NaN outside the fluid."""
-        correct = functools.partial(self._corrected, params, seeds=None)
-        if self.lab.symmetries and (known := self._known(inputs)):
-            correct = over_mirrors(correct, known.mirrors)  # type: ignore[assignment]
-        return {name: x + 0 * inputs["edge"] for name, x in correct(inputs).items()}
-
-    def standardised_forecast(
-        self, params: Params, inputs: Fields, parameters: Parameters, seeds: Seeds = None
-    ) -> Prediction:
-        """The estimate of the domain's targets, standardised and stacked as by `standardise`."""
-        return self.standardise(self._as_targets(self._corrected(params, inputs, seeds), inputs))
-
-    def forecast(
-        self, params: Params, inputs: Fields, parameters: Parameters, fed_back: bool = False
-    ) -> Fields:
-        """The estimate of the domain's targets, in physical units."""
-        return self._as_targets(self.corrected(params, inputs), inputs)
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def _as_targets(self, fields: Fields, inputs: Fields) -> Fields:
-        if not self.domain:
-            raise UserError("A reconstruction's risk depends on the domain. Give `domain` too.")
-        if self.domain == "sim":
-            return fields
-        known, fluid = self._known(inputs), jnp.isfinite(inputs["edge"])
-        variance = known.averaging if known else 0
-        return {n: averaged(x, variance, fluid) for n, x in fields.items() if n != "p"}
-
-    def _corrected(self, params: Params, inputs: Fields, seeds: Seeds) -> Fields:
-        spreads = self._spreads({scale.name: inputs["edge"] for scale in self.statistics.fields})
-        chain = {s.name: inputs[f"{s.name}_chain"] for s in spreads}
-        planes = [(chain[s.name] - s.mean) / s.std for s in spreads]
-        for s in spreads:
+    def __call__(self, params: Any, batch: Batch) -> Fields:
+        scales, inputs = self.statistics.own_scales(batch.domain), batch.inputs
+        chain = {s.name: inputs[f"{s.name}_chain"] for s in scales}
+        extras: Fields = {}
+        for s in scales:
             if s.name == "p":
-                planes += [inputs[f"{n}_residual"] / (_RESIDUAL * s.std) for n in "uv"]
+                extras |= {f"{n} rest": inputs[f"{n}_residual"] / (_RESIDUAL * s.std) for n in "uv"}
             else:
-                planes.append((inputs[f"{s.name}_raw"] - chain[s.name]) / (_ERROR * s.std))
-                planes.append(_laplacian(chain[s.name]) / (_CURVATURE * s.std))
-        gaps = jnp.isnan(inputs[f"{spreads[0].name}_raw"]) + 0 * inputs["edge"]
-        x = jnp.nan_to_num(jnp.stack([*planes, gaps, inputs["edge"]], -1))
-        y = self._apply(params, range(len(spreads)), seeds, x)
+                change = inputs[f"{s.name}_raw"] - chain[s.name]
+                extras[f"{s.name} change"] = change / (_ERROR * s.std)
+                extras[f"{s.name} curvature"] = _laplacian(chain[s.name]) / (_CURVATURE * s.std)
+        extras["gaps"] = jnp.isnan(inputs[f"{scales[0].name}_raw"]) + 0 * inputs["edge"]
+        extras["edge"] = inputs["edge"]
+        planes = {s.name: (chain[s.name] - s.mean) / s.std for s in scales} | extras
+        model = NetworkModel(self.network, tuple(chain), tuple(extras))
+        y = model(params, batch.replace(inputs=planes))
         return {
             s.name: jnp.nan_to_num(chain[s.name])
-            + (_PRESSURE_ERROR if s.name == "p" else _ERROR) * s.std * y[..., i]
-            for i, s in enumerate(spreads)
+            + (_PRESSURE_ERROR if s.name == "p" else _ERROR) * s.std * y[s.name]
+            for s in scales
         }
 
-    def _slots(self, fields: Fields) -> dict[int, Scale]:
-        return dict(enumerate(Scale(s.name, s.mean, s.change) for s in self._spreads(fields)))
+
+@dataclass(frozen=True)
+class InFluid:
+    """Makes the output NaN outside the fluid."""
+
+    model: Model
+
+    def __call__(self, weights: Any, batch: Batch) -> Fields:
+        return {n: x + 0 * batch.inputs["edge"] for n, x in self.model(weights, batch).items()}
+
+
+@dataclass(frozen=True)
+class AsMeasured:
+    """Turns an estimate of the true flow into one of the domain's targets.
+
+    The experiment's targets have passed through interrogation windows, and have no pressure.
+    """
+
+    model: Model
+    statistics: Statistics
+
+    def __call__(self, weights: Any, batch: Batch) -> Fields:
+        found, known = self.model(weights, batch), self.statistics.of(batch.domain)
+        if batch.domain == "sim":
+            return found
+        variance, fluid = known.averaging if known else 0, jnp.isfinite(batch.inputs["edge"])
+        return {name: averaged(x, variance, fluid) for name, x in found.items() if name != "p"}
+
+
+def describe(domain: str, inputs: Frames, averaging: float) -> DomainStatistics:
+    """A corrector's scales, from some of its inputs."""
+    chain = {n.removesuffix("_chain"): x for n, x in inputs.items() if n.endswith("_chain")}
+    speed, fields = spread(np.stack([x for name, x in chain.items() if name != "p"])), {}
+    for name, x in chain.items():
+        if name == "p":
+            mean, std, unit = 0.0, spread(x[None]), 2 * _LOSS_UNIT["sim"]
+        else:
+            mean, std, unit = float(np.nanmean(x)), speed, _LOSS_UNIT[domain]
+        low, high = float(np.nanmin(x)), float(np.nanmax(x))
+        fields[name] = Scale(name, mean, std, low, high, fluctuation=std, change=unit * std)
+    grid, mirrors = inputs["edge"].shape[1:], mirror_axes(fields)
+    return DomainStatistics(domain, grid, tuple(fields.values()), mirrors, averaging)
 
 
 def _laplacian(x: Array) -> Array:

@@ -11,6 +11,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +20,12 @@ from tqdm import tqdm
 
 from simreal_jax.config.specs import DOMAINS, DataSpec
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.json_files import read_json, write_json
 from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.output import made_once
 from simreal_jax.data.recording import Frames, Recording
-from simreal_jax.data.splits import SPLITS, Windows
+from simreal_jax.data.splits import SPLITS, Framing, Windows
 from simreal_jax.data.store import cache_folder, open_store
-from simreal_jax.data.tasks import reconstruction
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError, listing
 from simreal_jax.piv.chain import Chain
@@ -36,8 +37,10 @@ from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
 from simreal_jax.piv.sensor import Measurement, SensorModel, clusters, spread
+from simreal_jax.tasks.reconstruct.model import input_names
 
-_VERSION = 2  # of the cached stores; raise it whenever their numbers change
+_VERSION = 3  # of the cached stores; raise it whenever their content changes
+_SENSOR = "sensor.json"
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
 _FEWEST_PIECES = {"train": 8, "val": 2, "test": 2}
 _MOST_REPEATS = 8  # of a short recording, each time with other noise and gaps
@@ -54,10 +57,21 @@ class _Piece(NamedTuple):
     stop: int
 
 
-def for_task(dataset: Dataset, spec: DataSpec) -> Dataset:
-    """The dataset that the task trains and scores on. For forecasts, that is the dataset itself."""
-    if spec.task == "forecast":
-        return dataset
+@dataclass(frozen=True)
+class SensorSummary:
+    """What the simulated sensor was like."""
+
+    averaging: float  # the variance of its window, in points²
+    noise: float  # as a share of the flow's spread
+
+
+def sensor_of(pairs: Dataset) -> SensorSummary:
+    """The sensor that these pairs were made with."""
+    return read_json(pairs.store.path / _SENSOR, SensorSummary)
+
+
+def pairs_of(dataset: Dataset, spec: DataSpec) -> Dataset:
+    """The inputs and targets for this data. They are made on first use."""
     names = tuple(name for name in VELOCITIES if name in dataset.shared_fields)
     if not names:
         raise UserError(
@@ -73,15 +87,17 @@ def for_task(dataset: Dataset, spec: DataSpec) -> Dataset:
     fields = {
         d: tuple(f for f in (*names, "p") if f in each[0].fields) for d, each in infos.items()
     }
-    task = reconstruction(spec.frames, fields.get("sim", names))
+    framing = Framing(spec.frames, 0, input_names(fields.get("sim", names)))
     windows = {
         domain: {
-            split: Windows.within({t.name: range(t.frames) for t in each if split in t.name}, task)
+            split: Windows.within(
+                {t.name: range(t.frames) for t in each if split in t.name}, framing
+            )
             for split in SPLITS
         }
         for domain, each in infos.items()
     }
-    return dataclasses.replace(dataset, store=store, fields=fields, windows=windows)
+    return dataclasses.replace(dataset, store=store, fields=fields, parameters=(), windows=windows)
 
 
 def _about(dataset: Dataset) -> list:
@@ -112,12 +128,16 @@ class _Maker:
 
     def write(self, path: Path) -> None:
         total = sum(len(each) for splits in self._pieces.values() for each in splits.values())
-        with tqdm(desc="Running the classical chain (once)", total=total, mininterval=5) as bar:
+        with tqdm(
+            desc="Reconstructing the training frames (once)", total=total, mininterval=5
+        ) as bar:
             self._sensor = self._estimated_sensor()
             self._pressure_scale = self._matched_pressure()
             for domain in self._pieces:
                 pairs = self._pairs(domain, bar)
                 add_trajectories(path, domain, pairs, description=self._dataset.store.description)
+        summary = SensorSummary(self._sensor.averaging, float(self._sensor.noise.mean()))
+        write_json(path / _SENSOR, vars(summary))
 
     def _estimated_sensor(self) -> SensorModel:
         if "exp" not in self._pieces:
@@ -158,9 +178,8 @@ class _Maker:
         return float(ours @ theirs / (ours @ ours)) if is_alike else 0
 
     def _pairs(self, domain: str, bar: tqdm) -> Iterator[Recording]:
-        scale, sensor = self._pressure_scale, self._sensor
-        wanted = reconstruction(1, [*self._names, *["p"] * bool(scale)]).inputs
-        about = {"averaging": sensor.averaging, "noise": float(sensor.noise.mean())}
+        scale = self._pressure_scale
+        wanted = input_names([*self._names, "p"] if scale else self._names)
         for split, pieces in self._pieces[domain].items():
             for number, piece in enumerate(pieces):
                 rng = np.random.default_rng([DOMAINS.index(domain), SPLITS.index(split), number])
@@ -179,7 +198,7 @@ class _Maker:
                     targets = _anchored(targets, inputs, rng) if split == "train" else targets
                 inputs = {name: inputs.get(name, np.nan * velocity[0]) for name in wanted}
                 recording = self._recording(domain, piece, inputs | targets)
-                yield dataclasses.replace(recording, name=f"{split}{number}", parameters=about)
+                yield dataclasses.replace(recording, name=f"{split}{number}")
                 bar.update()
 
     def _measured(self, velocity: Velocity, rng: np.random.Generator) -> Velocity:

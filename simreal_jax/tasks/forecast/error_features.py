@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from simreal_jax.evaluation.error_models import Maps
+from simreal_jax.evaluation.intervals import Block
 from simreal_jax.models.gaps import smoothed
+from simreal_jax.tasks.forecast.error_models import Maps
 
-Block = Float[np.ndarray, "time y x"]
 Feature = Float[np.ndarray, "#time #y #x"]
 
 _NEAR, _AROUND, _FAR = 0.7, 1.5, 5.0  # widths of Gaussian averages, in points

@@ -1,5 +1,6 @@
 """A few numbers that describe a window, by which we tell whether an input is like the data."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.outliers import at_rest
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.statistics import Moments
-from simreal_jax.evaluation.error_features import Block
-from simreal_jax.evaluation.error_models import Usual, UsualField
+from simreal_jax.tasks.forecast.error_features import Block
+from simreal_jax.tasks.forecast.error_models import Usual, UsualField
 
 _MOST_WINDOWS = {"train": 48, "val": 16}
 _FOR_VARIANCE = {"train": 12}
@@ -73,7 +74,7 @@ def usual_inputs(dataset: Dataset, domain: str) -> Usual:
     return Usual(
         trajectories=tuple(map(names.index, names)),
         parameters={key: (min(each), max(each)) for key, each in values.items()},
-        fields={name: usual._replace(traits=table) for (name, usual), table in tables},
+        fields={name: dataclasses.replace(usual, traits=table) for (name, usual), table in tables},
     )
 
 

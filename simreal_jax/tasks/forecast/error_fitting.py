@@ -10,16 +10,17 @@ from jaxtyping import Bool, Float
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.errors import UserError
 from simreal_jax.evaluation import conformal
-from simreal_jax.evaluation.error_features import (
+from simreal_jax.evaluation.intervals import EVIDENCE_PER_WINDOW, Calibration, Sample
+from simreal_jax.tasks.forecast.error_features import (
     features,
     local_mean,
     time_mean,
     with_lead,
     without_maps,
 )
-from simreal_jax.evaluation.error_models import EVIDENCE_PER_WINDOW, ErrorModel, FieldErrors, Maps
-from simreal_jax.evaluation.intervals import mean_and_spread
-from simreal_jax.evaluation.trials import Trial, Trials
+from simreal_jax.tasks.forecast.error_models import ErrorModel, FieldErrors, Maps
+from simreal_jax.tasks.forecast.intervals import mean_and_spread
+from simreal_jax.tasks.forecast.trials import Trial, Trials
 
 _FEWEST_WINDOWS = 5  # for each lead that is calibrated
 _MOST_WINDOWS = {"train": 24, "val": 32}
@@ -63,20 +64,20 @@ def fit_error_model(trials: Trials, blocks: int | None = None) -> ErrorModel:
                 raise too_little
             windows = int(usable.any(1).sum())
             most = EVIDENCE_PER_WINDOW * len(val) * windows / len(block)
-            overall = {name: _overall(block, seen, name, maps[name], most) for name in maps}
+            overall = {name: _overall(block, seen, name, maps[name]) for name in maps}
+            evidence = {name: min(most, _evidence(block, name, maps[name])) for name in maps}
         if leads:
             block = list(itertools.compress(block, usable.any(1)))
             for name, each in fitted.items():
-                each.append(_calibrated(block, name, maps[name], leads))
+                each.append(_calibrated(block, name, maps[name], leads, evidence[name]))
             wins = np.append(wins, _beats_the_mean(block, {f: means[f] for f in scored})[:leads])
         if leads < val.frames or not wins.all():
             break
 
-    fields = {}
-    for name, each in fitted.items():
-        regressions, quantiles = zip(*each, strict=True)
-        joined = np.stack(regressions, 1), np.concatenate(quantiles, 1)
-        fields[name] = FieldErrors(maps[name], *joined, *overall[name])
+    fields = {
+        name: FieldErrors(maps[name], tuple(zip(*by_block, strict=True)), *overall[name])
+        for name, by_block in fitted.items()
+    }
     return ErrorModel(domain, tuple(trials.given), windows, len(wins), _leading(wins), fields)
 
 
@@ -119,9 +120,12 @@ def _maps(seen: Sequence[Trial], name: str, mean: Float[np.ndarray, "y x"]) -> M
 
 
 def _calibrated(
-    block: Sequence[Trial], name: str, maps: Maps, leads: int
-) -> tuple[Float[np.ndarray, "mapped 3 feature"], Float[np.ndarray, "mapped lead level"]]:
-    """Fits the scale on one half of the grid's points, and takes its quantiles on the other."""
+    block: Sequence[Trial], name: str, maps: Maps, leads: int, evidence: float
+) -> list[Calibration]:
+    """Fits the scale on one half of the grid's points, and takes its quantiles on the other.
+
+    The first calibration does without the maps, and the second uses them.
+    """
     random, (frames, *grid) = np.random.default_rng(0), block[0].forecast[name].shape
     halves = np.array_split(random.permutation(math.prod(grid)), 2)
     samples: list[list] = [[], []]
@@ -135,19 +139,26 @@ def _calibrated(
     (errors, *fitting), (others, *held) = (
         [np.concatenate(parts, 1) for parts in zip(*sample, strict=True)] for sample in samples
     )
-    regressions, quantiles = [], []
-    for fit, test in ((without_maps(fitting), without_maps(held)), (fitting, held)):
-        x = np.stack(np.broadcast_arrays(*with_lead(fit, frames)))
-        regressions.append(conformal.fit_scale(x.reshape(len(x), -1), errors.ravel()))
-        ratios = others / conformal.scale(regressions[-1], with_lead(test, frames))
-        quantiles.append([conformal.quantiles(row) for row in ratios[:leads]])
-    return np.stack(regressions), np.array(quantiles)
+    return [
+        Calibration.of(
+            Sample(with_lead(fit, frames), errors),
+            Sample(with_lead(test, frames), others),
+            evidence,
+            leads,
+        )
+        for fit, test in ((without_maps(fitting), without_maps(held)), (fitting, held))
+    ]
+
+
+def _evidence(block: Sequence[Trial], name: str, maps: Maps) -> float:
+    sizes = np.abs(_errors(block, name).swapaxes(0, 1)) / maps.error.mean(0)
+    return conformal.independent_values(sizes)
 
 
 def _overall(
-    block: Sequence[Trial], seen: Sequence[Trial], name: str, maps: Maps, most_evidence: float
-) -> tuple[conformal.Quantiles, conformal.Quantiles, conformal.Quantiles, Float[np.ndarray, ""]]:
-    """What uses no features: the last four entries of `FieldErrors`.
+    block: Sequence[Trial], seen: Sequence[Trial], name: str, maps: Maps
+) -> tuple[conformal.Quantiles, conformal.Quantiles, conformal.Quantiles]:
+    """What uses no features: the last three entries of `FieldErrors`.
 
     A short validation record can miss the flow's slow changes. The fluctuations are therefore the
     larger of those in the validation and the training windows.
@@ -159,6 +170,4 @@ def _overall(
     ]
     errors = _errors(block, name)
     per_lead = [conformal.quantiles(x) for x in errors.swapaxes(0, 1)]
-    sizes = np.abs(errors.swapaxes(0, 1)) / maps.error.mean(0)
-    evidence = np.array(min(most_evidence, conformal.independent_values(sizes)), float)
-    return np.stack(fluctuations), conformal.quantiles(errors), np.stack(per_lead), evidence
+    return np.stack(fluctuations), conformal.quantiles(errors), np.stack(per_lead)

@@ -15,8 +15,8 @@ from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
-from simreal_jax.models.autoregression import batches_ahead
-from simreal_jax.models.baselines.methods import Forecast
+from simreal_jax.models.model import Predict
+from simreal_jax.models.rollouts import blocks_ahead
 
 _VALUES_IN_MEMORY = 2**24
 _FEWEST_WINDOWS = 16  # however large they are
@@ -36,7 +36,7 @@ class Trials:
 
     dataset: Dataset
     domain: str
-    forecast: Forecast
+    forecast: Predict
     given: Sequence[str]  # the fields of the input
     batch_size: int
 
@@ -52,15 +52,15 @@ class Trials:
         windows = windows.thinned(min(most, max(_FEWEST_WINDOWS, _VALUES_IN_MEMORY // size)))
         batch_size = self.batch_size + -self.batch_size % jax.device_count()
         batches = [
-            batch._replace(inputs={name: batch.inputs[name] for name in self.given}, targets={})
+            batch.replace(inputs={name: batch.inputs[name] for name in self.given}, targets={})
             for batch in ordered_batches(
                 self.dataset, self.domain, windows, batch_size, data_mesh()
             )
         ]
         inputs = on_host([batch.inputs for batch in batches])
-        ahead = [batches_ahead(self.forecast, batch) for batch in batches]
+        ahead = [blocks_ahead(self.forecast, batch) for batch in batches]
         going = {divmod(i, batch_size): windows[i] for i in range(len(windows))}  # by batch and row
-        for lead in itertools.count(windows.task.lead, windows.frames):
+        for lead in itertools.count(windows.framing.lead, windows.frames):
             targets = {
                 place: target
                 for place, (name, start) in going.items()
