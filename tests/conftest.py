@@ -9,7 +9,13 @@ from simreal_jax import open_store
 from simreal_jax.cli.app import main
 from simreal_jax.data.locks import lock
 from simreal_jax.training.workload import Workload
-from tests.support import command, write_pair
+from tests.support import ROOT, command, write_pair
+
+# These make compiling quicker. XLA reads them as it starts, also in the processes that tests start.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +46,9 @@ def caches(common):
     """Keeps the user's cache untouched, and lets equal programs compile once."""
     folder = common / "cache"
     settings = {
-        "jax_compilation_cache_dir": str(common / "jax"),
+        "jax_compilation_cache_dir": os.environ.get(
+            "JAX_COMPILATION_CACHE_DIR", str(common / "jax")
+        ),
         "jax_persistent_cache_min_compile_time_secs": 0,
         "jax_disable_most_optimizations": True,  # halves the time to compile
     }
@@ -69,17 +77,12 @@ def steps_traced_once():
         yield
 
 
-def optimising():
-    """Compiles as for users: for parity, the compiler's own bugs, and heavy work."""
+@pytest.fixture(scope="module")
+def optimised():
+    """For a module whose programs run for longer than they compile."""
     jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()  # they ignore this setting, which changes the last bit of some results
     yield
     jax.config.update("jax_disable_most_optimizations", True)
-    jax.clear_caches()
-
-
-optimised = pytest.fixture(optimising, scope="module", name="optimised")
-optimised_once = pytest.fixture(optimising, name="optimised_once")
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import pallas as pl
 
 from simreal_jax.models.kernels import hopper
@@ -34,11 +35,25 @@ class View:
         return View(self.machine, self.buffer, self.index.transpose(axes))
 
     def __getitem__(self, key):
-        return self.buffer[0].at[self.at[key].index].get(mode="fill", fill_value=0)
+        index, values = self.at[key].index, self.buffer[0]
+        if _is_whole(index, values):
+            return values.reshape(index.shape)
+        if _is_whole(index.T, values):
+            return values.reshape(index.T.shape).T
+        return values.at[index].get(mode="fill", fill_value=0)
 
     def __setitem__(self, key, values):
-        index = jnp.where(self.machine.active, self.at[key].index, self.buffer[0].size)
-        self.buffer[0] = self.buffer[0].at[index].set(values, mode="drop")
+        index, old, active = self.at[key].index, self.buffer[0], self.machine.active
+        if _is_whole(index, old):
+            new = jnp.broadcast_to(values, index.shape).astype(old.dtype).ravel()
+            self.buffer[0] = new if active is True else jnp.where(active, new, old)
+        else:
+            self.buffer[0] = old.at[jnp.where(active, index, old.size)].set(values, mode="drop")
+
+
+def _is_whole(index, values):
+    """Then no gather or scatter is needed, and those are slow to compile."""
+    return isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(values.size))
 
 
 @dataclass
@@ -49,8 +64,12 @@ class _Slicer:
         view, index = self.view, self.view.index
         parts = () if key is ... else key if isinstance(key, tuple) else (key,)
         for axis, part in reversed(list(enumerate(parts))):
-            places = part.start + jnp.arange(part.size) if isinstance(part, pl.Slice) else part
-            index = jnp.take(index, places, axis, mode="fill", fill_value=view.buffer[0].size)
+            places = part.start + np.arange(part.size) if isinstance(part, pl.Slice) else part
+            is_known = not isinstance(places, jax.Array) and isinstance(index, np.ndarray)
+            if is_known and np.max(places) < index.shape[axis]:
+                index = np.take(index, places, axis)
+            else:
+                index = jnp.take(index, places, axis, mode="fill", fill_value=view.buffer[0].size)
         return View(view.machine, view.buffer, index)
 
 
@@ -84,7 +103,7 @@ class Machine:
         return kernel
 
     def _view(self, x):
-        return View(self, [jnp.ravel(x)], jnp.arange(x.size).reshape(x.shape))
+        return View(self, [jnp.ravel(x)], np.arange(x.size, dtype=np.int32).reshape(x.shape))
 
     def when(self, condition):
         def run(function):

@@ -36,6 +36,18 @@ TINY = [
         "log_every=2",
     )
 ]
+SMALL = [*TINY, "--config.model.architecture=tests.networks:Small"]
+# Compiling is most of the tests' time, so they leave out the optimisations. These bring them back.
+_OPTIMISED = {
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_disable_expensive_passes": False,
+    "xla_cpu_use_fusion_emitters": True,
+}
+
+
+def jit_as_for_users(function, **options):
+    """`jax.jit`, compiled as for users: for parity, and for the compiler's own bugs."""
+    return jax.jit(function, compiler_options=_OPTIMISED, **options)
 
 
 def shared(path):
@@ -46,7 +58,9 @@ def shared(path):
 
 
 def tiny(words):
-    """TINY without the keys that this network would refuse."""
+    """TINY without the keys that this network would refuse. Without presets, it is `Small`."""
+    if not words:
+        return SMALL
     read = network_class(get_config("joint", words).model.architecture).keys
     keys = [flag.removeprefix("--config.model.").partition("=")[0] for flag in TINY]
     return [f for f, key in zip(TINY, keys, strict=True) if not read or key in read or "--" in key]

@@ -11,13 +11,14 @@ from simreal_jax import UserError, add_trajectory, load, open_store, reconstruct
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.inference.forecast_file import is_forecast
+from simreal_jax.report.records import find_runs, read_runs
 from simreal_jax.runs.manifest import FORMAT
 from simreal_jax.tasks.scoring import evaluate
 from simreal_jax.training.run import complete
 from tests.support import ROOT, assert_fields, results, unfinished, vortices, waves
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT))
 def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     with tarfile.open(ROOT / "tests" / "formats" / f"run-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -82,3 +83,32 @@ def outputs_of_samples():
 def test_released_exports_of_the_lab_and_reconstruct_recipes_keep_their_meaning():
     with np.load(ROOT / "tests" / "formats" / "outputs-2.npz") as expected:
         assert_fields(outputs_of_samples(), dict(expected), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["study/runs/nano-lab-joint-seed0", "reconstruct"])
+def test_released_runs_of_the_lab_and_reconstruct_recipes_are_used_and_resume(tmp_path, name):
+    with tarfile.open(ROOT / "tests" / "formats" / "recipes-6.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    run, store = tmp_path / name, open_store(tmp_path / "store")
+    info, expected = store.info("exp", "piv"), np.load(tmp_path / "outputs.npz")
+    fields = {n: (tuple("tyx"), x) for n, x in store.read("exp", "piv", 30, 60).items()}
+    past = xarray.Dataset(fields, {"t": 0.1 * np.arange(30), "y": [*info.y], "x": [*info.x]})
+    if name == "reconstruct":
+        found, key = (
+            reconstruct(past, run, level=0.5, force=True).rename(v="a", v_upper="b"),
+            "corrected",
+        )
+    else:
+        found, key = load(run).predict(past, 6, level=0.5).rename(u="a", u_upper="b"), "forecast"
+        assert read_runs(find_runs([str(tmp_path / "study")]))[0][0].path == run
+    np.testing.assert_allclose(found.a, expected[key], atol=2e-3)
+    widths = found.b - found.a, expected[f"{key}_upper"] - expected[key]
+    assert np.nanmedian(widths[0] / widths[1]) == pytest.approx(1, abs=0.1)
+
+    saved = results(run)
+    saved["config"]["data"]["store"] = str(store.path)
+    resumed = complete(RunSpec.from_dict(saved["config"]), unfinished(run, tmp_path / "copy", 2))
+    assert resumed["resumed_at"] == [2]
+    assert resumed["stages"][0]["balanced"] == pytest.approx(
+        saved["stages"][0]["balanced"], rel=0.02
+    )

@@ -99,7 +99,9 @@ def supported(table: Quantiles, evidence: float) -> Quantiles:
     known = np.where(np.isfinite(table), table, 0)
     known = np.maximum.accumulate(known, -1)  # above the last known quantile, we keep that one
     raised = LEVELS * (1 + min(1 / evidence, _MOST_RAISED))
-    found = np.stack([at_level(known, level) for level in raised], -1)
+    places = np.interp(raised, LEVELS, np.arange(len(LEVELS))).round(6)
+    below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1
+    found = ((1 - share) * known[..., below] + share * known[..., above]).astype(table.dtype)
     return np.where(np.isfinite(table) & (evidence / (evidence + 1) >= LEVELS), found, np.inf)
 
 

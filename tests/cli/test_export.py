@@ -27,7 +27,7 @@ def test_the_file_alone_forecasts_as_the_run_does(trained, pair, tmp_path):
 
 
 def test_other_damaged_and_newer_files_are_refused(trained, tmp_path, refused):
-    file = export(trained("joint"), tmp_path / "model.npz")
+    file = export(trained("joint:morph"), tmp_path / "model.npz")
     assert "would change the input" in refused("export", file, "--out", file)
     saved, content = dict(np.load(file)), bytearray(file.read_bytes())
     content[content.index(saved["position"].tobytes()) + 9] ^= 1
@@ -43,7 +43,10 @@ def test_other_damaged_and_newer_files_are_refused(trained, tmp_path, refused):
 
 
 def test_weights_survive_pytorchs_format_exactly(trained, tmp_path):
-    model, file = load(trained("joint")), export(trained("joint"), tmp_path / "model.pth")
+    model, file = (
+        load(trained("joint:morph")),
+        export(trained("joint:morph"), tmp_path / "model.pth"),
+    )
     saved = read_torch_file(file)
     _, params = from_torch(file, saved["arguments"]["heads"], saved["arguments"]["heads_xa"])
     jax.tree.map(np.testing.assert_array_equal, params, model.params)

@@ -16,7 +16,7 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.data.output import replacing
 from simreal_jax.report.files import replace_files
-from tests.support import TINY, command, files, unfinished, waves
+from tests.support import SMALL, command, files, unfinished, waves
 
 RUN_FILES = "run.json parameters.txt metrics.jsonl results.json checkpoints/6/a tensorboard/a"
 STORE_FILES = "zarr.json .zarr.json exp/zarr.json exp/flow/zarr.json exp/flow/u/c/0/0/0"
@@ -44,7 +44,7 @@ def commands(trained, pair, tmp_path):
         (["blend", trained("sim_to_exp"), "--out"], "out", RUN_FILES.split()),
         (["report", run, "--out"], "out", ["index.html", "report.json", "figures", "tables"]),
         (
-            ["study", "--protocols=joint", *TINY, f"--config.data.store={pair}", "--out"],
+            ["study", "--protocols=joint", *SMALL, f"--config.data.store={pair}", "--out"],
             "out",
             [*study, "runs/nano-joint-seed0/failure.json", "index.html"],
         ),

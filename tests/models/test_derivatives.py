@@ -13,7 +13,7 @@ from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.layers import linear
 from simreal_jax.tasks import task_of
-from tests.support import batch_of, relative_error
+from tests.support import batch_of, jit_as_for_users, relative_error
 
 NETWORKS = list(ARCHITECTURES)
 
@@ -66,14 +66,15 @@ def test_a_backward_pass_serves_every_kind_of_derivative():
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(24, 1024), (1024, 24), (24, 40)])
-def test_a_linear_layers_gradients_match_numpy(optimised_once, inputs, outputs):
+def test_a_linear_layers_gradients_match_numpy(inputs, outputs):
     rng = np.random.default_rng(0)
     x, kernel, bias, g = (
         rng.standard_normal(shape, np.float32)
         for shape in [(3, 5, inputs), (inputs, outputs), (outputs,), (3, 5, outputs)]
     )
     expected = g @ kernel.T, np.einsum("abi,abo->io", x, g), g.sum((0, 1))
-    for ours, theirs in zip(jax.vjp(linear, x, kernel, bias)[1](g), expected, strict=True):
+    found = jit_as_for_users(lambda g, *point: jax.vjp(linear, *point)[1](g))(g, x, kernel, bias)
+    for ours, theirs in zip(found, expected, strict=True):
         assert relative_error(ours, theirs) < 1e-5
 
 
@@ -90,7 +91,7 @@ def test_no_float32_matmul_is_rounded_on_an_accelerator(architecture, precision)
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads a program compiled for a CPU")
 @pytest.mark.parametrize(("inputs", "outputs"), [(256, 64), (256, 1024)])
-def test_a_cpu_multiplies_bfloat16_without_widening_it(optimised_once, inputs, outputs):
+def test_a_cpu_multiplies_bfloat16_without_widening_it(inputs, outputs):
     def all_three(x, kernel, g):
         y, backward = jax.vjp(linear, x, kernel)
         return y, *backward(g)
@@ -100,7 +101,7 @@ def test_a_cpu_multiplies_bfloat16_without_widening_it(optimised_once, inputs, o
         jnp.asarray(rng.standard_normal(shape), jnp.bfloat16)
         for shape in [(512, inputs), (inputs, outputs), (512, outputs)]
     )
-    compiled = jax.jit(all_three).lower(x, kernel, g).compile()
+    compiled = jit_as_for_users(all_three).lower(x, kernel, g).compile()
     dtypes = dict(re.findall(r"(%\S+) = (\w+)\[", compiled.as_text()))
     pairs = re.findall(r" dot\((%\S+), (%\S+)\)", compiled.as_text())
     assert [(dtypes[a], dtypes[b]) for a, b in pairs] == [("bf16", "bf16")] * 3

@@ -16,9 +16,7 @@ from simreal_jax.models.network import initial_params
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.models.networks.morph.embedding import position_term
 from simreal_jax.runs.torch_import import convert
-from tests.support import REFERENCE, relative_error
-
-pytestmark = pytest.mark.usefixtures("optimised")
+from tests.support import REFERENCE, jit_as_for_users, relative_error
 
 RELEASED = {"patch": 8, "max_components": 3, "max_fields": 3, "max_patches": 4096, "max_frames": 1}
 
@@ -49,7 +47,7 @@ def test_parameter_counts_are_the_published_ones(size, layout, count):
 @pytest.mark.parametrize("domain", ["sim", "exp"])
 def test_sequence_matches_the_original(sequence, domain):
     module, variables, cases = sequence
-    prediction = jax.jit(module.apply)(variables, cases[f"{domain}_input"])
+    prediction = jit_as_for_users(module.apply)(variables, cases[f"{domain}_input"])
     assert relative_error(prediction, cases[f"{domain}_prediction"]) < 1e-5
 
 
@@ -113,7 +111,9 @@ def test_the_gradient_compiles_and_runs_at_the_papers_width_and_grid():
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: 0.05 * rng.standard_normal(leaf.shape, np.float32), shapes)
     x, seeds = rng.standard_normal((1, 20, 64, 128, 3), np.float32), np.ones((1, 2), np.uint32)
-    loss = jax.jit(jax.grad(lambda p, x: (model.apply({"params": p}, x, seeds=seeds) ** 2).mean()))
+    loss = jit_as_for_users(
+        jax.grad(lambda p, x: (model.apply({"params": p}, x, seeds=seeds) ** 2).mean())
+    )
     stem = loss(params, x)["embedding"]["convolutions"]["stem"]
     assert np.isfinite(stem).all() and stem.any()
 

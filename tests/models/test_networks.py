@@ -15,7 +15,7 @@ from simreal_jax.models.networks.stacked import Stencil
 from simreal_jax.models.networks.vit import Block
 from simreal_jax.models.wrappers import Residual
 from simreal_jax.tasks import task_of
-from tests.support import REFERENCE, batch_of, relative_error, waves
+from tests.support import REFERENCE, batch_of, jit_as_for_users, relative_error, waves
 
 OTHERS = ["stacked", "unet", "fno", "vit", "dpot", "recurrent"]
 STATISTICS = Statistics(
@@ -91,17 +91,20 @@ def test_a_network_that_gives_no_cost_gets_the_compilers():
     assert Pointwise().multiplications(10, (32, 64), 3) == pytest.approx(expected, rel=0.03)
 
 
-def test_dpot_matches_the_original(optimised_once):
+def test_dpot_matches_the_original():
     saved = np.load(REFERENCE / "dpot.npz")
     params = unflatten_dict({k: x for k, x in saved.items() if k.startswith("params/")}, sep="/")
     options = "modes=5", "head_width=6", "positions=6"
     spec = ModelSpec(16, 2, 2, mlp_dim=24, patch=2, architecture="dpot", options=options)
     network = build_network(spec, 3, 2, "float32")
-    y, backward = jax.vjp(
-        lambda x: jax.jit(network.apply, static_argnums=2)(params, x, (0, 1)), saved["input"]
-    )
+
+    def both(x):
+        y, backward = jax.vjp(lambda x: network.apply(params, x, (0, 1)), x)
+        return y, *backward(saved["output"])
+
+    y, gradient = jit_as_for_users(both)(saved["input"])
     assert relative_error(y, saved["output"]) < 1e-5
-    assert relative_error(backward(saved["output"])[0], saved["input_gradient"]) < 1e-5
+    assert relative_error(gradient, saved["input_gradient"]) < 1e-5
 
 
 def test_a_vit_block_is_the_textbook_one():

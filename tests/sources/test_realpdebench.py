@@ -18,7 +18,7 @@ from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.evaluation.rollouts import reach
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.sources.realpdebench import prepare as conversion
-from tests.support import TINY, files, forecasting, shared, statistics_of, waves
+from tests.support import SMALL, files, forecasting, shared, statistics_of, waves
 
 
 def prepare(scenario, store, source, *flags):
@@ -104,7 +104,7 @@ def test_windows_and_statistics_are_the_benchmarks(tmp_path, scenario, layout):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_each_scenario_trains_and_scores_both_domains(tmp_path, capsys, scenario):
     main(prepare(scenario, tmp_path / "store", tree("hf")))
-    settings = [flag for flag in TINY if "frames" not in flag] + ["--config.batch_size=2"]
+    settings = [flag for flag in SMALL if "frames" not in flag] + ["--config.batch_size=2"]
     settings += [f"--config.data.store={tmp_path}/store", f"--workdir={tmp_path}/run"]
     main(["train", f"joint:{scenario},nano", *settings])
     results = json.loads((tmp_path / "run/results.json").read_text())

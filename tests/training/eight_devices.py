@@ -23,9 +23,13 @@ def share_of_flops(architecture):
     """What one of the eight devices computes, over what a single device would."""
     model = ModelSpec(48, 1, 2, 8, 192, max_frames=8, max_patches=32, architecture=architecture)
     work = workload(model, (32, 64))
-    steps = [work.step(*stages_of(work.spec), jax.devices()[:count]) for count in (8, 1)]
-    part, whole = (work.compiled(step).cost_analysis() for step in steps)
-    return part["flops"] / whole["flops"]
+    flops = []
+    for count in (8, 1):
+        step = work.step(*stages_of(work.spec), jax.devices()[:count])
+        state, _, batches = work.arguments(step)
+        lowered = jax.jit(step.gradient).lower(state, batches)
+        flops.append((lowered.compile() if count > 1 else lowered).cost_analysis()["flops"])
+    return flops[0] / flops[1]
 
 
 def gradient(work, devices=8):

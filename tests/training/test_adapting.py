@@ -84,7 +84,7 @@ def test_a_lora_run_from_the_foundation_model_freezes_resumes_and_exports(pair, 
         "--config.init.level=1",
         "--config.model.field_heads=4",
     )
-    main(command("exp_only", pair, run, *flags))
+    main(command("exp_only:morph", pair, run, *flags))
     model = simreal_jax.load(run)
     before = flatten_dict(simreal_jax.from_torch(FOUNDATION, heads=2, field_heads=4)[1])
     after, trained = flatten_dict(model.params), flatten_dict(trainable(model.params, 1))
@@ -94,7 +94,7 @@ def test_a_lora_run_from_the_foundation_model_freezes_resumes_and_exports(pair, 
     assert np.abs(after["lora", "block_0", "mlp_in", "b"]).min() > 0
 
     (tmp_path / "foundation.pth").unlink()  # resuming needs only the run
-    main(command("exp_only", pair, unfinished(run, tmp_path / "again", 4), *flags))
+    main(command("exp_only:morph", pair, unfinished(run, tmp_path / "again", 4), *flags))
     assert_same_weights(simreal_jax.load(tmp_path / "again"), model)
 
     for suffix in ("pth", "npz"):
@@ -105,7 +105,7 @@ def test_a_lora_run_from_the_foundation_model_freezes_resumes_and_exports(pair, 
     assert str(tmp_path) not in str(np.load(tmp_path / "model.npz")["about"])
 
 
-@pytest.mark.parametrize("protocol", ["sim_only", "joint:tuned"])
+@pytest.mark.parametrize("protocol", ["joint:morph", "joint:tuned"])
 def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, protocol):
     scaled = {name: 3 * x for name, x in waves("uvw", seed=5).items()}
     store = write_store(tmp_path / "store", exp={"other": scaled})

@@ -60,12 +60,20 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
 
 def test_the_trial_wants_agreement_and_speed(monkeypatch):
     monkeypatch.setattr(trial, "_TIMED_UPDATES", 1)
+    measure, known = trial._gradient, {}
+
+    def once(workload):
+        if (key := repr(workload)) not in known:
+            known[key] = measure(workload)
+        return known[key]
+
+    monkeypatch.setattr(trial, "_gradient", once)
     with interpreted():
         joint = Workload(
             WORKLOAD.spec, dict.fromkeys(DOMAINS, (4, 12)), dict.fromkeys(DOMAINS, ("u",))
         )
         assert trial.compare(joint, extra_work=0) == ""
-        assert "times as long" in trial.compare(WORKLOAD, extra_work=1e6)
+        assert "times as long" in trial.compare(joint, extra_work=1e6)
         right = fused_mlp.kept
         monkeypatch.setattr(fused_mlp, "kept", lambda index, *rest: right(index + 1, *rest))
         other = Workload(WORKLOAD.spec, {"exp": (4, 8)}, WORKLOAD.fields)  # so it is traced anew

@@ -7,9 +7,9 @@ import pytest
 import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import ModelSpec, RunSpec
-from simreal_jax.models.networks.morph import Morph
 from simreal_jax.training.finishing import finish
 from simreal_jax.training.run import complete
+from tests.networks import Small
 from tests.support import (
     assert_same_weights,
     command,
@@ -67,7 +67,7 @@ def test_logs_and_checkpoints(trained):
     for key in ("val/sim/p/rmse", "val/exp/rmse", "val/balanced/rmse"):
         assert [step for step, _ in logged(run, key)] == [3, 6, 9, 12]
     assert b"val/exp/rmse" in next((run / "tensorboard").iterdir()).read_bytes()
-    assert "block_0/mlp_in/kernel" in (run / "parameters.txt").read_text()
+    assert "block_0/mlp_in/kernel" in (trained("joint:morph") / "parameters.txt").read_text()
     assert {p.name for p in (run / "checkpoints").iterdir()} == {"6", "10", "12"}
 
 
@@ -103,7 +103,7 @@ def test_speed_is_logged_and_a_profile_is_captured(pair, tmp_path):
         np.array(logged(tmp_path, key))[:, 1]
         for key in ("updates_per_second", "tflops", "data_wait_share")
     )
-    each = 2 * 6 * Morph(ModelSpec(16, 1, 2, 8, 32)).multiplications(4, (7, 10), 2)
+    each = 2 * 6 * Small(ModelSpec(16)).multiplications(4, (7, 10), 2)
     np.testing.assert_allclose(tflops * 1e12 / rates, [each] * 3)
     assert ((waits > 0) & (waits < 1)).all()
 

@@ -7,10 +7,12 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import simreal_jax
-from simreal_jax.config.specs import AugmentSpec, RunSpec
+from simreal_jax.config.specs import AugmentSpec, ModelSpec, RunSpec
 from simreal_jax.config.stages import Stage, stages_of
-from simreal_jax.data.pipeline import Batch, data_mesh
+from simreal_jax.data.pipeline import Batch, data_mesh, replicated
 from simreal_jax.data.statistics import Scale, Statistics
+from simreal_jax.models.model import Compiled
+from simreal_jax.models.network import initial_params
 from simreal_jax.models.networks.morph import Morph
 from simreal_jax.parallel.layout import Layout
 from simreal_jax.runs.torch_import import convert
@@ -20,9 +22,11 @@ from simreal_jax.training.objective import Objective
 from simreal_jax.training.protocols import batches_drawn, run_stages
 from simreal_jax.training.randomness import Randomness
 from simreal_jax.training.step import Step
-from tests.support import REFERENCE, relative_error
+from tests.networks import Small
+from tests.support import REFERENCE, jit_as_for_users, relative_error
 
 CASES = np.load(REFERENCE / "sequence_cases.npz")
+STATISTICS = Statistics(tuple(Scale(f, 0, 1) for f in "uvp"))
 JOINT = {"sim": 1.0, "exp": 1.0}
 
 
@@ -35,39 +39,46 @@ BATCHES = {
 }
 
 
-def reference(weights, dropout=0.0, noise=0.0, micro_batch=2, precision="float32"):
-    """The step of the reference model, with its state and empty losses."""
-    module, params = simreal_jax.from_torch(REFERENCE / "sequence.pth", heads=2, field_heads=4)
-    network = Morph(dataclasses.replace(module.spec, dropout=dropout), precision)
-    task, statistics = task_of(RunSpec()), Statistics(tuple(Scale(f, 0, 1) for f in "uvp"))
-    objective = Objective(task.model(network, statistics), task.scales(statistics))
-    stage = Stage("", 2, weights, 0, 0.9)
+def step_of(network, params, weights, noise=0.0, micro_batch=2):
+    """A step, with its state and empty losses."""
+    task = task_of(RunSpec())
+    objective = Objective(task.model(network, STATISTICS), task.scales(STATISTICS))
     randomness = Randomness(0, (SimulationFaults(AugmentSpec(noise, noise), ("p",)),))
-    step = Step(
-        objective, stage, randomness, Layout(data_mesh(), micro_batch), cosine=len(weights) > 1
-    )
+    layout, stage = Layout(data_mesh(), micro_batch), Stage("", 2, weights, 0, 0.9)
+    step = Step(objective, stage, randomness, layout, cosine=len(weights) > 1)
     return step, *step.start(params, {"sim": 0, "exp": 0})
 
 
-def gradient(weights, batches, *settings, **more):
+def reference(weights, dropout=0.0, precision="float32", **settings):
+    """With the original's network and weights."""
+    module, params = simreal_jax.from_torch(REFERENCE / "sequence.pth", heads=2, field_heads=4)
+    network = Morph(dataclasses.replace(module.spec, dropout=dropout), precision)
+    return step_of(network, params, weights, **settings)
+
+
+def small(weights, dropout=0.0, **settings):
+    network = Small(ModelSpec(dim=8, dropout=dropout))
+    return step_of(network, initial_params(network, 0), weights, **settings)
+
+
+def gradient(made, batches, jit=jax.jit):
     """What the real step hands its optimiser, and the values that it reports."""
-    step, state, _ = reference(weights, *settings, **more)
-    found, values = jax.jit(step.gradient)(state, batches)
+    step, state, _ = made
+    found, values = jit(step.gradient)(state, batches)
     return flatten_dict(found), {name: float(value) for name, value in values.items()}
+
+
+def small_prediction():
+    step, state, _ = small({})
+    return np.stack([*step.objective.model(state.params, BATCHES["exp"]).values()], -1)
 
 
 def flat(leaves):
     return np.concatenate([np.ravel(leaves[name]) for name in sorted(leaves)])
 
 
-@pytest.mark.parametrize("in_parts", [True, False])
-def test_the_joint_gradient_matches_the_original(optimised_once, in_parts):
-    if in_parts:
-        ours, risks = gradient(JOINT, BATCHES, micro_batch=1)
-    else:
-        step, state, _ = reference(JOINT)
-        ours, risks = jax.jit(step.objective.gradient)(state.params, BATCHES, JOINT)
-        ours = flatten_dict(ours)
+def test_the_joint_gradient_matches_the_original():
+    ours, risks = gradient(reference(JOINT, micro_batch=1), BATCHES, jit_as_for_users)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     for domain in BATCHES:
         assert risks[domain] == pytest.approx(float(CASES[f"{domain}_risk"]), rel=1e-5)
@@ -77,16 +88,25 @@ def test_the_joint_gradient_matches_the_original(optimised_once, in_parts):
             assert relative_error(ours[name], expected) < 1e-4, name
 
 
-@pytest.mark.parametrize("protocol", ["joint", "sim_only", "exp_only", "sim_to_exp"])
-def test_each_protocols_losses_match_the_original(protocol):
+def test_the_step_computes_the_objectives_gradient():
+    step, state, _ = made = small(JOINT, micro_batch=1)
+    (parts, risks), (whole, same) = (
+        gradient(made, BATCHES),
+        jax.jit(step.objective.gradient)(state.params, BATCHES, JOINT),
+    )
+    assert relative_error(flat(parts), flat(flatten_dict(whole))) < 1e-5
+    assert {domain: risks[domain] for domain in same} == pytest.approx(same, rel=1e-5)
+
+
+def test_each_protocols_losses_match_the_original():
     first, start, _ = reference({})
-    objective, history = first.objective, []
+    predict, history, updates = Compiled(first.objective.model), [], {}
 
     def train(params, stage):
         step = dataclasses.replace(first, stage=stage)
-        (state, empty), update = (
-            step.start(params, {"sim": 0, "exp": 0}),
-            step.layout.compile(step.__call__),
+        update = updates.setdefault(stage.name, step.layout.compile(step.__call__))
+        state, empty = jax.device_put(
+            step.start(params, {"sim": 0, "exp": 0}), replicated(data_mesh())
         )
         for _ in range(stage.steps):
             donated = state.params["position"]
@@ -95,28 +115,29 @@ def test_each_protocols_losses_match_the_original(protocol):
         assert donated.is_deleted()
         return state.params
 
-    stages = stages_of(RunSpec(protocol, steps=8, learning_rate=1e-3))
-    params = run_stages(train, stages, start.params)
-    np.testing.assert_allclose(history, CASES[f"{protocol}_losses"], rtol=1e-4)
-    for domain, expected in zip(BATCHES, CASES[f"{protocol}_final_risks"], strict=True):
-        forecast = objective.model(params, BATCHES[domain])
-        errors = [forecast[name] - target for name, target in BATCHES[domain].targets.items()]
-        assert np.mean(np.square(errors)) == pytest.approx(expected, rel=1e-4)
+    for protocol in ("joint", "sim_only", "exp_only", "sim_to_exp"):
+        history.clear()
+        stages = stages_of(RunSpec(protocol, steps=8, learning_rate=1e-3))
+        params = run_stages(train, stages, jax.tree.map(np.array, start.params))
+        np.testing.assert_allclose(history, CASES[f"{protocol}_losses"], rtol=1e-4)
+        for batch, expected in zip(BATCHES.values(), CASES[f"{protocol}_final_risks"], strict=True):
+            errors = [x - batch.targets[name] for name, x in predict(params, batch).items()]
+            assert np.mean(np.square(errors)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_micro_batches_and_padding_leave_a_random_update_unchanged():
     batch = jax.tree.map(np.copy, BATCHES["sim"])
     batch.targets["u"][0, :, :7] = np.nan  # so that the windows weigh differently
     padded = jax.tree.map(lambda x: np.concatenate([x, np.nan * x[:1]]), batch)
-    whole, risks = gradient({"sim": 1.0}, {"sim": batch}, 0.1, 0.5, 2)
-    parts, same = gradient({"sim": 0.5}, {"sim": padded}, 0.1, 0.5, 1)
-    assert risks["sim"] != pytest.approx(CASES["sim_risk"], rel=0.01)  # randomness is on
+    whole, risks = gradient(small({"sim": 1.0}, 0.1, noise=0.5), {"sim": batch})
+    parts, same = gradient(small({"sim": 0.5}, 0.1, noise=0.5, micro_batch=1), {"sim": padded})
+    assert risks != pytest.approx(gradient(small({"sim": 1.0}), {"sim": batch})[1], rel=0.01)
     assert same == pytest.approx(risks, rel=1e-5)
     assert relative_error(2 * flat(parts), flat(whole)) < 1e-5
 
 
 def test_each_update_draws_new_randomness_and_counts_its_batch():
-    (step, state, empty), risks = reference({"sim": 1.0}, 0.1, 0.5), []  # at a learning rate of 0
+    (step, state, empty), risks = small({"sim": 1.0}, 0.1, noise=0.5), []  # at a learning rate of 0
     update = jax.jit(step.__call__)
     for _ in range(2):
         state, losses = update(state, empty, BATCHES)
@@ -127,23 +148,24 @@ def test_each_update_draws_new_randomness_and_counts_its_batch():
 def test_gaps_leave_the_risk_and_the_experiment_is_not_augmented():
     batch = jax.tree.map(np.copy, BATCHES["exp"])
     batch.targets["v"][:, 1:, 5:] = np.nan
-    error = CASES["exp_prediction"] - np.stack(list(batch.targets.values()), -1)
-    grads, risks = gradient({"exp": 1.0}, {"exp": batch}, noise=0.5)
+    error = small_prediction() - np.stack(list(batch.targets.values()), -1)
+    grads, risks = gradient(small({"exp": 1.0}, noise=0.5), {"exp": batch})
     assert risks["exp"] == pytest.approx(np.nanmean(error**2), rel=1e-5)
     assert np.isfinite(flat(grads)).all()
 
 
-def test_bfloat16_gives_nearly_the_same_float32_gradient(optimised_once):
-    ours, _ = gradient(JOINT, BATCHES, precision="bfloat16")
+def test_bfloat16_gives_nearly_the_same_float32_gradient():
+    ours, _ = gradient(reference(JOINT, precision="bfloat16"), BATCHES, jit_as_for_users)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     assert flat(ours).dtype == np.float32
     assert relative_error(flat(ours), flat(theirs)) < 3e-2
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators(platform):
-    step, *arguments = reference(JOINT, 0.1, 0.1, precision="bfloat16")
-    exported = jax.export.export(jax.jit(step.__call__), platforms=[platform])(*arguments, BATCHES)
+def test_the_step_lowers_for_accelerators():
+    step, *arguments = reference(JOINT, 0.1, "bfloat16", noise=0.1)
+    exported = jax.export.export(jax.jit(step.__call__), platforms=["cuda", "tpu"])(
+        *arguments, BATCHES
+    )
     assert "bf16" in exported.mlir_module()
 
 
@@ -166,8 +188,8 @@ def test_joint_and_fine_tuning_draw_as_many_batches():
 
 
 def test_the_logged_cosine_is_that_of_the_domains_gradients():
-    sim, exp = (flat(gradient({d: 1.0}, BATCHES)[0]) for d in BATCHES)
-    both, values = gradient({"sim": 0.3, "exp": 1.0}, BATCHES)
+    sim, exp = (flat(gradient(small({d: 1.0}), BATCHES)[0]) for d in BATCHES)
+    both, values = gradient(small({"sim": 0.3, "exp": 1.0}), BATCHES)
     expected = sim @ exp / np.linalg.norm(sim) / np.linalg.norm(exp)
     assert values["cosine"] == pytest.approx(expected, abs=1e-5)
     assert relative_error(flat(both), 0.3 * sim + exp) < 1e-4
@@ -176,10 +198,10 @@ def test_the_logged_cosine_is_that_of_the_domains_gradients():
 def test_a_users_loss_is_averaged_over_valid_values_and_never_sees_nan():
     batch = jax.tree.map(np.copy, BATCHES["exp"])
     batch.targets["v"][:, 1:, 5:] = np.nan
-    step, state, _ = reference({})
+    step, state, _ = small({})
     objective = dataclasses.replace(step.objective, loss=lambda p, t: jnp.sqrt((p - t) ** 2) + 1)
     found, risks = jax.jit(objective.gradient)(state.params, {"exp": batch}, {"exp": 1.0})
-    error = CASES["exp_prediction"] - np.stack(list(batch.targets.values()), -1)
+    error = small_prediction() - np.stack(list(batch.targets.values()), -1)
     assert risks["exp"] == pytest.approx(np.nanmean(np.abs(error)) + 1, rel=1e-5)
     assert np.isfinite(flat(flatten_dict(found))).all()
 
@@ -195,7 +217,7 @@ def rms_divergence(fields, spacing):
 
 def test_a_penalty_is_added_for_each_window_however_the_batch_is_divided():
     def found(batch, micro_batch):
-        step, state, _ = reference({"exp": 1.0}, micro_batch=micro_batch)
+        step, state, _ = small({"exp": 1.0}, micro_batch=micro_batch)
         objective = dataclasses.replace(
             step.objective, penalty=rms_divergence, spacings={"exp": (2, -0.5)}
         )
@@ -203,11 +225,12 @@ def test_a_penalty_is_added_for_each_window_however_the_batch_is_divided():
         gradient, risks = jax.jit(step.gradient)(state, {"exp": batch})
         return flat(flatten_dict(gradient)), risks["exp"]
 
-    u, v = np.moveaxis(CASES["exp_prediction"], -1, 0)
+    u, v = np.moveaxis(small_prediction(), -1, 0)
     divergence = -2 * np.diff(u, axis=3)[:, :, 1:] + np.diff(v, axis=2)[..., 1:] / 2
-    expected = CASES["exp_risk"] + np.sqrt(np.mean(divergence**2, (1, 2, 3))).mean()
+    plain, risks = gradient(small({"exp": 1.0}), BATCHES)
+    expected = risks["exp"] + np.sqrt(np.mean(divergence**2, (1, 2, 3))).mean()
     padded = jax.tree.map(lambda x: np.concatenate([x, np.nan * x[:1]]), BATCHES["exp"])
     (whole, risk), (parts, same) = found(BATCHES["exp"], 2), found(padded, 1)
     assert [risk, same] == pytest.approx([expected] * 2, rel=1e-5)
     assert relative_error(parts, whole) < 1e-5
-    assert relative_error(flat(gradient({"exp": 1.0}, BATCHES)[0]), whole) > 0.1
+    assert relative_error(flat(plain), whole) > 0.1
