@@ -16,7 +16,7 @@ import numpy as np
 import simreal_jax
 from simreal_jax.cli.tables import aligned
 from simreal_jax.sources import turbulence, wake
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import RandomFaults, Sensor
 
 sys.path.append(str(Path(__file__).parents[1]))
 from benchmarks.reconstruction import AXES, flow, synthetic_turbulence, velocity
@@ -52,9 +52,8 @@ def measured(true, noise, rng, gaps=0.05):
     """`noise` is a share of the RMS speed. Bodies stay NaN."""
     values = velocity(true)
     speed = np.sqrt(np.nanmean(values**2) * len(values))
-    found = Sensor(1, noise * speed, search=3 * speed, gaps=gaps).measure(
-        np.nan_to_num(values), 1, rng
-    )
+    sensor = Sensor(noise * speed, RandomFaults(search=3 * speed, gaps=gaps))
+    found = sensor.measure(np.nan_to_num(values).astype(float), rng)
     return true[[*"uv"[: len(values)]]].copy(data=dict(zip("uv", found + 0 * values, strict=False)))
 
 

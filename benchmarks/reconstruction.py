@@ -23,7 +23,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.cli.tables import aligned
 from simreal_jax.piv.pressure import Integrator
 from simreal_jax.sources import turbulence
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import RandomFaults, Sensor
 
 AXES = ("t", "y", "x")
 TEST = [f"synthetic_run{n}" for n in (4, 8, 12)]  # the turbulence that training holds out
@@ -136,7 +136,8 @@ def wake(data):
         ("5% noise, with the first frame", 0, 0.05, 0),
     ]:
         truth = whole.isel(t=slice(first, None))
-        u, v = Sensor(1, noise, spurious=0, gaps=gaps).measure(velocity(truth), 1, rng)
+        sensor = Sensor(noise, RandomFaults(spurious=0, gaps=gaps))
+        u, v = sensor.measure(velocity(truth).astype(float), rng)
         measured = flow(truth.t, truth.y, truth.x, u=u, v=v)
         yield [title, *numbers(errors_against(measured, truth, viscosity=0.01))]
 
@@ -175,10 +176,10 @@ def gappy_pod(gappy):
         yield snapshots.reshape(gappy.swapaxes(0, 1).shape).swapaxes(0, 1)
 
 
-def hidden_errors(measured, sensor):
+def hidden_errors(measured, faults):
     """Gappy POD is given its best rank, judged by the hidden vectors themselves."""
     truth = velocity(measured)
-    lost = np.isnan(sensor.measure(truth, 1, np.random.default_rng(0))[0])
+    lost = np.isnan(Sensor(faults=faults).measure(truth.astype(float), np.random.default_rng(0))[0])
     gappy = np.where(lost, np.nan, truth)
     ours = velocity(simreal_jax.reconstruct(measured.where(~lost)))
     if unfilled := (lost & np.isnan(ours[0])).sum():
@@ -191,17 +192,17 @@ def hidden_errors(measured, sensor):
 
 def hidden(data):
     yield ["data", "clusters", "linear in time", "linear in space", "gappy POD", "reconstruct"]
-    sensors = {
-        "in one frame": Sensor(gap_life=0.01),
-        "drifting": Sensor(),
-        "large, drifting": Sensor(gap_size=4, gaps=0.2),
+    kinds = {
+        "in one frame": RandomFaults(gap_life=0.01),
+        "drifting": RandomFaults(),
+        "large, drifting": RandomFaults(gap_size=4, gaps=0.2),
     }
     jet = simreal_jax.read(data / "piv_jet.npz", units="u=m/s,v=m/s,x=mm,y=mm,t=s")
     cylinder = simreal_jax.read(data / "wake_pairs" / "cylinder_exp.npz")
     for name, measured in {"jet": jet, "cylinder": cylinder}.items():
-        for title, sensor in sensors.items():
+        for title, faults in kinds.items():
             later = measured.isel(t=slice(100, None))  # the method was developed on earlier frames
-            yield [name, title, *numbers(hidden_errors(later, sensor))]
+            yield [name, title, *numbers(hidden_errors(later, faults))]
 
 
 def write_long_recording(path, frames, points):
@@ -219,7 +220,7 @@ def write_long_recording(path, frames, points):
             true = np.stack([((turn * k).astype(np.complex64) @ waves.T).real for k in (ky, -kx)])
             true = true.reshape(2, 250, points, points)
             true[0] += 0.5
-            u[start : start + 250], v[start : start + 250] = Sensor().measure(true, 1, rng)
+            u[start : start + 250], v[start : start + 250] = Sensor().measure(true, rng)
 
 
 def cost(frames, points):

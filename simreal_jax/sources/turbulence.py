@@ -17,7 +17,7 @@ from simreal_jax.data.output import made_once
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.writer import add_trajectories
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import Sensor, window_means
 from simreal_jax.sources.spectral import Box, simulate
 
 # The cached store is named after this version. Raise it whenever the generated numbers change.
@@ -40,6 +40,7 @@ BOXES = {
 SENSOR = Sensor()
 _FINE_POINTS = 128  # along the box, for the sensor to average over
 _STRIDE = 2  # fine points from one vector to the next
+_WINDOW = 2 * _STRIDE  # fine points across an interrogation window, so that windows overlap by half
 _MARGIN = 1  # vectors around the field of view, which its interrogation windows reach
 
 
@@ -82,7 +83,7 @@ def synthetic_experiment(number: int) -> tuple[Recording, Recording]:
     """u and v as PIV might give them, and the true u, v and p at the same points."""
     rng, name = np.random.default_rng([1, number]), f"synthetic_run{number}"
     flow = _flow(BOXES["exp"], rng)
-    measured = SENSOR.measure(flow[:2], _STRIDE, rng)
+    measured = SENSOR.measure(window_means(flow[:2], _WINDOW, _STRIDE), rng)
     return _recording(name, measured), _recording(name, flow[..., ::_STRIDE, ::_STRIDE])
 
 

@@ -13,6 +13,7 @@ from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import cache_folder
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.sources.lattice import Channel, simulate
+from simreal_jax.sources.sensor import window_weights
 
 # The cached store is named after this version. Raise it whenever the generated numbers change.
 _VERSION = 1
@@ -89,13 +90,9 @@ def _window_average(
     flow: np.ndarray, channel: Channel, x: np.ndarray, y: np.ndarray, width: float
 ) -> np.ndarray:
     """Averages over a square centred on each point. A square of one cell interpolates linearly."""
-
-    def weights(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        cell = 1 / channel.cells
-        overlap = np.clip((width + cell) / 2 - np.abs(points[:, None] - cells), 0, cell)
-        return overlap / overlap.sum(axis=1, keepdims=True)
-
-    return weights(y, channel.y) @ flow @ weights(x, channel.x).T
+    along_y = window_weights(y[:, None] - channel.y, width, cell=1 / channel.cells)
+    along_x = window_weights(x[:, None] - channel.x, width, cell=1 / channel.cells)
+    return along_y @ flow @ along_x.T
 
 
 def _smooth_noise(rng: np.random.Generator, length: int) -> Float[np.ndarray, "length 2"]:

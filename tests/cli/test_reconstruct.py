@@ -22,7 +22,7 @@ def exact(frames=8, dt=0.1):
 
 
 def measured(true, noise=0.01):
-    u, v = Sensor(1, noise).measure(velocity(true), 1, np.random.default_rng(0))
+    u, v = Sensor(noise).measure(velocity(true), np.random.default_rng(0))
     return flow(true.t, true.y, true.x, u=u, v=v)
 
 

@@ -9,7 +9,7 @@ from simreal_jax import read
 from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
 from simreal_jax.piv.median_test import spurious, tolerance
 from simreal_jax.piv.regions import fluid_points
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import RandomFaults, Sensor
 from tests.support import shared, vortices
 
 NOISE = 0.03
@@ -26,7 +26,7 @@ def rms(x):
 
 def test_noise_gaps_and_spurious_vectors_are_removed():
     true, rng = truth(), np.random.default_rng(0)
-    raw = Sensor(1, NOISE, spurious=0.03).measure(true, 1, rng)
+    raw = Sensor(NOISE, RandomFaults(spurious=0.03)).measure(true, rng)
     cleaner = fit_cleaner(Sample.of([raw]))
     clean, measured = cleaned(cleaner, raw)
     error = np.abs(raw - true).max(0)
@@ -55,7 +55,7 @@ def test_a_large_hole_that_drifts_and_closes_is_filled():
 
 def test_nothing_crosses_a_thin_wall():
     rng = np.random.default_rng(0)
-    raw = Sensor(1, NOISE, spurious=0).measure(truth(12), 1, rng)
+    raw = Sensor(NOISE, RandomFaults(spurious=0)).measure(truth(12), rng)
     raw[:, :, 10] = np.nan
     cleaner, other = fit_cleaner(Sample.of([raw])), raw.copy()
     other[:, :, 11:] *= -2
@@ -112,5 +112,5 @@ def test_tiny_recordings_of_any_magnitude_stay_as_they_are(shape, size):
 @pytest.mark.parametrize("name", ["piv_jet.npz", "wake_pairs/cylinder_exp.npz"])
 def test_hidden_real_vectors_are_found_better_than_by_interpolation_or_gappy_pod(name):
     measured = read(shared(f"data/{name}")).isel(t=slice(90), y=slice(24, 56), x=slice(40, 72))
-    *others, ours = hidden_errors(measured, Sensor())
+    *others, ours = hidden_errors(measured, RandomFaults())
     assert ours < min(others)

@@ -1,4 +1,4 @@
-"""The sensor model, against a synthetic PIV system whose settings are known."""
+"""The estimated sensor, against a synthetic PIV system whose settings are known."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,9 @@ from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.pressure_plan import plan_pressure
 from simreal_jax.piv.sampling import Sampling
-from simreal_jax.piv.sensor import Measurement, SensorModel, averaged, spread
+from simreal_jax.piv.sensor import Measurement, estimated_sensor, spread
 from simreal_jax.sources import turbulence
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import Sensor, averaged, window_means
 
 
 def measurement(raw, spacing=2 * np.pi / 64):
@@ -31,18 +31,18 @@ def flow():
 @pytest.mark.parametrize(("window", "noise"), [(0.5, 0.03), (3, 0.08)])
 def test_the_window_the_noise_and_the_gaps_are_found(flow, window, noise):
     rng = np.random.default_rng(0)
-    raw = Sensor(window, noise).measure(flow, 2, rng)[..., 2:-2, 2:-2]
-    model = SensorModel.of([measurement(raw)])
+    raw = Sensor(noise).measure(window_means(flow, 2 * window, 2), rng)[..., 2:-2, 2:-2]
+    model = estimated_sensor([measurement(raw)])
     assert model.averaging == pytest.approx(window**2 / 12, rel=0.25, abs=0.08)
     assert model.noise * spread(flow) == pytest.approx([noise, noise], rel=0.1)
-    again = model.measure(np.float32(flow[..., ::2, ::2]), rng)
+    again = model.measure(np.float32(flow[..., ::2, ::2]), rng, spread(flow))
     assert np.isnan(again).mean() == pytest.approx(np.isnan(raw).mean(), rel=0.2)
 
 
 def test_a_flow_that_is_not_planar_gives_no_window_unless_it_is_stated(flow):
     unrelated = measurement(flow[:, :40, ::2, ::2] + flow[::-1, 60:, ::2, ::2])
-    assert SensorModel.of([unrelated]).averaging == 0
-    assert SensorModel.of([unrelated], window=3).averaging == 0.75
+    assert estimated_sensor([unrelated]).averaging == 0
+    assert estimated_sensor([unrelated], window=3).averaging == 0.75
 
 
 @pytest.mark.parametrize("variance", [0.1, 1 / 3, 4 / 3])

@@ -8,7 +8,7 @@ from benchmarks.reconstruction import flow
 from simreal_jax import read, reconstruct
 from simreal_jax.data.screen import Screen
 from simreal_jax.piv.holes import moving_bodies
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import RandomFaults
 from tests.piv.test_checks import GIVEN, TRUE, exact
 from tests.support import shared
 
@@ -105,7 +105,7 @@ def test_the_real_lamprey_is_not_filled_and_keeps_the_vectors_beside_it():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_drifting_gaps_are_no_bodies(seed):
-    gaps = Sensor().lost((60, 32, 40), np.random.default_rng(seed))
+    gaps = RandomFaults().lost((60, 32, 40), np.random.default_rng(seed))
     assert not moving_bodies(gaps, np.zeros((32, 40), bool)).any()
 
 

@@ -15,7 +15,7 @@ from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.runs.manifest import Manifest
 from simreal_jax.sources import turbulence
 from simreal_jax.sources.datasets import open_dataset
-from simreal_jax.sources.sensor import Sensor
+from simreal_jax.sources.sensor import RandomFaults, Sensor, window_means
 from simreal_jax.sources.spectral import Box, simulate
 from simreal_jax.tasks.run_data import other_dataset, own_dataset
 from tests.support import relative_error
@@ -63,14 +63,14 @@ def test_a_nonlinear_flow_obeys_the_momentum_equation():
 
 def test_the_sensor_damps_a_wave_as_a_square_window_does():
     wave = np.broadcast_to(np.sin(np.arange(160) / 10), (2, 1, 16, 160))
-    seen = Sensor(noise=0, spurious=0, gaps=0).measure(wave, 8, np.random.default_rng(0))
+    seen = window_means(wave, side=16, stride=8)
     expected = np.sin(0.8) / 0.8 * wave[..., ::8, ::8]  # the window is 16 points, or 1.6 radians
     np.testing.assert_allclose(seen[..., 1:-1], expected[..., 1:-1], atol=2e-3)
 
 
 def test_the_sensor_adds_noise_spurious_vectors_and_drifting_gaps():
-    sensor = Sensor(noise=0.01, spurious=0.02, gaps=0.15, gap_drift=1.0)
-    u, v = sensor.measure(np.zeros((2, 200, 32, 40)), 1, np.random.default_rng(0))
+    sensor = Sensor(noise=0.01, faults=RandomFaults(spurious=0.02, gaps=0.15, gap_drift=1.0))
+    u, v = sensor.measure(np.zeros((2, 200, 32, 40)), np.random.default_rng(0))
     lost = np.isnan(u)
     assert (lost == np.isnan(v)).all() and lost.mean() == pytest.approx(0.15, abs=0.02)
     wrong = np.hypot(u, v)[~lost] > 0.06

@@ -13,8 +13,10 @@ from simreal_jax.config.specs import DOMAINS, AugmentSpec
 from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch
 from simreal_jax.models.symmetries import transformed
+from simreal_jax.sources.sensor import averaged
 
 # The worst that a random sensor can be, at a strength of 1.
+_AVERAGING = 0.5  # the variance of its window: the weights (1/4, 1/2, 1/4), over two cells
 _GAIN = 0.2  # the logarithm of its gain
 _NOISE = 0.1  # in standard deviations of the window's own field
 _DROPPED = 0.02
@@ -97,18 +99,11 @@ def _measured(key: Array, window: Window, names: Sequence[str], strength: float)
     """The window as a random PIV system sees it. Only the input gets noise and gaps."""
     draw_key, noise_key, gap_key = jax.random.split(key, 3)
     blur, gain, noise, dropped = strength * jax.random.uniform(draw_key, (4,))
-    window += jnp.minimum(blur, 1) * (_averaged(_averaged(window, -1), -2) - window)
+    blurred = averaged(window, _AVERAGING, jnp.isfinite(window), steps=1)
+    window += jnp.minimum(blur, 1) * (blurred - window)
     powers = np.array([power_of_velocity(name) for name in names])[:, None, None, None]
     inputs, targets = window * jnp.exp(_GAIN * (2 * gain - strength) * powers)
     spread = jnp.nanstd(inputs, (1, 2, 3), keepdims=True)
     inputs += _NOISE * noise * spread * jax.random.normal(noise_key, inputs.shape)
     gaps = jax.random.bernoulli(gap_key, _DROPPED * dropped, inputs.shape[1:])
     return jnp.stack([jnp.where(gaps, jnp.nan, inputs), targets])
-
-
-def _averaged(x: Array, axis: int) -> Array:
-    """Averages over a length of two cells. A missing neighbour takes the point's own value."""
-    edges = [(1, 1) if i == x.ndim + axis else (0, 0) for i in range(x.ndim)]
-    wide = jnp.pad(x, edges, constant_values=jnp.nan)
-    sides = (jax.lax.slice_in_dim(wide, i, i + x.shape[axis], axis=axis) for i in (0, 2))
-    return x / 2 + sum(jnp.where(jnp.isnan(side), x, side) for side in sides) / 4

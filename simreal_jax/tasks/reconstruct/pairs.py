@@ -6,7 +6,6 @@ too slow to run in every update, so its results are kept as a store in the cache
 """
 
 import dataclasses
-import functools
 import hashlib
 import json
 import math
@@ -35,7 +34,8 @@ from simreal_jax.piv.pressure import centred
 from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
-from simreal_jax.piv.sensor import Measurement, SensorModel, clusters, spread
+from simreal_jax.piv.sensor import Measurement, clusters, estimated_sensor, spread
+from simreal_jax.sources.sensor import Sensor
 
 _VERSION = 2  # of the cached stores; raise it whenever their numbers change
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
@@ -119,15 +119,16 @@ class _Maker:
                 pairs = self._pairs(domain, bar)
                 add_trajectories(path, domain, pairs, description=self._dataset.store.description)
 
-    def _estimated_sensor(self) -> SensorModel:
+    def _estimated_sensor(self) -> Sensor:
         if "exp" not in self._pieces:
-            return SensorModel.typical(len(self._names), self._window)
-        sensor = SensorModel.of(self._measurements("exp", lambda raw: raw), self._window)
+            return Sensor(noise=0.05, faults=None, averaging=self._window**2 / 12)
+        sensor = estimated_sensor(self._measurements("exp", lambda raw: raw), self._window)
         if self._window or not sensor.averaging or "sim" not in self._pieces:
             return sensor
         # The estimate is biased by differences and smoothing. The simulation shows by how much.
-        measure = functools.partial(sensor.measure, rng=np.random.default_rng(0))
-        again = SensorModel.of(self._measurements("sim", measure)).averaging
+        rng = np.random.default_rng(0)
+        simulated = self._measurements("sim", lambda true: sensor.measure(true, rng, spread(true)))
+        again = estimated_sensor(simulated).averaging
         factor = np.clip(sensor.averaging / again, 0.5, 1.2) if again else 1
         return dataclasses.replace(sensor, averaging=float(factor * sensor.averaging))
 
@@ -160,7 +161,7 @@ class _Maker:
     def _pairs(self, domain: str, bar: tqdm) -> Iterator[Recording]:
         scale, sensor = self._pressure_scale, self._sensor
         wanted = reconstruction(1, [*self._names, *["p"] * bool(scale)]).inputs
-        about = {"averaging": sensor.averaging, "noise": float(sensor.noise.mean())}
+        about = {"averaging": sensor.averaging, "noise": float(np.mean(sensor.noise))}
         for split, pieces in self._pieces[domain].items():
             for number, piece in enumerate(pieces):
                 rng = np.random.default_rng([DOMAINS.index(domain), SPLITS.index(split), number])
@@ -184,7 +185,7 @@ class _Maker:
 
     def _measured(self, velocity: Velocity, rng: np.random.Generator) -> Velocity:
         lost = clusters(velocity.shape[1:], rng)
-        return np.where(lost, np.nan, self._sensor.measure(velocity, rng))
+        return np.where(lost, np.nan, self._sensor.measure(velocity, rng, spread(velocity)))
 
     def _read(self, domain: str, piece: _Piece) -> tuple[Velocity, Frames]:
         """A solver may write a body as fluid at rest. PIV would see nothing there."""
