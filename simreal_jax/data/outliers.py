@@ -60,7 +60,9 @@ def mask_values(frames: Frames) -> set[float]:
     """
     first, *others = [x for name, x in frames.items() if name in VELOCITIES] or [np.zeros((0,) * 3)]
     same = np.all([first == x for x in others], 0) if others else first == 0
-    for axis in (1, 2) if same.any() else ():
+    if not same.any():
+        return set()
+    for axis in (1, 2):  # a patch has the same value at the next point along y, and along x
         is_next = np.roll(same, -1, axis) & (np.roll(first, -1, axis) == first)
         np.moveaxis(is_next, axis, 0)[-1] = False
         same &= is_next

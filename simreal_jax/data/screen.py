@@ -69,7 +69,8 @@ class Screen:
     def __str__(self) -> str:
         """Such as "u = -9999, vectors of exactly zero"."""
         parts = [f"{name} = {value:g}" for name, each in self.markers.items() for value in each]
-        parts += ["vectors of exactly zero"] * self.zeros
+        if self.zeros:
+            parts.append("vectors of exactly zero")
         parts += [f"{name} outside {a:.3g} to {b:.3g}" for name, (a, b) in self.limits.items()]
         return ", ".join(parts)
 
@@ -88,7 +89,8 @@ def without_masks(recording: Recording, zeros: bool) -> Recording:
                 yield dict(zip(fields, planes, strict=True))
 
     def summary() -> list[str]:
-        return recording.summary() + [f"also invalid, as masks: {screen}"] * bool(screen)
+        lines = recording.summary()
+        return [*lines, f"also invalid, as masks: {screen}"] if screen else lines
 
     return dataclasses.replace(recording, frames=frames(), summary=summary)
 

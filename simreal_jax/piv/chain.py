@@ -1,4 +1,4 @@
-"""The classical chain, which is reconstruction without a network: cleaning, and then pressure."""
+"""The "chain" is the classical reconstruction, without a network: cleaning, and then pressure."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,20 +36,18 @@ class Chain(NamedTuple):
         """
         clean, accepted = cleaned(self.cleaner, velocity)
         distance = ndimage.distance_transform_edt(np.pad(self.cleaner.fluid, 1))[1:-1, 1:-1]
-        fields = {"edge": np.exp(-distance / _EDGE_WIDTH) + 0 * clean[0]}
+        fields = {"edge": np.where(np.isnan(clean[0]), np.nan, np.exp(-distance / _EDGE_WIDTH))}
         for name, raw, smooth in zip(self.names, velocity, clean, strict=True):
             fields |= {f"{name}_chain": smooth, f"{name}_raw": np.where(accepted, raw, np.nan)}
         if self.plan and self.plan.dt:
-            (dy, dx), (p, rest_x, rest_y) = (
-                self.plan.grid.spacing,
-                self.plan.balance(clean, rest=True),
-            )
+            dy, dx = self.plan.grid.spacing
+            p, rest_x, rest_y = self.plan.balance(clean, rest=True)
             found = {"p_chain": p, "u_residual": dx * rest_x, "v_residual": dy * rest_y}
             fields |= {name: pressure_scale * x for name, x in found.items()}
         return {name: x.astype(np.float32) for name, x in fields.items()}
 
     def hiding(self, velocity: Velocity, hidden: Marks) -> tuple[Frames, Frames]:
-        """The inputs without the `hidden` vectors, and as targets those that are not spurious."""
+        """The inputs without the `hidden` vectors, and the targets: the hidden, correct vectors."""
         velocity = np.where(np.isfinite(velocity).all(0) & self.cleaner.fluid, velocity, np.nan)
         targets = np.where(hidden & ~self.cleaner.outliers.wrong(velocity), velocity, np.nan)
         inputs = self.inputs(np.where(hidden, np.nan, velocity))

@@ -108,8 +108,9 @@ def check_frames(frames: Frames, about: Recording | Trajectory) -> Verdict:
 
 def check_components(frames: Frames, spacing: tuple[float, float] | None) -> Verdict:
     """What the components of some frames mean, whatever their time step is."""
-    count = frames_to_check(grid := frames[min(frames)].shape[1:])
-    about = Recording.of("", frames := {name: x[:count] for name, x in frames.items()})
+    grid = frames[min(frames)].shape[1:]
+    frames = {name: x[: frames_to_check(grid)] for name, x in frames.items()}
+    about = Recording.of("", frames)
     if spacing:
         y, x = (step * np.arange(size) for step, size in zip(spacing, grid, strict=True))
         about = dataclasses.replace(about, y=y, x=x)
@@ -119,22 +120,28 @@ def check_components(frames: Frames, spacing: tuple[float, float] | None) -> Ver
 
 def check(velocity: Velocity, about: Recording | Trajectory) -> Verdict:
     """Judges consecutive frames of u and v, with NaN for every vector that is not trusted."""
-    verdict = Verdict(sampling := Sampling.of(about))
+    sampling = Sampling.of(about)
+    verdict = Verdict(sampling)
     if not np.isfinite(velocity).any():
         return verdict
-    velocity = sampling.factors[:2].astype(np.float32) * velocity[:2]
-    if not (found := scales(velocity := liveliest(velocity), sampling.spacing or (1, 1))):
-        return _with_clock(verdict, about, found, None)
-    if unequal := _stretch(found):
-        if sampling.spacing:
-            return _with_unequal(verdict, *unequal, is_square=len({*velocity.shape[2:]}) == 1)
-        found = scales(velocity, (1, unequal[0]))
-        verdict = _with_spacing(verdict, (1, unequal[0]))
-    left, transports = _possible_readings(found)
-    if AS_GIVEN not in left and (verdict := _with_other(verdict, left, transports, found)).refusal:
+    velocity = liveliest(sampling.factors[:2].astype(np.float32) * velocity[:2])
+    is_square = velocity.shape[2] == velocity.shape[3]
+    found = scales(velocity, sampling.spacing or (1, 1))
+    if not found:
         return verdict
+    if unequal := _stretch(found):
+        stretch, is_proved = unequal
+        if sampling.spacing:
+            return _with_unequal(verdict, stretch, is_proved, is_square)
+        found = scales(velocity, (1, stretch))
+        verdict = _with_spacing(verdict, (1, stretch))
+    left, transports = _possible_readings(found)
+    if AS_GIVEN not in left:
+        verdict = _with_other(verdict, left, transports, found)
+        if verdict.refusal:
+            return verdict
     reading = verdict.reading or AS_GIVEN
-    if reading == "exchanged" and (not sampling.spacing or len({*velocity.shape[2:]}) == 1):
+    if reading == "exchanged" and (is_square or not sampling.spacing):
         return dataclasses.replace(verdict, refusal=_TRANSPOSED)
     if verdict.no_pressure:
         return verdict
@@ -197,9 +204,11 @@ def _with_other(
     verdict: Verdict, left: Sequence[str], motion: dict[str, Transport | None], found: list[Scale]
 ) -> Verdict:
     """The file's own reading of the components is ruled out, and these are left."""
-    transport = motion[reading := left[0]]
+    reading = left[0]
+    transport = motion[reading]
     is_moving = bool(transport and transport.misfit < _CLEAR and found[-1].correlation > 0)
-    faults, cures = (" or ".join(texts[name] for name in left) for texts in (_FAULTS, _CURES))
+    faults = " or ".join(_FAULTS[name] for name in left)
+    cures = " or ".join(_CURES[name] for name in left)
     if "turned" in left and not is_moving:
         # Read as given, the flow has divergence and no vorticity, as sources and shocks have.
         why = (
@@ -250,8 +259,8 @@ def _with_clock(
             )
             return dataclasses.replace(verdict, no_pressure=why)
         return verdict
-    step, slack = transport.step, _TIGHT if verdict.is_planar and transport.is_sharp else _LOOSE
-    is_resolved = _changes(found)
+    step, is_resolved = transport.step, _changes(found)
+    slack = _TIGHT if verdict.is_planar and transport.is_sharp else _LOOSE
     if step > 0 and is_resolved and transport.is_sharp:
         dx = (verdict.sampling.spacing or (1, 1))[1]
         verdict = dataclasses.replace(verdict, pace=step * verdict.sampling.factors.item(0) / dx)
@@ -303,7 +312,7 @@ def _with_clock(
 
 
 def _backwards(verdict: Verdict) -> Verdict:
-    refusal = _BACKWARDS[verdict.reading == "mirrored"]
+    refusal = _BACKWARDS_AND_MIRRORED if verdict.reading == "mirrored" else _BACKWARDS
     return dataclasses.replace(verdict, reading="backwards", refusal=refusal)
 
 
@@ -320,7 +329,8 @@ def _may_be_in_millimetres(about: Recording | Trajectory) -> bool:
 def _with_unequal(verdict: Verdict, stretch: float, is_proved: bool, is_square: bool) -> Verdict:
     fault = f"∂u/∂x is {stretch:.2g} times as large as ∂v/∂y"
     cure = "give x and y the same unit, and u and v too, with `units` or `scale`"
-    cure += ", or add `axes='txy'` if the arrays are (t, x, y)" * is_square
+    if is_square:
+        cure += ", or add `axes='txy'` if the arrays are (t, x, y)"
     if is_proved:
         return dataclasses.replace(verdict, refusal=f"Against continuity, {fault}. Please {cure}.")
     why = f"{fault}. Unless the flow is compressible or crosses the plane, {cure}"
@@ -332,9 +342,11 @@ _TRANSPOSED = (
     "The flow obeys its laws only if u and v are exchanged, or x and y. If the arrays are stored "
     "as (t, x, y), add `axes='txy'`. If the components are exchanged, add `fields='u=v,v=u'`."
 )
-_BACKWARDS = {
-    False: "The eddies move against the velocity. If the frames are in reverse order, add "
-    "`scale='t=-1'`. If u and v both have the wrong sign, add `scale='-1'`.",
-    True: "One component has the wrong sign. If it is u, add `scale='u=-1'`. If it is v, the "
-    "frames are also in reverse order, so add `scale='v=-1,t=-1'`.",
-}
+_BACKWARDS = (
+    "The eddies move against the velocity. If the frames are in reverse order, add "
+    "`scale='t=-1'`. If u and v both have the wrong sign, add `scale='-1'`."
+)
+_BACKWARDS_AND_MIRRORED = (
+    "One component has the wrong sign. If it is u, add `scale='u=-1'`. If it is v, the "
+    "frames are also in reverse order, so add `scale='v=-1,t=-1'`."
+)

@@ -84,12 +84,8 @@ class Sample(NamedTuple):
 
     def corrected(self, change: Callable[[Velocity], Velocity]) -> "Sample":
         """The same sample with its components exchanged or reversed."""
-        sizes = np.abs(change(self.outliers.tolerance))
-        stretches, outliers = (
-            [*map(change, self.stretches)],
-            self.outliers._replace(tolerance=sizes),
-        )
-        return self._replace(stretches=stretches, outliers=outliers)
+        outliers = self.outliers._replace(tolerance=np.abs(change(self.outliers.tolerance)))
+        return self._replace(stretches=[change(each) for each in self.stretches], outliers=outliers)
 
 
 def fit_cleaner(sample: Sample) -> Cleaner:
@@ -153,14 +149,13 @@ def _reach(stretches: Sequence[Velocity], correlation: float) -> tuple[int, int]
     frames = int(_TURN / np.sqrt(2 * max(1 - correlation, 1e-3)) - 1) if correlation > 0 else 0
     x = stretches[0][:, :: 1 + stretches[0].shape[1] // 8].astype(float)
     x -= np.nanmean(stretches[0], (1, 2, 3), keepdims=True)
-    # The growth from two points to four, which the noise does not enter.
-    near, far = (
-        np.nansum(
-            [_mean_square(x[..., k:, :] - x[..., :-k, :]), _mean_square(x[..., k:] - x[..., :-k])]
-        )
-        for k in (2, 4)
-    )
-    wavenumber = np.sqrt(max(far - near, 0) / (12 * _mean_square(x) or 1))
+
+    def structure_function(k: int) -> float:
+        along_y, along_x = x[..., k:, :] - x[..., :-k, :], x[..., k:] - x[..., :-k]
+        return _mean_square(along_y) + _mean_square(along_x)
+
+    growth = structure_function(4) - structure_function(2)  # the noise cancels in this difference
+    wavenumber = np.sqrt(max(growth, 0) / (12 * _mean_square(x) or 1))
     return max(frames, 0), int(np.clip(np.pi / max(wavenumber, 1e-3), _NARROWEST, 100))
 
 
@@ -210,7 +205,8 @@ def _cross_validated(x: Velocity, fluid: Fluid, start: Stiffness) -> Stiffness:
     top, left = np.clip(
         np.subtract(centre, _TRIAL_SIDE // 2), 0, np.subtract(fluid.shape, _TRIAL_SIDE).clip(0)
     )
-    fluid = fluid[window := np.s_[top : top + _TRIAL_SIDE, left : left + _TRIAL_SIDE]]
+    window = np.s_[top : top + _TRIAL_SIDE, left : left + _TRIAL_SIDE]
+    fluid = fluid[window]
     x = x[:, : _TRIAL_POINTS // fluid.size, *window]
     gaps = np.isnan(x[0]) & fluid
     if gaps.mean() > _FEW_GAPS:  # the recording's own gaps, at other places

@@ -30,10 +30,10 @@ class Outliers(NamedTuple):
         """Takes the sizes from some frames."""
         # Many spurious vectors make the first tolerance too large.
         velocity = np.where(spurious(velocity, tolerance(velocity)), np.nan, velocity)
-        ranges = np.ptp(
-            np.nanpercentile(velocity[:, :: 1 + velocity.size // 2**19], [2, 98], (1, 2, 3)), 0
-        )
-        return cls(tolerance(velocity), _usual_changes(velocity), float(np.hypot.reduce(ranges)))
+        some_frames = velocity[:, :: 1 + velocity.size // 2**19]
+        low, high = np.nanpercentile(some_frames, [2, 98], (1, 2, 3))
+        span = float(np.hypot.reduce(high - low))
+        return cls(tolerance(velocity), _usual_changes(velocity), span)
 
     def wrong(self, velocity: Velocity) -> Marks:
         """The wrong vectors of consecutive frames."""
@@ -59,7 +59,8 @@ def _clustered(
     """The vectors in wrong clusters. `lone` marks those that the median test has found."""
     found = np.zeros(lone.shape, bool)
     # Only frames with several large errors can hold a rough region.
-    limit, t, y, x = max(4 * noise, span / 4), *np.nonzero(lone)
+    limit = max(4 * noise, span / 4)
+    t, y, x = np.nonzero(lone)
     errors = _size(velocity[:, t, y, x] - velocity[:, t, y - 1, x]) > limit
     suspects = np.bincount(t[errors], minlength=len(lone)) >= _FEWEST
     found[suspects] = _rough(velocity[:, suspects], lone[suspects], limit)
@@ -69,11 +70,13 @@ def _clustered(
         least = max(change, 2 * noise, span / 10)
         for level in np.multiply(_LEVELS, least):
             odd = (excess > level) & ~found
-            if not (frames := (odd & ~lone).sum((1, 2)) >= _FEWEST).any():
+            frames = (odd & ~lone).sum((1, 2)) >= _FEWEST
+            if not frames.any():
                 break
             found[_steep(velocity, excess, odd, np.flatnonzero(frames))] = True
         # Pieces of a cluster may be cut off from it, and have no edge of their own.
-        near = ndimage.maximum_filter(found[frames := found.any((1, 2))], (1, 7, 7))
+        frames = found.any((1, 2))
+        near = ndimage.maximum_filter(found[frames], (1, 7, 7))
         found[frames] |= near & ~(excess[frames] <= 2 * least) & (change < np.inf)
     found[(found | lone).sum((1, 2)) > _LOST * np.isfinite(velocity[0]).sum((1, 2))] = True
     return found & np.isfinite(velocity[0])
@@ -94,7 +97,8 @@ def _steep(velocity: Velocity, excess: Sizes, odd: Marks, frames: np.ndarray) ->
     """The odd regions that end in a cliff, which is as high as they are odd. Eddies fade out."""
     labels, count = ndimage.label(odd[frames], IN_FRAME)
     frame, y, x = np.nonzero(odd[frames])
-    t, own, (rows, columns) = frames[frame], labels[frame, y, x], odd.shape[1:]
+    t, own = frames[frame], labels[frame, y, x]
+    rows, columns = odd.shape[1:]
     sums = np.zeros((4, count + 1))  # the step across the edge and the next one, and their numbers
     for dy, dx in ((0, 1), (0, -1), (1, 0), (-1, 0)):
         fits = (y + 2 * dy >= 0) & (y + 2 * dy < rows) & (x + 2 * dx >= 0) & (x + 2 * dx < columns)
@@ -126,7 +130,6 @@ def _rough(velocity: Velocity, lone: Marks, limit: float) -> Marks:
     core = ndimage.uniform_filter(zigzag.astype(np.float32), (1, 3, 3)) > 0.7
     if not core.any():
         return core
-    square = np.ones((1, 3, 3), bool)
-    return ndimage.binary_fill_holes(ndimage.binary_dilation(core, square, 2), IN_FRAME) & (
-        ndimage.maximum_filter(core, (1, 3, 3)) | zigzag
-    )
+    grown = ndimage.binary_dilation(core, np.ones((1, 3, 3), bool), iterations=2)
+    beside_core = ndimage.maximum_filter(core, (1, 3, 3))
+    return ndimage.binary_fill_holes(grown, IN_FRAME) & (beside_core | zigzag)

@@ -33,15 +33,19 @@ def first_pass(recording: Recording) -> FirstPass:
     (frames, *grid), names = recording.shape, recording.fields
     wanted = max(_SAMPLE_POINTS // math.prod(grid), _SHORTEST_STRETCH)
     number = 1 if frames <= wanted else min(_STRETCHES, wanted // _SHORTEST_STRETCH)
+    # The recording is cut into equal parts, and a stretch is taken from the middle of each.
     length, part = min(frames, wanted) // number, frames // number
     stretches = np.full((number, len(names), length, *grid), np.nan, np.float32)
-    counts, shares, screen = np.zeros(grid, int), np.zeros(frames), Screen()
+    counts = np.zeros(grid, int)  # of the frames in which each point is valid
+    shares = np.zeros(frames)  # of the valid points in each frame
+    screen = Screen()
     each, times = vectors(recording, "Reading"), itertools.count()
     while block := list(itertools.islice(each, max(4, _SCREENED_POINTS // math.prod(grid)))):
         fields = dict(zip(names, np.stack(block, 1), strict=True))
         screen = screen.with_masks_of(fields)
         for frame, t in zip(np.stack([*screen(fields).values()], 1), times, strict=False):
-            counts += (valid := np.isfinite(frame).all(0))
+            valid = np.isfinite(frame).all(0)
+            counts += valid
             shares[t] = valid.mean()
             stretch, place = divmod(t - (part - length) // 2, part)
             if 0 <= stretch < number and place < length:
@@ -61,7 +65,8 @@ def first_pass(recording: Recording) -> FirstPass:
 
 def vectors(recording: Recording, title: str) -> Iterator[np.ndarray]:
     """Each frame as (component, y, x), with a progress bar."""
-    bar = tqdm(recording.frames, title, recording.shape[0], False, unit="frame", disable=None)
+    total = recording.shape[0]
+    bar = tqdm(recording.frames, title, total, leave=False, unit="frame", disable=None)
     return (np.array([frame[name] for name in recording.fields], np.float32) for frame in bar)
 
 

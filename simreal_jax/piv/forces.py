@@ -15,7 +15,7 @@ from simreal_jax.piv.kinematics import Scale
 from simreal_jax.piv.pressure import AtPoints, Integrator, rates
 
 _FRAMES = 12
-_FEWEST_POINTS = 20, 60  # of the finest scale, and of the others
+_FEWEST_FINE_POINTS, _FEWEST_COARSE_POINTS = 20, 60  # of the finest scale, and of the others
 _MATTERS = 0.2  # the share of the pressure that a neglected term may have
 _CURVED = 2.0  # the least ∇²u that is not noise, in units of the speed and the fluid's width
 _BENT = 0.3  # the same for the acceleration, with the view's width
@@ -58,7 +58,8 @@ class Forces:
         u, v, u_t, v_t = (grid.at_points(q[seen]) for q in (*velocity, *changes))
 
         def term(x: AtPoints, y: AtPoints) -> _Term:
-            x, y = (q if dt else q.mean(1, keepdims=True) for q in (x, y))
+            if not dt:
+                x, y = x.mean(1, keepdims=True), y.mean(1, keepdims=True)
             p, kept = grid.potential(x, y), inner[fluid]
             rest = np.concatenate([(x - grid.d_dx @ p)[kept], (y - grid.d_dy @ p)[kept]])
             return _Term(_rms(np.concatenate([x[kept], y[kept]])), p, rest)
@@ -85,12 +86,10 @@ class Forces:
     def viscosity(self) -> float | None:
         """The viscosity that the flow shows, if it shows one."""
         a, b = self.inertia.rest.ravel(), self.friction.rest.ravel()
-        is_shown = self.is_curved and not self.hides_viscosity and a @ b < 0
-        return (
-            -(a @ b) / (b @ b)
-            if is_shown and (a @ b) ** 2 > _MEASURED * (a @ a) * (b @ b)
-            else None
-        )
+        if not self.is_curved or self.hides_viscosity:
+            return None
+        cancels = a @ b < 0 and (a @ b) ** 2 > _MEASURED * (a @ a) * (b @ b)
+        return -(a @ b) / (b @ b) if cancels else None
 
     def contradicts(self, given: float) -> bool:
         """Whether the flow rules out this viscosity, and the pressure would be wrong with it."""
@@ -114,7 +113,10 @@ class Forces:
 
 def forces_of(found: Sequence[Scale], dt: float | None, window: int) -> list[Forces]:
     """The forces at each scale that has enough points. In a few points, any term is a gradient."""
-    each = (Forces.of(scale, dt, window, _FEWEST_POINTS[i > 0]) for i, scale in enumerate(found))
+    each = (
+        Forces.of(scale, dt, window, _FEWEST_FINE_POINTS if i == 0 else _FEWEST_COARSE_POINTS)
+        for i, scale in enumerate(found)
+    )
     return [forces for forces in each if forces]
 
 

@@ -7,7 +7,7 @@ only through the edge of the view.
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
 from simreal_jax.piv.median_test import Marks
@@ -18,9 +18,9 @@ Labels = Int[np.ndarray, "time y x"]  # a number for each hole of each frame, an
 _SHORTEST_LIFE = 4  # in frames
 _THICK, _SMALLEST = 5, 12  # a width, and the least area of a body among gaps, in points
 _ALONE = 0.85  # a hole with this share of all holes' area has no gaps to be mistaken for
-_ISLAND = 9
+_ISLAND = 9  # fewer connected points than this are stray vectors inside a body
 _MOST_EMPTY = 2  # frames in a row that are filled; with more, their ∂u/∂t is wrong
-_AT_THE_END = 80, 0.12  # a hole in an end frame is not filled above this area and this share
+_END_AREA, _END_SHARE = 80, 0.12  # a hole in the first or last frame is not filled above both
 
 
 def swept_points(invalid: Marks, fluid: Fluid) -> Fluid:
@@ -33,9 +33,12 @@ def swept_points(invalid: Marks, fluid: Fluid) -> Fluid:
         return np.zeros_like(fluid)
     rims = np.where(fluid, ndimage.maximum_filter(bodies, 3), 0).ravel()
     invalid = invalid[~invalid.all((1, 2))]
-    share, lasting = (q.mean(0).ravel() for q in (invalid, invalid[1:] & invalid[:-1]))
-    sizes, share, lasting = (np.bincount(rims, q, count + 1) for q in (None, share, lasting))
-    share, lasting = (q / np.maximum(sizes, 1) for q in (share, lasting))
+    sizes = np.bincount(rims, minlength=count + 1)
+
+    def share_of_each_rim(marks: Marks) -> Float[np.ndarray, " label"]:
+        return np.bincount(rims, marks.mean(0).ravel(), count + 1) / np.maximum(sizes, 1)
+
+    share, lasting = share_of_each_rim(invalid), share_of_each_rim(invalid[1:] & invalid[:-1])
     far = ndimage.distance_transform_edt(fluid) > 3
     usual = np.median(invalid[:, far].mean(0)) if far.any() else 0
     moves = (share > usual + 0.15) & (lasting - share**2 > 0.5 * share * (1 - share))
@@ -59,7 +62,9 @@ def moving_bodies(holes: Marks, standing: Fluid) -> Marks:
 
 def _lasting(holes: Marks, edge: Fluid, total: int) -> Marks:
     """The holes that keep their size for longer than gaps do. `total` is the area of all holes."""
-    fits = ndimage.minimum_filter(holes, (1, 2, 2), mode="constant") if holes.any() else holes
+    if not holes.any():
+        return holes
+    fits = ndimage.minimum_filter(holes, (1, 2, 2), mode="constant")  # a square of 2×2 fits here
     if not fits.any():
         return fits
     labels, count = ndimage.label(holes, IN_FRAME)
@@ -72,11 +77,15 @@ def _lasting(holes: Marks, edge: Fluid, total: int) -> Marks:
         if not is_open and len(track) < 3 * _SHORTEST_LIFE:
             continue
         inside, is_alone = track[at_edge[track] == 0], areas[track].sum() > _ALONE * others
-        sizes = areas[inside if len(inside) >= _SHORTEST_LIFE else track]
-        life = len(sizes) if len(inside) >= _SHORTEST_LIFE else len(sizes) / 2
+        life: float
+        if len(inside) >= _SHORTEST_LIFE:
+            sizes, life = areas[inside], len(inside)
+        else:  # the edge hides a part of it, so its frames prove less
+            sizes, life = areas[track], len(track) / 2
         if areas[track].sum() > _ALONE * all_wide:  # no gap is as thick as it is
             life = len(track)
-        life /= 1 if is_open else 3  # it appears or vanishes
+        if not is_open:  # it appears or vanishes within the view
+            life /= 3
         if life < _needed_life(1, is_alone):
             continue
         least, usual = np.percentile(sizes, [5, 50])
@@ -111,7 +120,7 @@ def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
         for t in (0, -1):  # here a hole is filled from one side only, which spoils ∂u/∂t
             labels, count = ndimage.label(holes[t])
             areas = _counts(labels, holes[t], count)
-            found[t] |= (areas > max(_AT_THE_END[0], _AT_THE_END[1] * fluid.sum()))[labels]
+            found[t] |= (areas > max(_END_AREA, _END_SHARE * fluid.sum()))[labels]
     return found
 
 

@@ -75,13 +75,12 @@ class Scale:
         """The valid values of `gradient`."""
         return self.gradient[:, :, np.isfinite(self.gradient[0, 0])].astype(float)
 
-    def divergence(self, components: Components, stretch: float = 1) -> float:
+    def divergence(self, components: Components) -> float:
         """The mean square of the divergence, over that of the whole gradient.
 
-        It is 0 in a planar flow, 1/6 in isotropic turbulence, and 1/2 in noise. `stretch`
-        multiplies dy / dx.
+        It is 0 in a planar flow, 1/6 in isotropic turbulence, and 1/2 in noise.
         """
-        g = _turned(components, self.slopes) * np.array([[stretch], [1]])
+        g = _turned(components, self.slopes)
         return float(np.sum((g[0, 0] + g[1, 1]) ** 2) / np.sum(g**2))
 
     def stretching(self) -> tuple[float, float]:
@@ -159,7 +158,11 @@ class Scale:
             if lag == 1 or 3 * lag <= frames
         }
         allowed = changes[1] + 0.4 * _mean((x - _time_mean(x)) ** 2)
-        longest = [*changes][int(np.cumprod([c <= allowed for c in changes.values()]).sum()) - 1]
+        longest = 1
+        for lag, change in changes.items():
+            if change > allowed:
+                break
+            longest = lag
         return sorted({1, longest})
 
     def transport(self, components: Components, lag: int) -> Transport | None:
@@ -199,7 +202,7 @@ class Scale:
 
         shifts = np.concatenate([-_SHIFTS[::-1], _SHIFTS])
         coarse = misfits(shifts)
-        kind = int(len(first) > 3 and coarse[1].min() < coarse[0].min())
+        kind = int(len(first) > 3 and coarse[1].min() < coarse[0].min())  # which sum of `_squares`
         near = shifts[coarse[kind].argmin()] * np.geomspace(0.72, 1.39, 10)
         shifts, found = np.append(shifts, near), np.append(coarse[kind], misfits(near)[kind])
         order = shifts.argsort()
@@ -249,9 +252,8 @@ def _pyramid(velocity: Velocity) -> Iterator[tuple[int, Velocity]]:
     centre = np.nanmean(velocity, (1, 2, 3), keepdims=True)
     sums = np.array([*np.where(weight, velocity - centre, 0), weight], np.float32)
     standing = ~fluid_points(weight.sum(0), len(weight))
-    sums[:2, standing | moving_bodies(~weight, standing)] = (
-        np.nan
-    )  # unlike a gap, a body is not closed
+    bodies = standing | moving_bodies(~weight, standing)
+    sums[:2, bodies] = np.nan  # unlike a gap, a body is not filled
     side, given = 1, 0
     while min(sums.shape[2:]) >= (_FEWEST_LINES if side > 1 else 5) and given < 3:
         rows, columns = (size // 2 * 2 for size in sums.shape[2:])
@@ -310,6 +312,7 @@ def _spread(x: Samples, valid: Bool[np.ndarray, "step time place"]) -> Float[np.
 def _turned(
     components: Components, x: Float[np.ndarray, "2 *rest"]
 ) -> Float[np.ndarray, "2 *rest"]:
+    """The matrix `components` times x. Each of its rows has only one entry that is not zero."""
     return np.stack([a * x[0] if a else b * x[1] for a, b in components])
 
 

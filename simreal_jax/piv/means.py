@@ -5,8 +5,9 @@ import numpy as np
 from simreal_jax.data.recording import Frames
 from simreal_jax.piv import pressure
 from simreal_jax.piv.pressure_plan import Pressure, PressurePlan
+from simreal_jax.piv.regions import Velocity
 
-_MOSTLY = 0.9
+_MOSTLY = 0.9  # with this share of frames that have no hole, the others are left out
 _WINDOW = 5  # frames, for a ∂u/∂t that is as accurate at the ends as in the middle
 
 
@@ -14,32 +15,57 @@ class MeanPressure:
     """It is NaN wherever a moving body, or a gap that was not filled, has been."""
 
     def __init__(self, plan: PressurePlan) -> None:
-        self._plan, self._count, self._steps, self._whole = plan, 0, 0, 0
-        self._sums = np.zeros((7, *plan.grid.fluid.shape))
+        self._plan, grid = plan, plan.grid.fluid.shape
+        self._pressure = _Mean(grid)  # over the frames that have any value
+        self._pressure_without_holes = _Mean(grid)
+        self._moments = _Mean((5, *grid))  # see `pressure.moments`
+        self._rates = _Mean((2, *grid))  # ∂u/∂t and ∂v/∂t
 
     def add(self, block: Frames) -> None:
         """Adds the next clean frames, with their pressure if they have one."""
-        values = block["p"][None] if "p" in block else np.stack([block["u"], block["v"]])
-        is_seen = np.isfinite(values[0]).any((1, 2))
-        self._count += int(is_seen.sum())
         if "p" in block:
-            is_whole = (np.isfinite(values[0]) == self._plan.grid.fluid).all((1, 2))
-            self._sums[:2] += [values[0, each].sum(0, float) for each in (is_seen, is_whole)]
-            self._whole += int(is_whole.sum())
-            return
-        values = self._plan.factors * values
-        self._sums[:5] += pressure.moments(values[:, is_seen])
+            self._add_pressure(block["p"])
+        else:
+            self._add_velocity(self._plan.factors * np.stack([block["u"], block["v"]]))
+
+    def _add_pressure(self, p: Pressure) -> None:
+        is_seen = np.isfinite(p).any((1, 2))
+        is_whole = (np.isfinite(p) == self._plan.grid.fluid).all((1, 2))
+        self._pressure.add(p[is_seen].sum(0, float), is_seen.sum())
+        self._pressure_without_holes.add(p[is_whole].sum(0, float), is_whole.sum())
+
+    def _add_velocity(self, velocity: Velocity) -> None:
+        is_seen = np.isfinite(velocity[0]).any((1, 2))
+        self._moments.add(pressure.moments(velocity[:, is_seen]), is_seen.sum())
         if self._plan.step and len(is_seen):
             window = self._plan.window or _WINDOW
-            changes = np.stack([pressure.rates(q, self._plan.step, window) for q in values])
-            is_step = np.isfinite(changes[0]).any((1, 2))
-            self._sums[5:] += changes[:, is_step].sum(1)
-            self._steps += int(is_step.sum())
+            rates = np.stack([pressure.rates(q, self._plan.step, window) for q in velocity])
+            has_rate = np.isfinite(rates[0]).any((1, 2))
+            self._rates.add(rates[:, has_rate].sum(1), has_rate.sum())
 
     def result(self, of_frames: bool) -> Pressure:
         """The mean as one frame, of the frames' own pressure or else from the mean equations."""
-        means = self._sums / np.maximum([self._count] * 5 + [self._steps] * 2, 1)[:, None, None]
-        if self._whole > _MOSTLY * self._count:  # a few frames with a hole are left out
-            means[0] = self._sums[1] / self._whole
-        means[:, ~self._plan.grid.fluid | (self._count == 0)] = np.nan
-        return self._plan.relative(means[:1], density=1) if of_frames else self._plan.of_mean(means)
+        plan = self._plan
+        if of_frames:
+            mean = self._pressure
+            if self._pressure_without_holes.count > _MOSTLY * mean.count:
+                mean = self._pressure_without_holes
+            p = np.where(plan.grid.fluid & (mean.count > 0), mean.value, np.nan)
+            return plan.relative(p[None], density=1)  # the frames have the density already
+        means = np.concatenate([self._moments.value, self._rates.value])
+        return plan.of_mean(np.where(plan.grid.fluid & (self._moments.count > 0), means, np.nan))
+
+
+class _Mean:
+    """A sum over frames, and the number of those frames."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.total, self.count = np.zeros(shape), 0
+
+    def add(self, total: np.ndarray, count: int) -> None:
+        self.total += total
+        self.count += int(count)
+
+    @property
+    def value(self) -> np.ndarray:
+        return self.total / max(self.count, 1)

@@ -75,7 +75,9 @@ def learn_patches(
     precision = (modes / np.clip(variances * edge, _WEAKEST, signal + 1)) @ modes.T
     kept = signal > 0
     return Patches(
-        *(depth, side, _squares(_covering(fits, side), side)),
+        depth=depth,
+        side=side,
+        squares=_squares(_covering(fits, side), side),
         noise=np.sqrt(np.diag(noise).reshape(-1, components).mean(0)),
         analysis=modes[:, kept].astype(np.float32),
         synthesis=np.linalg.inv(modes)[kept].astype(np.float32),
@@ -89,7 +91,8 @@ def denoised(filled: Velocity, gaps: Marks, patches: Patches) -> Velocity:
 
     Points that no patch reaches, and blocks shorter than a patch, stay as they are.
     """
-    (components, frames, height, _), depth, squares = filled.shape, patches.depth, patches.squares
+    components, frames, height, _ = filled.shape
+    depth, squares = patches.depth, patches.squares
     if frames < depth:
         return filled
     values = np.ascontiguousarray(rearrange(filled, "c t y x -> (y x) c t"))
@@ -131,7 +134,8 @@ def _kriged(
 
 def _wiener(x: Float[np.ndarray, "patch value"], patches: Patches) -> np.ndarray:
     """Scales each mode by signal / (signal + noise), with less signal where the flow is quiet."""
-    if not len(signal := patches.signal):
+    signal = patches.signal
+    if not len(signal):
         return np.zeros_like(x)
     amplitudes, weights = x @ patches.analysis, signal / (signal + 1) / (signal + 1)
     energy = (amplitudes**2 - 1) @ weights / (signal @ weights)

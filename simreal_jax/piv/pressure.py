@@ -38,9 +38,11 @@ class Integrator:
             along_edge, difference = (a + b) / 2 - h / 12 * (b - a) @ slope, (b - a) / h
             laplacian += difference.T @ difference
             self._sources.append((difference.T @ along_edge).tocsr())
-        _, first, self._region = np.unique(self.regions[fluid], True, True)
+        labels = self.regions[fluid]
+        _, first, self._region = np.unique(labels, return_index=True, return_inverse=True)
         pins = own[first].T @ own[first] / min(spacing) ** 2  # one for each region's constant
-        self._solve = splu((laplacian + pins).tocsc(), "MMD_AT_PLUS_A", 0).solve
+        matrix = (laplacian + pins).tocsc()
+        self._solve = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve
         members = sparse.eye_array(len(first), format="csr")[self._region].T
         self._means = sparse.diags_array(1 / members.sum(1)) @ members
 
@@ -90,11 +92,11 @@ def _connected(fluid: Fluid, count: int) -> Fluid:
 
 
 def rates(
-    x: Float[np.ndarray, "time y x"], dt: float, window: int = 0
+    x: Float[np.ndarray, "time y x"], dt: float, window: int
 ) -> Float[np.ndarray, "time y x"]:
     """∂/∂t within each point's stretches of valid frames. It is NaN in a stretch of one frame.
 
-    It is the slope of a polynomial fitted to `window` frames, or else a plain difference.
+    It is the slope of a polynomial fitted to `window` frames. A `window` of 0 gives differences.
     """
     series = x.reshape(len(x), -1)
     if (valid := np.isfinite(series)).all() and len(x) > 1:
@@ -130,16 +132,13 @@ def balance(
     Where a body moves, the velocity is NaN, and each such frame gets a grid of its own.
     """
     changes = [rates(q, dt, window) for q in velocity[:2]]
-    found, masks = (
-        np.full((1 + 2 * rest, *changes[0].shape), np.nan),
-        np.isfinite(changes[0]) & grid.fluid,
-    )
+    found = np.full((3 if rest else 1, *changes[0].shape), np.nan)
+    masks = np.isfinite(changes[0]) & grid.fluid
     is_whole = (masks == grid.fluid).all((1, 2))
     whole = np.flatnonzero(is_whole)
-    for frames in [
-        *np.split(whole, range(_AT_ONCE, len(whole), _AT_ONCE)),
-        *np.flatnonzero(~is_whole)[:, None],
-    ]:
+    together = np.split(whole, range(_AT_ONCE, len(whole), _AT_ONCE))
+    alone = np.flatnonzero(~is_whole)[:, None]
+    for frames in [*together, *alone]:
         if not masks[frames].any():
             continue
         own = grid
@@ -157,7 +156,7 @@ def balance(
 def centred(p: Float[np.ndarray, "time y x"]) -> tuple[Float[np.ndarray, "time y x"], Regions]:
     """The values less their mean in each region of each frame, and the numbers of those regions."""
     regions, _ = ndimage.label(np.isfinite(p), IN_FRAME)
-    sums, sizes = (np.bincount(regions.ravel(), q) for q in (p.ravel(), None))
+    sums, sizes = np.bincount(regions.ravel(), p.ravel()), np.bincount(regions.ravel())
     return p - (sums / np.maximum(sizes, 1))[regions], regions
 
 

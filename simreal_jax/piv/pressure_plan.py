@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
+from scipy import ndimage
 
 from simreal_jax.data.recording import Recording
 from simreal_jax.errors import UserError
@@ -90,16 +91,20 @@ def plan_pressure(
     sampling, fluid = verdict.sampling, pressure.wide_parts(cleaner.fluid)
     reference = _nearest(recording, fluid, physics.reference)
     factors = sampling.factors * np.reshape([1, -1 if verdict.is_mirrored else 1, 1], (3, 1, 1, 1))
-    clean, measured = cleaned(cleaner, sample := liveliest(sample))
-    noisy, clean = (q * factors[: len(q)] for q in (np.where(measured, sample, clean), clean))
+    sample = liveliest(sample)
+    clean, measured = cleaned(cleaner, sample)
+    noisy = np.where(measured, sample, clean) * factors[: len(clean)]
+    clean = clean * factors[: len(clean)]
     grid = pressure.Integrator(fluid, sampling.spacing or (1, 1))
     step, why = verdict.step, _without_time(recording, cleaner, verdict)
-    dt, window, noise = None if why else sampling.dt, 0, 0.0
+    dt = None if why else sampling.dt
+    window, noise = 0, 0.0
     if dt and cleaner.noise is not None:
         window, noise = _time_window(grid, noisy, cleaner.noise[:2] * factors[:2].ravel())
     found = scales(clean, grid.spacing) if np.isfinite(clean).any() else []
-    is_steady = not cleaner.is_time_resolved and all(scale.is_steady for scale in found[-1:])
-    why = "" if is_steady and force else why
+    is_steady = not cleaner.is_time_resolved and (not found or found[-1].is_steady)
+    if is_steady and force:
+        why = ""
     plan = PressurePlan(grid, factors[:2], dt, window, physics, reference, step, is_steady, why)
     _check_units(physics, verdict, recording)
     if force:
@@ -118,7 +123,8 @@ def plan_pressure(
     elif not step:
         imbalance = min((each.imbalance(physics.viscosity or 0) for each in forces[:2]), default=0)
         is_few = recording.shape[0] < (2 if is_steady else _FRAMES_FOR_MEAN)
-        no_mean = no_mean or _TOO_FEW * (is_few and imbalance > _UNSTEADY)
+        if not no_mean and is_few and imbalance > _UNSTEADY:
+            no_mean = _TOO_FEW
         is_steady &= imbalance < _STEADY
     why = no_mean or ("" if is_steady else why)
     return dataclasses.replace(plan, is_steady=is_steady, no_frames=why, no_mean=no_mean)
@@ -140,7 +146,8 @@ def _time_window(
 ) -> tuple[int, float]:
     """`pressure.time_window` of the first stretch of frames, where no body passes."""
     is_seen = np.isfinite(noisy[0]).any((1, 2))
-    noisy = noisy[:, is_seen & (np.cumsum(~is_seen) == np.cumsum(~is_seen)[is_seen.argmax()])]
+    stretches, _ = ndimage.label(is_seen)
+    noisy = noisy[:, stretches == 1]
     if noisy.shape[1] < 3 or not (fluid := np.isfinite(noisy[0]).all(0) & grid.fluid).any():
         return 0, 0.0
     return pressure.time_window(grid.within(fluid), noisy, noise)
@@ -157,13 +164,16 @@ def _too_slow(plan: PressurePlan, clean: Velocity, verdict: Verdict) -> str:
     is_stated = verdict.sampling.is_si and verdict.sampling.has_length
     if verdict.step or is_stated or not plan.dt or min(clean.shape[2:]) < 3:
         return ""
-    u, u_t, u_x = (
-        np.sqrt(np.nanmean(np.diff(clean, n, axis) ** 2)) for n, axis in ((0, 0), (1, 1), (1, 3))
+    speed, per_frame, per_point = (
+        np.sqrt(np.nanmean(q**2)) for q in (clean, np.diff(clean, axis=1), np.diff(clean, axis=3))
     )
-    return (
-        "the flow changes far faster than it moves, as it seems to if x is in mm and u in m/s. "
-        "State the units, as in `units='u=m/s,x=mm,t=s'`"
-    ) * bool(u_t / plan.dt > _MOST_UNSTEADY * u * u_x / plan.grid.spacing[1] and u_x > u / 1000)
+    unsteady, convective = per_frame / plan.dt, speed * per_point / plan.grid.spacing[1]
+    if unsteady > _MOST_UNSTEADY * convective and per_point > speed / 1000:
+        return (
+            "the flow changes far faster than it moves, as it seems to if x is in mm and u in m/s. "
+            "State the units, as in `units='u=m/s,x=mm,t=s'`"
+        )
+    return ""
 
 
 def _noisy(plan: PressurePlan, clean: Velocity, noise: float) -> str:
@@ -171,10 +181,9 @@ def _noisy(plan: PressurePlan, clean: Velocity, noise: float) -> str:
         return ""
     p = plan.balance(clean[:2, : max(plan.window, 5)] / plan.factors)[0]
     middle = p[len(p) // 3 : -(len(p) // 3) or None]
-    is_noise = np.isfinite(middle).any() and noise / plan.dt > _MOST_NOISE * np.nanstd(middle)
-    return "the flow changes too little between frames, beside its noise. Add `time_stride`" * bool(
-        is_noise
-    )
+    if np.isfinite(middle).any() and noise / plan.dt > _MOST_NOISE * np.nanstd(middle):
+        return "the flow changes too little between frames, beside its noise. Add `time_stride`"
+    return ""
 
 
 def _too_short(found: Sequence[Scale], frames: int, verdict: Verdict) -> str:
@@ -183,10 +192,12 @@ def _too_short(found: Sequence[Scale], frames: int, verdict: Verdict) -> str:
     if not (is_3d and found) or (correlation := found[0].correlation) < _SLOW:
         return ""
     independent = frames * np.sqrt(2 * (1 - correlation)) / np.pi
+    if independent >= _FRAMES_FOR_MEAN:
+        return ""
     return (
         "the flow crosses the plane, so only its mean pressure over a long time can be right, and "
         f"this recording has fewer than {_FRAMES_FOR_MEAN} independent frames"
-    ) * bool(independent < _FRAMES_FOR_MEAN)
+    )
 
 
 def _out_of_plane(velocity: Velocity, verdict: Verdict) -> str:
@@ -221,7 +232,8 @@ def _check_viscosity(
     is_laminar &= verdict.is_planar
     shown = forces[0].viscosity if is_laminar else None
     is_hidden = is_laminar and any(each.hides_viscosity for each in forces)
-    size = f" of about {shown:.2g}{' m²/s' * sampling.is_si}" if shown else ""
+    unit = " m²/s" if sampling.is_si else ""
+    size = f" of about {shown:.2g}{unit}" if shown else ""
     is_wrong = (forces[0] if shown else forces[-1]).contradicts(given) and bool(given or shown)
     if given and is_hidden and sampling.is_si and not (sampling.has_length or verdict.step):
         raise UserError(

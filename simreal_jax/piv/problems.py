@@ -98,7 +98,7 @@ def _sampling(domain: str, found: Mapping[str, Found]) -> Iterator[str]:
             "almost unrelated to the one before. No forecast can then beat the mean field. Record "
             "at a higher rate, and check that the frames are in order."
         )
-    findings = collections.defaultdict(list)
+    findings = collections.defaultdict(list)  # trajectories with the same kind share a message
     for name, each in found.items():
         verdict = each.verdict
         findings[verdict.reading, bool(verdict.refusal), bool(verdict.finding)].append(name)

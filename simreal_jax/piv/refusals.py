@@ -59,8 +59,9 @@ def unlike_a_run(
     ]
     for ours in sizes_of(store, found).values():
         alike = [size for size in theirs if size.rms.keys() & ours[0].rms.keys()]
-        each = (sizes.unlike_between(ours, [size]) for size in alike)
-        if unlike := min(each, default=""):
+        reasons = [sizes.unlike_between(ours, [size]) for size in alike]
+        if reasons and all(reasons):  # it is enough to match one of the run's domains
+            unlike = min(reasons)
             yield f"The store {store.path.name} is not in the units of {run}: {unlike}. {_UNITS}"
 
 

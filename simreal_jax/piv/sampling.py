@@ -10,6 +10,8 @@ from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import INDEX, Units, factor, in_si
 
+_PARTNERS = {"u": "v", "v": "u", "w": "u", "x": "y", "y": "x"}
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -39,7 +41,7 @@ class Sampling:
 
 def _completed(given: Units) -> Units:
     units = dict(given)
-    for name, partner in ("uv", "vu", "wu", "xy", "yx"):
+    for name, partner in _PARTNERS.items():
         if units.get(partner, INDEX) != INDEX:
             units.setdefault(name, units[partner])
     if in_si(units.get("u")):

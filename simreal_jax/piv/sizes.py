@@ -41,9 +41,11 @@ class Size(NamedTuple):
 def unlike_within(sizes: Sequence[Size]) -> str:
     """Names two trajectories whose units differ, if any. A sweep grows in small steps."""
     for quantity in _quantities(sizes):
-        steps = (_too_far(a, b, quantity) for a, b in _neighbours(sizes, quantity))
-        if found := _inconvertible(sizes, quantity) or next(filter(None, steps), ""):
-            return found
+        if reason := _inconvertible(sizes, quantity):
+            return reason
+        for a, b in _neighbours(sizes, quantity):
+            if reason := _too_far(a, b, quantity):
+                return reason
     return ""
 
 
@@ -55,11 +57,13 @@ def unlike_between(ours: Sequence[Size], theirs: Sequence[Size]) -> str:
     ]
     names = {size.name for size in ours}
     for quantity in _quantities(sizes):
+        if reason := _inconvertible(sizes, quantity):
+            return reason
         pairs = _neighbours(sizes, quantity)
         across = [(a, b) for a, b in pairs if (a.name in names) != (b.name in names)]
-        steps = [_too_far(a, b, quantity) for a, b in across]
-        if found := _inconvertible(sizes, quantity) or min(steps, default=""):
-            return found
+        reasons = [_too_far(a, b, quantity) for a, b in across]
+        if reasons and all(reasons):
+            return min(reasons)
     return ""
 
 

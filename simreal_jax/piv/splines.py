@@ -58,10 +58,8 @@ def _rows(points: Bool[np.ndarray, "time y x"], fluid: Fluid, by: Stiffness) -> 
     weights = np.array([by.along_t, by.along_y, 1, 0, 1, by.along_y, by.along_t], np.float32)
     entries = linked * -weights
     entries[:, 3] = by.decay + linked @ weights
-    columns, starts = (
-        own[:, None] + linked * steps,
-        np.arange(0, entries.size + 1, 7, dtype=np.int32),
-    )
+    columns = own[:, None] + linked * steps
+    starts = np.arange(0, entries.size + 1, len(steps), dtype=np.int32)
     return sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(own), points.size))
 
 
