@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from simreal_jax.data import outliers
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.masks import markers
 from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import in_si
 from simreal_jax.errors import UserError
@@ -177,7 +178,7 @@ def _series(
             read = dataset.store.read(domain, name, start, min(start + 64, span[-1] + 1))
             masked = outliers.at_rest(read)
             for x in (read[field] for field in velocities):
-                x[masked | np.isin(x, outliers.markers(x))] = np.nan
+                x[masked | np.isin(x, markers(x))] = np.nan
                 x[outliers.spikes(x)] = np.nan
             blocks.append(np.hstack([read[f][:, rows, columns] for f in velocities]))
         yield np.where(np.isin(span, frames)[:, None], np.vstack(blocks, dtype=float), np.nan)

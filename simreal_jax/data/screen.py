@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.data import outliers
+from simreal_jax.data.masks import markers, mask_values
 from simreal_jax.data.recording import Frames, Recording
 
 _BLOCK_POINTS = 2**19
@@ -37,11 +38,9 @@ class Screen:
     def with_masks_of(self, frames: Frames, zeros: bool = True) -> "Screen":
         """This screen, with the markers of these frames, and perhaps with their mask of zeros."""
         frames = self(frames)
-        found = {
-            name: {*self.markers.get(name, ()), *outliers.markers(x)} for name, x in frames.items()
-        }
+        found = {name: {*self.markers.get(name, ()), *markers(x)} for name, x in frames.items()}
         screen = dataclasses.replace(self, markers=_sorted(found))
-        constants = outliers.mask_values(screen(frames))
+        constants = mask_values(screen(frames))
         for name in found.keys() & outliers.VELOCITIES:
             found[name] |= constants - {0}
         zeros = self.zeros or (zeros and 0 in constants)

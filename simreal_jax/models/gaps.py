@@ -5,13 +5,14 @@ would take longer than the work itself.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from simreal_jax.data.outliers import spurious_in_windows
 from simreal_jax.data.pipeline import Fields
 
 Either = Any  # an array of NumPy or of JAX
@@ -25,8 +26,6 @@ Advance = Callable[[Arrays, Fluctuations], Fluctuations]  # from the input to th
 
 _WIDTHS = (3.0, 1.2, 1.0)  # of the passes that fill a gap, in points and in frames
 _LEAST_WEIGHT = 1e-3  # with less valid data than this in reach, a pass changes little
-_NOISE = 0.15  # the median test allows for this much noise, in units of the scale
-_HUGE = 8.0  # in the same units
 
 
 def applied(advance: Advance, arrays: Arrays, inputs: Mapping[str, Either]) -> dict[str, Either]:
@@ -58,7 +57,7 @@ def cleaned(
     xp = frames.__array_namespace__()
     valid = xp.isfinite(frames)
     x = xp.where(valid, frames - arrays["mean"][:, None], 0) / arrays["scale"][:, None, None, None]
-    trusted = valid & ~_spurious(xp.where(valid, x, np.nan))
+    trusted = valid & ~spurious_in_windows(xp.where(valid, x, np.nan))
     x = xp.where(trusted, x, 0)
     if xp is np:
         return x if trusted.all() else _interpolated(x, trusted), trusted
@@ -97,32 +96,3 @@ def in_time(
 ) -> Float[Either, "*batch sum y x"]:
     """Weighted sums of the frames."""
     return (weights @ x.reshape(*x.shape[:-2], -1)).reshape(*x.shape[:-3], -1, *x.shape[-2:])
-
-
-def _spurious(x: Fluctuations) -> Mask:
-    """The values that fail a normalised median test on 3×3 points, and also jump in time.
-
-    A small vortex can fail the median test too, but it is still there one frame later. A huge value
-    is spurious unless its neighbours in both space and time support it.
-    """
-    xp, (frames, rows, columns) = x.__array_namespace__(), x.shape[2:]
-    wider = xp.pad(x, [(0, 0)] * 3 + [(1, 1)] * 2, "edge")
-    by_row = _median([wider[..., j : j + columns] for j in range(3)])
-    median = _median([by_row[..., i : i + rows, :] for i in range(3)])
-    # The spread is the median, over the three rows, of how far a row's ends are from that median.
-    ends = [
-        [abs(wider[..., i : i + rows, j : j + columns] - median) for j in (0, 2)] for i in range(3)
-    ]
-    spread = _median([xp.fmax(*pair) for pair in ends])
-    longer = xp.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0), (0, 0)], constant_values=np.nan)
-    jump = xp.fmin(*(abs(x - longer[:, :, t : t + frames]) for t in (0, 2)))
-    residual = abs(x - median)
-    stands_out = (residual > 2 * (spread + _NOISE)) & ~(jump < residual / 2)
-    return stands_out | ((abs(x) > _HUGE) & (xp.fmax(jump, residual) > abs(x) / 2))
-
-
-def _median(three: Sequence[Either]) -> Either:
-    """The median of three arrays. Where one is NaN, it gives one of the others."""
-    a, b, c = three
-    xp = a.__array_namespace__()
-    return xp.fmax(xp.fmin(a, b), xp.fmin(xp.fmax(a, b), c))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from simreal_jax.data.outliers import Marks
 from simreal_jax.data.recording import Frames
 from simreal_jax.piv.cleaning import Cleaner, cleaned
-from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.pressure_plan import PressurePlan
 from simreal_jax.piv.regions import Velocity
 

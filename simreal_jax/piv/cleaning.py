@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from simreal_jax.data.outliers import Marks
 from simreal_jax.piv import holes
 from simreal_jax.piv.clusters import Outliers
-from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.patches import Patches, denoised, learn_patches
 from simreal_jax.piv.regions import Counts, Fluid, Velocity, fluid_points
 from simreal_jax.piv.splines import Stiffness, interpolated

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from simreal_jax.piv.median_test import Marks, Points, spurious, tolerance
+from simreal_jax.data.outliers import Marks, Points, spurious, tolerance
 from simreal_jax.piv.regions import IN_FRAME, Velocity
 
 Sizes = Float[np.ndarray, "time y x"]

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
-from simreal_jax.piv.median_test import Marks
+from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.regions import IN_FRAME, Fluid
 
 Labels = Int[np.ndarray, "time y x"]  # a number for each hole of each frame, and 0 outside them

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage, sparse
 
-from simreal_jax.piv.median_test import Marks
+from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.regions import Fluid, Velocity
 
 Matrix = Float[np.ndarray, "value value"]  # a patch's values are ordered by point, component, time

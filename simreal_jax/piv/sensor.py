@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.differences import derivative
-from simreal_jax.piv.median_test import Marks
 from simreal_jax.piv.pressure_plan import PressurePlan
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.sources.sensor import RandomFaults, RecordedFaults, Sensor, averaged

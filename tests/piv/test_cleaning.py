@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from benchmarks.reconstruction import hidden_errors, potential_flow, velocity
 from simreal_jax import read
+from simreal_jax.data.outliers import spurious, tolerance
 from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
-from simreal_jax.piv.median_test import spurious, tolerance
 from simreal_jax.piv.regions import fluid_points
 from simreal_jax.sources.sensor import RandomFaults, Sensor
 from tests.support import shared, vortices
