@@ -113,7 +113,9 @@ def _steep(velocity: Velocity, excess: Sizes, odd: Marks, frames: np.ndarray) ->
     sizes = np.maximum(np.bincount(own, minlength=count + 1), 1)
     height = np.bincount(own, excess[t, y, x], count + 1) / sizes
     is_cliff = (across > _STEEP * outside) & (across > height / 3) & (height > across / 2)
-    wrong = (is_cliff & (sizes >= _FEWEST) & (sums[3] > 0))[own]
+    # One spurious vector on the crest of an eddy also gives a high mean step, but no plateau.
+    is_plateau = np.bincount(own, excess[t, y, x] > height[own] / 2, count + 1) > sizes / 2
+    wrong = (is_cliff & is_plateau & (sizes >= _FEWEST) & (sums[3] > 0))[own]
     wrong &= excess[t, y, x] > across[own] / 4
     return t[wrong], y[wrong], x[wrong]
 

@@ -37,7 +37,7 @@ from simreal_jax.piv.sampling import Sampling
 from simreal_jax.piv.sensor import Measurement, clusters, estimated_sensor, spread
 from simreal_jax.sources.sensor import Sensor
 
-_VERSION = 2  # of the cached stores; raise it whenever their numbers change
+_VERSION = 3  # of the cached stores; raise it whenever their numbers change
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
 _FEWEST_PIECES = {"train": 8, "val": 2, "test": 2}
 _MOST_REPEATS = 8  # of a short recording, each time with other noise and gaps
