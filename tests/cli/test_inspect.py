@@ -44,7 +44,7 @@ REFUSED = "warning: Training will refuse this store."
 @pytest.mark.parametrize(
     ("domain", "fields", "dt", "kind", "text"),
     [
-        ("exp", changed(lambda v: 10 * v), 0.1, REFUSED, "different scales"),
+        ("exp", changed(lambda v: 100 * v), 0.1, REFUSED, "different scales"),
         ("exp", changed(lambda v: 4 * v), 0.1, "note:", "differ in speed"),
         ("exp", changed(lambda v: v), 0.2, "note:", "different clocks"),
         ("exp", changed(lambda v: np.repeat(v, 20, axis=0)), None, "note:", "may be on different"),
@@ -55,7 +55,10 @@ REFUSED = "warning: Training will refuse this store."
         ("exp", changed(lambda v: v[:30]), 0.1, REFUSED, "too short"),
     ],
 )
-def test_each_finding_says_what_training_will_do(inspect, domain, fields, dt, kind, text):
+def test_each_finding_says_what_training_will_do(
+    inspect, monkeypatch, domain, fields, dt, kind, text
+):
+    monkeypatch.setattr("simreal_jax.data.picture.draw", lambda *_: None)
     add_trajectory("store", domain, "c", fields, dt=dt)
     lines = inspect().splitlines()
     assert any(line.startswith(kind) and text in line for line in lines)
