@@ -215,6 +215,8 @@ def _cross_validated(x: Velocity, fluid: Fluid, start: Stiffness) -> Stiffness:
         pattern = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=gaps.shape), 1.5)
         hidden = pattern > np.percentile(pattern, 95)
     hidden &= np.isfinite(x[0])
+    if not hidden.any():  # as when the only gaps are whole frames
+        return start
 
     @functools.cache
     def error(stiffness: Stiffness) -> float:

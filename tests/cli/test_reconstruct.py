@@ -9,6 +9,7 @@ import xarray
 from benchmarks.reconstruction import flow, pressure_error, velocity
 from simreal_jax import UserError, read, reconstruct
 from simreal_jax.cli.app import main
+from simreal_jax.inference import reconstruction_picture
 from simreal_jax.inference.reconstruction_file import is_reconstruction
 from simreal_jax.sources.sensor import Sensor
 from tests.support import ROOT, files, relative_error, shared, vortices
@@ -33,7 +34,9 @@ def said(caplog):
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".nc", ".h5"])
-def test_the_file_is_what_python_gives_and_can_be_read_again(tmp_path, capsys, suffix):
+def test_the_file_is_what_python_gives_and_can_be_read_again(tmp_path, capsys, monkeypatch, suffix):
+    if suffix != ".npz":  # the picture is slow, and does not depend on the format
+        monkeypatch.setattr(reconstruction_picture, "draw", lambda path, *_: path.touch())
     raw, out = measured(exact(14)), tmp_path / f"out{suffix}"
     np.savez(source := tmp_path / "in.npz", **raw.variables)
     (tmp_path / "out.png").write_text("mine")

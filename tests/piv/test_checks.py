@@ -8,6 +8,8 @@ from benchmarks.reconstruction import AXES, flow, potential_flow, pressure_error
 from simreal_jax import UserError, read, reconstruct
 from tests.support import shared, vortices
 
+pytestmark = pytest.mark.usefixtures("small_patches")
+
 SI = "u=m/s,x=m,t=s"
 
 

@@ -25,7 +25,9 @@ def measurement(raw, spacing=2 * np.pi / 64):
 @pytest.fixture(scope="module")
 def flow():
     """On a grid that is twice as fine as the vectors."""
-    return turbulence._flow(turbulence.BOXES["exp"], np.random.default_rng(5))[:2, :100]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(turbulence, "FRAMES", 100)
+        return turbulence._flow(turbulence.BOXES["exp"], np.random.default_rng(5))[:2]
 
 
 @pytest.mark.parametrize(("window", "noise"), [(0.5, 0.03), (3, 0.08)])

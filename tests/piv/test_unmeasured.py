@@ -12,6 +12,8 @@ from simreal_jax.sources.sensor import RandomFaults
 from tests.piv.test_checks import GIVEN, TRUE, exact
 from tests.support import shared
 
+pytestmark = pytest.mark.usefixtures("small_patches")
+
 BODY = np.s_[:, 8:12, 8:13]
 
 
@@ -112,15 +114,15 @@ def test_drifting_gaps_are_no_bodies(seed):
 @pytest.mark.parametrize(
     ("where", "is_filled"),
     [
-        (np.s_[15:45], False),
+        (np.s_[12:24], False),
         (np.s_[:2], False),
         (np.s_[20:23], False),
-        (np.s_[10:40, :, :12], False),
+        (np.s_[6:30, :, :12], False),
         (np.s_[20:22], True),
     ],
 )
 def test_only_a_short_gap_in_time_is_filled(where, is_filled):
-    true = exact(60)
+    true = exact(36)
     found = reconstruct(changed(true, where, np.nan))
     assert found.u.count() == true.u.size - (not is_filled) * true.u.values[where].size
     assert (found.p.isnull() == found.u.isnull()).all() and errors(found, true)["p"] < 0.04
