@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_jax.data import outliers
+from simreal_jax.data.masks import markers, mask_values
 from simreal_jax.data.recording import Frames, Recording
 
 _BLOCK_POINTS = 2**19
@@ -37,11 +38,9 @@ class Screen:
     def with_masks_of(self, frames: Frames, zeros: bool = True) -> "Screen":
         """This screen, with the markers of these frames, and perhaps with their mask of zeros."""
         frames = self(frames)
-        found = {
-            name: {*self.markers.get(name, ()), *outliers.markers(x)} for name, x in frames.items()
-        }
+        found = {name: {*self.markers.get(name, ()), *markers(x)} for name, x in frames.items()}
         screen = dataclasses.replace(self, markers=_sorted(found))
-        constants = outliers.mask_values(screen(frames))
+        constants = mask_values(screen(frames))
         for name in found.keys() & outliers.VELOCITIES:
             found[name] |= constants - {0}
         zeros = self.zeros or (zeros and 0 in constants)
@@ -69,7 +68,8 @@ class Screen:
     def __str__(self) -> str:
         """Such as "u = -9999, vectors of exactly zero"."""
         parts = [f"{name} = {value:g}" for name, each in self.markers.items() for value in each]
-        parts += ["vectors of exactly zero"] * self.zeros
+        if self.zeros:
+            parts.append("vectors of exactly zero")
         parts += [f"{name} outside {a:.3g} to {b:.3g}" for name, (a, b) in self.limits.items()]
         return ", ".join(parts)
 
@@ -88,7 +88,8 @@ def without_masks(recording: Recording, zeros: bool) -> Recording:
                 yield dict(zip(fields, planes, strict=True))
 
     def summary() -> list[str]:
-        return recording.summary() + [f"also invalid, as masks: {screen}"] * bool(screen)
+        lines = recording.summary()
+        return [*lines, f"also invalid, as masks: {screen}"] if screen else lines
 
     return dataclasses.replace(recording, frames=frames(), summary=summary)
 

@@ -20,8 +20,9 @@ from simreal_jax.models.model import Predict
 from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.regions import Velocity
-from simreal_jax.piv.sensor import averaged, clusters, spread
+from simreal_jax.piv.sensor import clusters, spread
 from simreal_jax.runs.weights import Weights
+from simreal_jax.sources.sensor import averaged
 from simreal_jax.tasks.loading import calibrated, load_weights, required_task
 from simreal_jax.tasks.reconstruct.intervals import features, saved_errors
 from simreal_jax.tasks.reconstruct.model import describe, input_names

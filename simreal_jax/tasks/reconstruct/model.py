@@ -14,7 +14,8 @@ from simreal_jax.data.statistics import DomainStatistics, Scale, Statistics
 from simreal_jax.models.model import Model, NetworkModel
 from simreal_jax.models.network import Network
 from simreal_jax.models.symmetries import mirror_axes
-from simreal_jax.piv.sensor import averaged, spread
+from simreal_jax.piv.sensor import spread
+from simreal_jax.sources.sensor import averaged
 
 SUFFIXES = ("_chain", "_raw", "_residual")  # of the inputs that belong to one field
 

@@ -6,7 +6,6 @@ too slow to run in every update, so its results are kept as a store in the cache
 """
 
 import dataclasses
-import functools
 import hashlib
 import json
 import math
@@ -36,7 +35,8 @@ from simreal_jax.piv.pressure import centred
 from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
-from simreal_jax.piv.sensor import Measurement, SensorModel, clusters, spread
+from simreal_jax.piv.sensor import Measurement, clusters, estimated_sensor, spread
+from simreal_jax.sources.sensor import Sensor
 from simreal_jax.tasks.reconstruct.model import input_names
 
 _VERSION = 3  # of the cached stores; raise it whenever their content changes
@@ -136,18 +136,19 @@ class _Maker:
             for domain in self._pieces:
                 pairs = self._pairs(domain, bar)
                 add_trajectories(path, domain, pairs, description=self._dataset.store.description)
-        summary = SensorSummary(self._sensor.averaging, float(self._sensor.noise.mean()))
+        summary = SensorSummary(self._sensor.averaging, float(np.mean(self._sensor.noise)))
         write_json(path / _SENSOR, vars(summary))
 
-    def _estimated_sensor(self) -> SensorModel:
+    def _estimated_sensor(self) -> Sensor:
         if "exp" not in self._pieces:
-            return SensorModel.typical(len(self._names), self._window)
-        sensor = SensorModel.of(self._measurements("exp", lambda raw: raw), self._window)
+            return Sensor(noise=0.05, faults=None, averaging=self._window**2 / 12)
+        sensor = estimated_sensor(self._measurements("exp", lambda raw: raw), self._window)
         if self._window or not sensor.averaging or "sim" not in self._pieces:
             return sensor
         # The estimate is biased by differences and smoothing. The simulation shows by how much.
-        measure = functools.partial(sensor.measure, rng=np.random.default_rng(0))
-        again = SensorModel.of(self._measurements("sim", measure)).averaging
+        rng = np.random.default_rng(0)
+        simulated = self._measurements("sim", lambda true: sensor.measure(true, rng, spread(true)))
+        again = estimated_sensor(simulated).averaging
         factor = np.clip(sensor.averaging / again, 0.5, 1.2) if again else 1
         return dataclasses.replace(sensor, averaging=float(factor * sensor.averaging))
 
@@ -203,7 +204,7 @@ class _Maker:
 
     def _measured(self, velocity: Velocity, rng: np.random.Generator) -> Velocity:
         lost = clusters(velocity.shape[1:], rng)
-        return np.where(lost, np.nan, self._sensor.measure(velocity, rng))
+        return np.where(lost, np.nan, self._sensor.measure(velocity, rng, spread(velocity)))
 
     def _read(self, domain: str, piece: _Piece) -> tuple[Velocity, Frames]:
         """A solver may write a body as fluid at rest. PIV would see nothing there."""
