@@ -11,9 +11,7 @@ from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.differences import derivative
 from simreal_jax.piv.pressure_plan import PressurePlan
 from simreal_jax.piv.regions import Velocity
-from simreal_jax.sources.sensor import RandomFaults, RecordedFaults, Sensor, averaged
-
-__all__ = ["Measurement", "averaged", "clusters", "estimated_sensor", "spread"]
+from simreal_jax.sources.sensor import RandomFaults, RecordedFaults, Sensor
 
 _SMOOTHING = (1, 2.5, 2.5)  # of the vorticity equation's terms, in frames and points
 _PLANAR = 0.1  # the share of the variance of ∂ω/∂t that the equation may leave unexplained
