@@ -15,7 +15,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.report import page
 from simreal_jax.report.published import published_tables
 from tests.study.stand_ins import page_text, read_table
-from tests.support import ROOT, TINY, files, tiny
+from tests.support import ROOT, SMALL, TINY, files
 
 BRIEF = ["--config.checkpoint_every=6", "--config.validate_every=6"]
 
@@ -36,7 +36,7 @@ def fields(pair, tmp_path, monkeypatch):
     return {"sim": store.read("sim", "cfd"), "exp": store.read("exp", "piv")}
 
 
-def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
+def test_from_piv_and_cfd_to_a_forecast(fields, monkeypatch):
     np.savez("cfd.npz", **fields["sim"])
     u, v = fields["exp"].values()
     y, x = np.indices(u.shape[1:])
@@ -48,14 +48,16 @@ def test_from_piv_and_cfd_to_a_forecast(fields, trained, monkeypatch):
     for command in commands("data.md", "From PIV and CFD to a forecast"):
         if command[0] == "study":
             protocols = "--protocols=sim_only,joint,sim_to_exp"
-            command = study = [*command, *tiny("tuned"), *BRIEF, protocols]
+            command = study = [*command, *SMALL, *BRIEF, protocols]
         main(command)
     with np.load("forecast.npz") as forecast:
         assert forecast["u"].shape == forecast["p"].shape == (30, 7, 10)
         assert forecast["t"][0] == pytest.approx(0.02)
 
     out = Path("runs/rig")
-    runs = out / "runs/nano-tuned-sim_to_exp-seed0", trained("sim_to_exp:tuned")
+    flags = *SMALL, *BRIEF, "--config.data.store=stores/rig"
+    main(["train", "sim_to_exp:lab", *flags, "--workdir=alone"])
+    runs = out / "runs/nano-lab-sim_to_exp-seed0", Path("alone")
     ours, alone = (json.loads((run / "results.json").read_text()) for run in runs)
     assert ours["stages"] == alone["stages"]
     first_rows = {(r / "metrics.jsonl").read_text().split("\n")[0] for r in out.glob("runs/*sim*")}
