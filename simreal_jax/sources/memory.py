@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import xarray
 from numpy.typing import ArrayLike
 
 from simreal_jax.data.recording import with_nan
@@ -15,6 +16,7 @@ from simreal_jax.sources.files.arrays import array_series
 from simreal_jax.sources.files.containers import dataset_arrays
 from simreal_jax.sources.files.frames import Options, usual
 from simreal_jax.sources.files.gridding import to_recording
+from simreal_jax.sources.files.lazy import as_variable
 
 
 def add_trajectory(
@@ -35,17 +37,15 @@ def add_trajectory(
     NaN or a mask marks an invalid value. The coordinates `x` and `y` must be evenly spaced. Fields
     from xarray may have their axes in any order, and bring their own coordinates and units.
     """
-    given = {axis: with_nan(a) for axis, a in {"x": x, "y": y}.items() if a is not None}
+    given = {k: as_variable(with_nan(a)) for k, a in {"x": x, "y": y}.items() if a is not None}
     if not fields or any(key in ("x", "y") or np.ndim(fields[key]) != 3 for key in fields):
         shapes = {key: np.shape(array) for key, array in fields.items()}
         raise UserError(f"Expected fields of shape (T, H, W), none named x or y, and got {shapes}.")
     if (dataset := as_dataset(fields)) is None:
-        arrays, axes = {key: with_nan(array) for key, array in fields.items()}, "tyx"
+        arrays = {key: as_variable(with_nan(array)) for key, array in fields.items()}
     else:
-        arrays, axes = (
-            {k: a for k, a in dataset_arrays(dataset).items() if usual(k) not in given},
-            "",
-        )
+        arrays = {k: a for k, a in dataset_arrays(dataset).items() if usual(k) not in given}
+    axes = "tyx" if dataset is None else ""  # a Dataset names its own
     options = Options(fields=tuple(fields), axes=axes, dt=dt and float(dt), units=units or {})
     recording = to_recording(name, array_series(repr(name), arrays | given, options), options)
     known = {**recording.parameters, **(parameters or {})}
@@ -60,8 +60,6 @@ def as_dataset(fields: Mapping[str, Any]) -> Any:
         return None
     if hasattr(fields, "data_vars"):
         return fields
-    import xarray  # it is slow to import
-
     dims = next(array.dims for array in fields.values() if hasattr(array, "dims"))
     named = {k: a if hasattr(a, "dims") else (dims, with_nan(a)) for k, a in fields.items()}
     try:

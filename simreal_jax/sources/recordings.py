@@ -9,9 +9,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.recording import Recording, check_grid
@@ -19,18 +20,15 @@ from simreal_jax.data.store import open_store
 from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.sources.files.arrays import array_series
-from simreal_jax.sources.files.containers import dataset_arrays, reading
-from simreal_jax.sources.files.frames import Options
+from simreal_jax.sources.files.containers import dataset_arrays
+from simreal_jax.sources.files.frames import Options, as_user_errors
 from simreal_jax.sources.files.gridding import to_recording
 from simreal_jax.sources.files.reading import open_trajectories
-
-if TYPE_CHECKING:
-    import xarray
 
 Listed = str | float | Sequence[Any] | Mapping[str, Any]  # "u=Vx,p", ["u=Vx", "p"] or {"u": "Vx"}
 
 
-def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> "xarray.Dataset":
+def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> xarray.Dataset:
     """Reads a PIV or CFD file, or a folder of frames, into memory with the axes (t, y, x).
 
     `docs/importing.md` describes the options. Invalid values are NaN, and flow parameters are
@@ -42,9 +40,7 @@ def read(path: str | os.PathLike[str], stride: int = 1, **options: Any) -> "xarr
 
 
 @contextlib.contextmanager
-def opened(
-    source: "str | os.PathLike[str] | xarray.Dataset", **options: Any
-) -> Iterator[Recording]:
+def opened(source: str | os.PathLike[str] | xarray.Dataset, **options: Any) -> Iterator[Recording]:
     """Opens one trajectory as a stream of frames. The options are those of `all_opened`."""
     with all_opened(source, **options) as recordings:
         if (count := len(recordings)) > 1:
@@ -57,7 +53,7 @@ def opened(
 
 @contextlib.contextmanager
 def all_opened(
-    source: "str | os.PathLike[str] | xarray.Dataset",
+    source: str | os.PathLike[str] | xarray.Dataset,
     *,
     fields: Listed = (),
     columns: Listed = (),
@@ -107,7 +103,7 @@ def all_opened(
     )
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
-            with reading(source):
+            with as_user_errors(source):
                 name, found = open_trajectories(Path(source).expanduser(), options, stack)
         else:
             name, arrays = "the Dataset", dataset_arrays(source)
@@ -118,7 +114,7 @@ def all_opened(
             )
 
         def recording(number: int) -> Recording:
-            with reading(source if isinstance(source, str | os.PathLike) else name):
+            with as_user_errors(source if isinstance(source, str | os.PathLike) else name):
                 series = found[number]()
             series = dataclasses.replace(series, parameters={**series.parameters, **given})
             return to_recording(f"{name}_{number}" if len(found) > 1 else name, series, options)
@@ -168,7 +164,8 @@ def _plane(entries: Sequence[str]) -> tuple[str, float] | None:
 
 def _axes(text: str) -> str:
     axes = re.sub(r"[\s,]", "", text.lower().replace("time", "t"))
-    if text and not re.fullmatch("c?(nr?t?|r?t?xyz?)", "".join(sorted(axes))):
+    space = "".join(sorted(letter for letter in axes if letter not in "trc"))
+    if text and (space not in ("xy", "xyz", "n") or len(set(axes)) < len(axes)):
         raise UserError(
             f"`axes` takes t, y, x and perhaps z, c or r, in the arrays' order, not {text!r}."
         )

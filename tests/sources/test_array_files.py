@@ -7,6 +7,9 @@ import zarr
 
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
+from simreal_jax.sources.files import formats
+from simreal_jax.sources.files.frames import Frame
+from simreal_jax.sources.files.lazy import as_variable
 from tests.support import assert_fields, waves
 
 FIELDS = waves("uvp", frames=6)
@@ -87,6 +90,37 @@ def test_every_format_and_layout_gives_the_same_trajectory(tmp_path, imported, n
     assert_fields(fields, {name: values[::2, ::3, ::3] for name, values in FIELDS.items()})
     assert (info.name, info.x, info.y) == ("a", tuple(X[::3]), tuple(Y[::3]))
     assert (info.dt, info.parameters) == (pytest.approx(0.02), {"Re": 150})
+
+
+def test_a_new_format_needs_only_a_reader_and_its_suffix(tmp_path, imported, monkeypatch):
+    def read_frames(path, options):
+        x, y, u, v = np.fromfile(path).reshape(4, -1)
+        yield 0, Frame(str(path), {"x": x, "y": y, "u": u, "v": v}, units={"x": "mm"})
+
+    def read_arrays(path, stack):
+        file = stack.enter_context(h5py.File(path))
+        return {name: as_variable(file[name]) for name in file}
+
+    monkeypatch.setitem(formats.FRAME_READERS, ".frame", read_frames)
+    monkeypatch.setitem(formats.ARRAY_READERS, ".arrays", read_arrays)
+    expected = {name: FIELDS[name] for name in "uv"}
+    (folder := tmp_path / "frames").mkdir()
+    for t, velocity in enumerate(zip(*expected.values(), strict=True)):
+        np.array([*MESH.values(), *velocity]).tofile(folder / f"{t}.frame")
+    with h5py.File(tmp_path / "a.arrays", "w") as file:
+        file.update(expected)
+    assert_fields(imported(folder)[0], expected)
+    assert_fields(imported(tmp_path / "a.arrays")[0], expected)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_axes_with_one_name_twice_or_with_no_name(tmp_path, imported):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["u"], file["calibration"] = FIELDS["u"].T, np.eye(3)
+        file["u"].dims[0].label, file["u"].dims[1].label = "x", "y"
+        for axis in file["calibration"].dims:
+            axis.label = "camera"
+    assert_fields(imported(tmp_path / "a.h5")[0], {"u": FIELDS["u"]})
 
 
 def test_a_lone_array_and_its_axes(tmp_path, imported, not_imported):

@@ -10,6 +10,7 @@ from simreal_jax.errors import UserError
 from simreal_jax.sources.files.frames import Options
 from simreal_jax.sources.files.gridding import to_recording
 from simreal_jax.sources.files.layouts import trajectories
+from simreal_jax.sources.files.lazy import as_variable
 from tests.support import assert_fields
 
 AXES = {"x": np.arange(6.0), "y": np.arange(5) / 2, "z": np.array([0, 0.1, 0.3, 0.7])}
@@ -114,8 +115,9 @@ def test_a_paraview_collection(tmp_path):
 def test_coordinates_are_converted_to_the_unit_of_the_grid(caplog):
     x, y = np.meshgrid(AXES["x"], AXES["y"])
     arrays = {"x [m]": x, "y [m]": y, "u": flow(x, y, 0)["u"]}
+    variables = {key: as_variable(values) for key, values in arrays.items()}
     options = Options(grid=(1e3 * AXES["y"], 1e3 * AXES["x"]), grid_units={"x": "mm", "y": "mm"})
     with caplog.at_level("INFO"):
-        recording = to_recording("a", trajectories("a", arrays, options)[0](), options)
+        recording = to_recording("a", trajectories("a", variables, options)[0](), options)
     assert_fields(recording.window("u", 0, 1, 1), {"u": arrays["u"][None]}, atol=1e-5)
     assert recording.units == {"x": "mm", "y": "mm"} and "from m to the grid's mm" in caplog.text

@@ -1,42 +1,38 @@
 """Finding the time and space axes of an array, from `axes`, dimension names or coordinates."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from xarray import Variable
 
 from simreal_jax.data.recording import slices
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files.frames import Options, usual
-from simreal_jax.sources.files.lazy import lazy
+from simreal_jax.sources.files.lazy import Arrays
 
 SPACE = "zyxn"  # in the order that a frame has them
 
 
 def infer_axes(
     origin: str,
-    field: Any,
-    known: Mapping[str, Any],
+    field: Variable,
+    known: Arrays,
     keys: Mapping[str, str | None],
     options: Options,
     one_frame: bool,
 ) -> str:
-    """A letter for each axis: t, z, y, x, n (scattered points), or - (length 1)."""
-    shape = tuple(field.shape)
+    """A letter for each axis: t, z, y, x, n (scattered points), or - (length 1).
+
+    `known` has the coordinates that the file holds, by their letters, and `keys` has their names.
+    """
+    shape = field.shape
     if options.axes:
         if one_frame and len(options.axes.replace("t", "")) == len(shape):
             return options.axes.replace("t", "")  # the files of the folder are the axis of time
         if len(options.axes) != len(shape):
             raise UserError(f"{origin} has fields of shape {shape}. Give `axes` a letter for each.")
         return options.axes
-    by_key = {key: axis for axis, key in keys.items()}
-    dims = [by_key.get(label) or usual(label) or "" for label in lazy(field).dims]
-    named = "".join(
-        d if d in ("t", "y", "x") else "-" if n == 1 else "z" if d == "z" else "t"
-        for d, n in zip(dims, shape, strict=False)
-    )
-    if sorted(named.replace("-", "").replace("t", "", 1).replace("z", "", 1)) == ["x", "y"]:
+    if named := _from_names(field, keys):
         return named
 
     layouts = ["tyx", "yxt", "txy", "xyt", "ytx", "xty"] if len(shape) == 3 else []
@@ -47,13 +43,13 @@ def infer_axes(
     if "x" in known and "y" in known:  # the points may be scattered
         layouts += [axes for axes in ("tn", "nt", "n") if len(axes) == len(shape)]
     fitting = [axes for axes in layouts if all(_fits(a, c, axes, shape) for a, c in known.items())]
-    if "yxt" in fitting[1:] and origin.lower().endswith(".mat") and not _cells(field):
+    if "yxt" in fitting[1:] and origin.lower().endswith(".mat") and "cells" not in field.attrs:
         raise _unclear_time(origin, shape)
     if fitting and (fitting[0] == layouts[0] or len(fitting) == 1):
         if fitting[0] == "tyx" and _is_depth(known.get("z"), shape) and "t" not in known:
             return "zyx"
         return fitting[0]
-    beside = "".join(f", {axis} {tuple(array.shape)}" for axis, array in known.items())
+    beside = "".join(f", {axis} {array.shape}" for axis, array in known.items())
     if fitting:
         choices = " or ".join(f"`axes='{axes}'`" for axes in fitting)
         raise UserError(f"{origin} has fields of shape {shape}{beside}. Choose {choices}.")
@@ -64,8 +60,20 @@ def infer_axes(
     )
 
 
-def _cells(field: Any) -> bool:
-    return "cells" in lazy(field).attrs
+def _from_names(field: Variable, keys: Mapping[str, str | None]) -> str | None:
+    """The letters, if the dimensions' names show x and y. An unfamiliar name is taken for time."""
+    by_key = {key: axis for axis, key in keys.items()}
+    letters = ""
+    for name, length in zip(map(str, field.dims), field.shape, strict=True):
+        letter = by_key.get(name) or usual(name)
+        if letter in ("t", "y", "x"):
+            letters += letter
+        elif length == 1:
+            letters += "-"
+        else:
+            letters += "z" if letter == "z" else "t"
+    is_clear = "".join(sorted(letters.replace("-", ""))) in ("xy", "txy", "xyz", "txyz")
+    return letters if is_clear else None
 
 
 def _unclear_time(origin: str, shape: tuple[int, ...]) -> UserError:
@@ -77,46 +85,54 @@ def _unclear_time(origin: str, shape: tuple[int, ...]) -> UserError:
     )
 
 
-def _is_depth(z: Any, shape: tuple[int, ...]) -> bool:
-    """Whether z, as a vector or as a mesh, varies in the way that time would."""
-    if z is None or tuple(z.shape) != shape:
-        return z is not None and math.prod(z.shape) == shape[0]
-    return bool(np.ptp(z[:2, :2, :2]) > 0)
+def _is_depth(z: Variable | None, shape: tuple[int, ...]) -> bool:
+    """Whether z, as a vector or as a mesh, varies along the first axis, which is then not time."""
+    if z is None:
+        return False
+    if z.shape == shape:
+        return bool(np.ptp(z[:2, :2, :2].values) > 0)
+    return z.size == shape[0]
 
 
-def _fits(axis: str, coordinates: Any, axes: str, shape: tuple[int, ...]) -> bool:
+def is_vector(array: Variable) -> bool:
+    """Whether only one axis is longer than 1, as in the shapes (8,) and (8, 1)."""
+    return max(array.shape) == array.size
+
+
+def _fits(axis: str, coordinates: Variable, axes: str, shape: tuple[int, ...]) -> bool:
     """Whether coordinates, as a vector or as a mesh, suit fields with these axes."""
     length = dict(zip(axes, shape, strict=True))
     if axis == "z" and "z" not in axes:
         return True
-    if max(coordinates.shape) == math.prod(coordinates.shape):
-        return max(coordinates.shape) == length.get(axis, length.get("n") if axis != "t" else 0)
+    if is_vector(coordinates):
+        along = axis if axis in length or axis == "t" else "n"
+        return coordinates.size == length.get(along)
     # A mesh places its own points, so the order of y and x makes no difference.
     mesh = tuple(n for a, n in length.items() if a != "t")
     is_usual = axes.replace("t", "") in ("yx", "zyx", "n")
-    return is_usual and tuple(coordinates.shape) in (mesh, shape)
+    return is_usual and coordinates.shape in (mesh, shape)
 
 
 def at_points(
-    origin: str, axis: str, coordinates: Any, axes: str, shape: tuple[int, ...]
+    origin: str, axis: str, coordinates: Variable, axes: str, shape: tuple[int, ...]
 ) -> np.ndarray:
     """The value of one coordinate at every point of a frame."""
     length = dict(zip(axes, shape, strict=True))
     spatial = "".join(a for a in axes if a in SPACE)
     order = [a for a in SPACE if a in length]
     grid = tuple(length[a] for a in order)
-    if tuple(coordinates.shape) == shape and "t" in axes:
+    if coordinates.shape == shape and "t" in axes:
         return in_order(next(slices(coordinates, axes.index("t"), range(1))), axes).reshape(grid)
-    if spatial == "xy" and axis in "xy" and tuple(coordinates.shape) == grid:
-        mesh = np.asarray(coordinates[...])
+    if spatial == "xy" and axis in "xy" and coordinates.shape == grid:
+        mesh = coordinates.values
         if not np.ptp(mesh, axis="xy".index(axis)).any():  # it is (y, x), unlike the fields
             return mesh
-    if tuple(coordinates.shape) == tuple(length[a] for a in spatial):
-        return in_order(np.asarray(coordinates[...]), spatial)
+    if coordinates.shape == tuple(length[a] for a in spatial):
+        return in_order(coordinates.values, spatial)
     along = axis if axis in length else "n"
-    if math.prod(coordinates.shape) != length.get(along):
+    if coordinates.size != length.get(along):
         raise misfit(origin, axis, coordinates.shape, shape)
-    vector = np.reshape(coordinates[...], [-1 if a == along else 1 for a in order])
+    vector = coordinates.values.reshape([-1 if a == along else 1 for a in order])
     return np.broadcast_to(vector, grid)
 
 
@@ -129,6 +145,6 @@ def in_order(frame: np.ndarray, axes: str) -> np.ndarray:
 def misfit(origin: str, axis: str, shape: tuple[int, ...], fields: tuple[int, ...]) -> UserError:
     """The error for a coordinate whose shape does not match the fields."""
     return UserError(
-        f"In {origin}, {axis} has the shape {tuple(shape)}, which does not suit fields of shape "
+        f"In {origin}, {axis} has the shape {shape}, which does not suit fields of shape "
         f"{fields}. Check `axes`; the default is (time, y, x)."
     )

@@ -2,24 +2,24 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from simreal_jax.errors import require
-from simreal_jax.sources.files.frames import Frame
+from simreal_jax.sources.files.frames import Frame, Options, Part
 
 _FIRST_ALTERED = 4  # ACTIVE_CHOICE 0 to 3 are correlation peaks; 4 and 5 are filled or smoothed
 
 _log = logging.getLogger(__name__)
 
 
-def read_vc7(path: Path) -> list[Frame]:
+def read_vc7(path: Path, options: Options) -> Iterator[Part]:
     """The file's vector fields, with each vector at the centre of its window."""
-    frames = []
     buffer = require("lvpyio", "readers").read_buffer(str(path))
-    for field in buffer:
+    for index, field in enumerate(buffer):
         planes, scales = [_plane(field, number) for number in range(len(field))], field.scales
         variables = {key: np.squeeze([plane[key] for plane in planes]) for key in planes[0]}
         units = dict.fromkeys("uvw", scales.i.unit) | {a: getattr(scales, a).unit for a in "xyz"}
@@ -27,8 +27,7 @@ def read_vc7(path: Path) -> list[Frame]:
         stamp = {**buffer.attributes, **field.attributes}.get("AcqTimeSeries", "")
         found = re.match(r"[-+]?\d[\d.]*(?:[eE][-+]?\d+)?", str(stamp).replace(",", "."))
         time = float(found[0]) / 1e6 if found else None
-        frames.append(Frame(str(path), variables, time, units | {"t": "s" if found else ""}))
-    return frames
+        yield index, Frame(str(path), variables, time, units | {"t": "s" if found else ""})
 
 
 def _plane(field: Any, number: int) -> dict[str, np.ndarray]:

@@ -1,15 +1,18 @@
-"""The frames that every reader returns, the reading options, and the usual names of variables."""
+"""What all readers share: the options, frames, errors, and the usual names of variables."""
 
+import contextlib
 import dataclasses
 import functools
 import re
+import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from simreal_jax.data.output import lack_of_room
 from simreal_jax.data.units import Units, in_si, spelled
 from simreal_jax.errors import UserError, unknown
 
@@ -50,6 +53,10 @@ class Frame:
     block_axes: tuple[str, ...] = ()  # the coordinates, if other blocks of a mesh may share points
 
 
+# A key, and some or all of the points of one frame. Parts with equal keys make up one frame.
+Part = tuple[Hashable, Frame]
+
+
 @dataclass(frozen=True)
 class Series:
     """The frames of a trajectory, which are read on demand by their numbers."""
@@ -61,6 +68,24 @@ class Series:
     parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
     take_all: bool = False  # whether a variable with an unfamiliar name is a field too
     axes: str = ""  # their order in an array file
+
+
+@contextlib.contextmanager
+def as_user_errors(path: object) -> Iterator[None]:
+    """Turns any error from a format's library into a `UserError` that names the file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if cause := lack_of_room(error):
+            raise UserError(
+                f"Reading {path} needs a temporary file in {tempfile.gettempdir()}, which cannot "
+                f"be written ({cause}). Free some space, raise the limit on the size of a file, or "
+                "set TMPDIR to another folder."
+            ) from None
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UserError(f"Cannot read {path} ({cause}). Export or copy it again.") from None
 
 
 def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]:

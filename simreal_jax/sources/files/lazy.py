@@ -1,79 +1,99 @@
-"""Arrays that are read only when they are sliced, so that a file need not fit in memory."""
+"""xarray Variables whose values stay in their file until they are needed.
 
-import dataclasses
+Indexing one, as in `u[0, ..., 1]`, reads nothing and gives another such Variable. `.values` reads.
+So a file need not fit in memory.
+"""
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+from xarray import Variable
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
-Index = tuple[slice, ...]  # one for each axis
-# By name: anything with a shape and a dtype that can be sliced. Some also have `dims` and `attrs`.
-Arrays = Mapping[str, Any]
+Arrays = Mapping[str, Variable]  # the content of a file, by name
+Slices = tuple[slice, ...]  # one for each axis
 
 _MAPPED_BYTES = 2**26  # of a file at one time
 
 
-@dataclass(frozen=True)
-class Lazy:
-    """An array that accepts slices and `...`, but no other index."""
+@dataclass
+class _InFile(BackendArray):
+    """The adapter that xarray's guide to new backends asks for."""
 
+    read: Callable[[Slices], Any]
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[Index], Any]
-    dims: tuple[str, ...] = ()
-    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def __getitem__(self, index: Any) -> np.ndarray:
-        given = () if index is ... else index
-        return np.asarray(self.read((*given, *[slice(None)] * (len(self.shape) - len(given)))))
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._values)
 
-
-def lazy(array: Any, **changes: Any) -> Lazy:
-    """Any kind of array as a `Lazy`, with some of its attributes changed."""
-    dims = tuple(str(getattr(d, "label", d)) for d in getattr(array, "dims", ()))  # HDF5's too
-    attrs = getattr(array, "attrs", {})
-    same = Lazy(tuple(array.shape), array.dtype, lambda index: array[index], dims, attrs)
-    return dataclasses.replace(same, **changes)
+    def _values(self, index: tuple[int | slice, ...]) -> np.ndarray:
+        slices = tuple(i if isinstance(i, slice) else slice(i, i + 1) for i in index)
+        dropped = tuple(axis for axis, i in enumerate(index) if not isinstance(i, slice))
+        return np.asarray(self.read(slices)).squeeze(dropped)
 
 
-def picked(array: Any, axis: int, number: int) -> Lazy:
+def lazy(
+    read: Callable[[Slices], Any],
+    shape: Sequence[int],
+    dtype: np.dtype,
+    dims: Sequence[Any] = (),
+    attrs: Mapping[Any, Any] | None = None,
+) -> Variable:
+    """A Variable that calls `read` for its values. Axes without a name become dim_0, dim_1, ..."""
+    names = [f"dim_{axis}" for axis in range(len(shape))]
+    for axis, name in enumerate(dims):
+        if name and name not in names:  # xarray allows no name twice
+            names[axis] = str(name)
+    return Variable(names, indexing.LazilyIndexedArray(_InFile(read, tuple(shape), dtype)), attrs)
+
+
+def as_variable(
+    array: Any, dims: Sequence[Any] = (), attrs: Mapping[Any, Any] | None = None
+) -> Variable:
+    """An array of NumPy, h5py or Zarr as a Variable. Nothing is read or copied."""
+    return lazy(lambda index: array[index], array.shape, array.dtype, dims, attrs)
+
+
+def picked(array: Variable, axis: int, number: int) -> Variable:
     """One entry along an axis."""
-    whole = lazy(array)
-
-    def read(index: Index) -> np.ndarray:
-        return whole[(*index[:axis], slice(number, number + 1), *index[axis:])].squeeze(axis)
-
-    shape, dims = (each[:axis] + each[axis + 1 :] for each in (whole.shape, whole.dims))
-    return lazy(whole, shape=shape, read=read, dims=dims)
+    return array.isel({array.dims[axis]: number})
 
 
-def transposed(array: Any, order: Sequence[int]) -> Lazy:
-    """The array with its axes in this order."""
-    whole = lazy(array)
+def transposed(array: Variable, order: Sequence[int]) -> Variable:
+    """The array with its axes in this order.
 
-    def read(index: Index) -> np.ndarray:
-        return whole[tuple(index[i] for i in np.argsort(order))].transpose(order)
+    `Variable.transpose` would be lazy too, but it then makes three indices for each value it reads.
+    """
 
-    dims = tuple(whole.dims[i] for i in order) if whole.dims else ()
-    return lazy(whole, shape=tuple(whole.shape[i] for i in order), read=read, dims=dims)
+    def read(index: Slices) -> np.ndarray:
+        return array[tuple(index[i] for i in np.argsort(order))].values.transpose(order)
+
+    shape, dims = [array.shape[i] for i in order], [array.dims[i] for i in order]
+    return lazy(read, shape, array.dtype, dims, array.attrs)
 
 
-def stacked(frames: Sequence[Any]) -> Lazy:
-    """Frames of one shape along a new first axis. A frame that is None is all NaN."""
+def stacked(frames: Sequence[Variable | None]) -> Variable:
+    """Frames of one shape along a new first axis. `Variable.concat` would read them all.
+
+    A frame that is None is all NaN. The attribute "cells" keeps the list, to show which those are.
+    """
     filled = next(frame for frame in frames if frame is not None)
     gap = np.broadcast_to(np.nan, filled.shape)
 
-    def read(index: Index) -> np.ndarray:
-        return np.stack(
-            [(gap if frame is None else frame)[index[1:]] for frame in frames[index[0]]]
-        )
+    def read(index: Slices) -> np.ndarray:
+        chosen = [gap if frame is None else frame for frame in frames[index[0]]]
+        return np.stack([np.asarray(frame[index[1:]]) for frame in chosen])
 
-    return Lazy((len(frames), *filled.shape), filled.dtype, read, attrs={"cells": frames})
+    return lazy(read, (len(frames), *filled.shape), filled.dtype, attrs={"cells": frames})
 
 
-def npy_array(header: IO[bytes], size: int, file: Callable[[], IO[bytes]]) -> Lazy:
+def npy_array(header: IO[bytes], size: int, file: Callable[[], IO[bytes]]) -> Variable:
     """The array in an .npy file of `size` bytes. `file` must give a file that can be mapped."""
     if np.lib.format.read_magic(header) == (1, 0):
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(header)
@@ -84,21 +104,20 @@ def npy_array(header: IO[bytes], size: int, file: Callable[[], IO[bytes]]) -> La
         raise ValueError(f"it is too small for an array of shape {shape}")
 
     def mapped(index: Any) -> np.ndarray:
-        return np.memmap(file(), dtype, "r", offset, shape, "F" if is_fortran else "C")[
-            (*index, ...)
-        ]
+        whole = np.memmap(file(), dtype, "r", offset, shape, "F" if is_fortran else "C")
+        return whole[(*index, ...)]
 
-    def read(index: Index) -> np.ndarray:
+    def read(index: Slices) -> np.ndarray:
         # Mapped pages count as our memory until the map is closed, so map a little at a time.
         view = mapped(index)
         if view.size <= 1:
             return np.array(view)
         values = np.empty_like(view, subok=False)
-        axis = int(np.argmax(np.where(np.array(view.shape) > 1, view.strides, 0)))
-        step = max(1, _MAPPED_BYTES // view.strides[axis])
-        for start in range(0, view.shape[axis], step):
-            part = (*[slice(None)] * axis, slice(start, start + step))
+        slowest = int(np.argmax(np.where(np.array(view.shape) > 1, view.strides, 0)))
+        step = max(1, _MAPPED_BYTES // view.strides[slowest])
+        for start in range(0, view.shape[slowest], step):
+            part = (*[slice(None)] * slowest, slice(start, start + step))
             values[part] = mapped(index)[part]
         return values
 
-    return Lazy(shape, dtype, read)
+    return lazy(read, shape, dtype)

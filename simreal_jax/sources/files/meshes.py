@@ -13,13 +13,17 @@ import numpy as np
 
 from simreal_jax.data.recording import MOST_POINTS, check_grid
 from simreal_jax.errors import UserError, require
-from simreal_jax.sources.files.containers import reading
-from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name, usual
+from simreal_jax.sources.files.frames import (
+    Frame,
+    Options,
+    Part,
+    Series,
+    as_user_errors,
+    unit_in_name,
+    usual,
+)
 from simreal_jax.sources.files.times import timed_series
 from simreal_jax.sources.files.velocity import is_velocity
-
-VTK = (".vtk", ".vtu", ".vtp", ".vts", ".vtr", ".vti", ".vtm", ".pvtu")
-SERIES = (".foam", ".openfoam", ".pvd")
 
 _COUNTS = re.compile(
     rb"^(?:POINTS|CELLS|CELL_TYPES|POLYGONS|LINES|VERTICES|TRIANGLE_STRIPS|POINT_DATA|CELL_DATA"
@@ -43,7 +47,7 @@ def _pyvista() -> Iterator[Any]:
         yield pyvista
 
 
-def read_vtk(path: Path) -> list[Frame]:
+def read_vtk(path: Path, options: Options) -> Iterator[Part]:
     """The data at a mesh's points, or at its cells' centres if only those have a velocity."""
     _check_counts(path)
     with _pyvista() as pyvista:
@@ -54,7 +58,7 @@ def read_vtk(path: Path) -> list[Frame]:
         speed = found[1].decode(errors="replace")
         units = {key: speed.split("/")[0] if usual(key) else speed for key in frame.variables}
         frame = dataclasses.replace(frame, units=units, header="VTK from PIVlab")
-    return [frame]
+    yield 0, frame
 
 
 def _check_counts(path: Path, depth: int = 2) -> None:
@@ -88,7 +92,7 @@ def mesh_series(path: Path, options: Options, stack: contextlib.ExitStack) -> Se
 
     def frame(number: int) -> Frame:
         origin = f"{path} at t = {times[number]:g}"
-        with reading(origin), _pyvista():
+        with as_user_errors(origin), _pyvista():
             reader.set_active_time_value(times[number])
             for piece in getattr(reader, "active_datasets", ()):
                 _check_counts(path.parent / piece.path)

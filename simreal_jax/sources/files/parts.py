@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
-from simreal_jax.sources.files.frames import Frame, Options, Series, usual
+from simreal_jax.sources.files.frames import Frame, Options, Part, Series, usual
 from simreal_jax.sources.files.times import timed_series
 
 _IN_MEMORY = 2**26  # bytes
@@ -45,7 +45,7 @@ def _is_repeated(
 
 def gathered(
     origin: str,
-    parts: Iterable[tuple[Hashable, Frame]],
+    parts: Iterable[Part],
     options: Options,
     stack: contextlib.ExitStack,
 ) -> Series:

@@ -11,13 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from simreal_jax.errors import UserError, listing
-from simreal_jax.sources.files import containers, folders, layouts, meshes, pivlab, text
-from simreal_jax.sources.files.davis import read_vc7
-from simreal_jax.sources.files.frames import Frame, Options, Series, usual
+from simreal_jax.sources.files import folders, formats, layouts, meshes, pivlab, text
+from simreal_jax.sources.files.frames import Frame, Options, Part, Series, as_user_errors, usual
 from simreal_jax.sources.files.parts import gathered, joined
 from simreal_jax.sources.files.times import checked_series, timed_series
-
-SUFFIXES = (*text.SUFFIXES, ".vc7", *meshes.VTK, *containers.SUFFIXES)
 
 _log = logging.getLogger(__name__)
 
@@ -30,12 +27,12 @@ def open_trajectories(
         raise UserError(f"There is no file or folder {path}. Check the path.")
     named = Path(os.path.normpath(path.absolute()))
     name = named.stem if folders.suffix(named) else named.name
-    if meshes.is_case(path) or folders.suffix(path) in meshes.SERIES:
+    if meshes.is_case(path) or folders.suffix(path) in formats.MESH_SERIES:
         is_named = path.suffix.lower() == ".pvd" or path.is_dir()
         series = functools.partial(meshes.mesh_series, path, options, stack)
         return (named if is_named else named.parent).name.removesuffix(".pvd"), [series]
-    if path.is_dir() and not containers.is_container(path):
-        name, files = named.name, folders.data_files(path, options.pattern, SUFFIXES)
+    if path.is_dir() and not formats.has_arrays(path):
+        name, files = named.name, folders.data_files(path, options.pattern, formats.suffixes())
         if not any(map(_is_data, files)) and (times := folders.time_folders(path)):
             return name, [lambda: _time_series(path, times, options)]
         if len(collections := list(path.glob("*.pvd"))) == 1 and options.pattern == "*":
@@ -48,9 +45,9 @@ def open_trajectories(
         (path,) = files  # a folder with one file is that file
     elif path.is_file():
         pivlab.without_named_statistics(path.parent, [path])
-    if containers.is_container(path):
-        with containers.reading(path):
-            arrays = containers.open_arrays(path, stack)
+    if formats.has_arrays(path):
+        with as_user_errors(path):
+            arrays = formats.open_arrays(path, stack)
             return name, layouts.trajectories(str(path), arrays, options)
     return name, [lambda: gathered(str(path), _parts(path, options), options, stack)]
 
@@ -60,34 +57,33 @@ def _no_frames(folder: Path, options: Options) -> UserError:
     advice = f" Perhaps they are in one of its folders: {listing(inner, 5)}." if inner else ""
     return UserError(
         f"{folder} has no frames that match {options.pattern!r}. They end in: "
-        f"{listing(SUFFIXES, 40)}.{advice}"
+        f"{listing(formats.suffixes(), 40)}.{advice}"
     )
 
 
 def _is_data(path: Path) -> bool:
-    return folders.suffix(path) not in ("", *text.SUFFIXES) or text.has_table(path)
+    """Whether the file may hold a frame. A text file may be just a note."""
+    return formats.frame_reader(path) is not text.read_text or text.has_table(path)
 
 
-def _parts(path: Path, options: Options) -> Iterable[text.Part]:
-    suffix = folders.suffix(path)
-    if suffix in ("", *text.SUFFIXES):
-        return text.read_text(path, options)
-    if suffix == ".vc7":
-        return enumerate(read_vc7(path))
-    if suffix in meshes.VTK:
-        return enumerate(meshes.read_vtk(path))
-    if suffix not in SUFFIXES:
-        raise UserError(f"Cannot import {path}. Give a folder, or one of: {listing(SUFFIXES, 40)}.")
+def _parts(path: Path, options: Options) -> Iterable[Part]:
+    if read := formats.frame_reader(path):
+        return read(path, options)
+    if not formats.has_arrays(path):
+        known = listing(formats.suffixes(), 40)
+        raise UserError(f"Cannot import {path}. Give a folder, or one of: {known}.")
+    # A file of arrays in a folder should be one frame. Two are enough to show that it is not.
     with contextlib.ExitStack() as stack:
-        arrays = containers.open_arrays(path, stack)
-        opened = [series() for series in layouts.trajectories(str(path), arrays, options, True)[:2]]
+        arrays = formats.open_arrays(path, stack)
+        found = layouts.trajectories(str(path), arrays, options, one_frame=True)
+        opened = [series() for series in found[:2]]
         frames = [frame for each in opened for frame in each.read(range(min(each.count, 2)))]
     return enumerate(filter(None, frames))
 
 
 def _one_frame(path: Path, options: Options) -> Frame:
-    with containers.reading(path):
-        parts: list[text.Part] = []
+    with as_user_errors(path):
+        parts: list[Part] = []
         for key, part in _parts(path, options):
             if parts and key != parts[0][0]:
                 raise UserError(
@@ -123,7 +119,7 @@ def _time_series(folder: Path, times: dict[float, Path], options: Options) -> Se
     places = list(times.values())
 
     def frame(number: int) -> Frame:
-        files = folders.data_files(places[number], options.pattern, SUFFIXES)
+        files = folders.data_files(places[number], options.pattern, formats.suffixes())
         if not (frames := [_one_frame(path, options) for path in files if _is_data(path)]):
             raise _no_frames(places[number], options)
         variables: dict[str, np.ndarray] = {}

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from simreal_jax.data.recording import check_grid
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files import headers, tables
-from simreal_jax.sources.files.frames import Frame, Options, coordinate
+from simreal_jax.sources.files.frames import Frame, Options, Part, coordinate
 from simreal_jax.sources.files.tables import Column, Section
 
 
@@ -34,7 +34,7 @@ def zone_record(header: str) -> str:
     return found[1] if found else ""
 
 
-def zones(sections: Iterable[Section], options: Options) -> Iterator[tuple[Hashable, Frame]]:
+def zones(sections: Iterable[Section], options: Options) -> Iterator[Part]:
     """Each zone, after the key of its frame.
 
     Zones at one time, or without a time, are blocks of one mesh if they lie in different places.

@@ -11,14 +11,8 @@ import numpy as np
 
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files import headers, tables, tecplot
-from simreal_jax.sources.files.frames import Frame, Options, bare, coordinate, unit_in_name
+from simreal_jax.sources.files.frames import Frame, Options, Part, bare, coordinate, unit_in_name
 from simreal_jax.sources.files.tables import Column, Section
-
-SUFFIXES: tuple[str, ...] = (
-    *(".txt", ".dat", ".csv", ".tsv", ".tab", ".asc", ".ascii", ".vec", ".v3d", ".tec", ".plt"),
-    *(".raw", ".xy"),  # OpenFOAM's sampled surfaces
-)
-Part = tuple[Hashable, Frame]  # some points of a frame, after a key that all its parts share
 
 _CHARACTERS = 2**24  # read at a time
 _NEXT_HEADER = re.compile(r'\n[ \t"]*(?:ZONE\b|\[[a-z]+\])', re.IGNORECASE)  # Tecplot, CFD-Post
