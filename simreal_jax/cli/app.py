@@ -23,6 +23,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         "simreal", description="Train flow forecasters on simulations and measurements together."
     )
+    add_commands(parser)
+    run(parser, argv)
+
+
+def add_commands(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    """Adds every subcommand, and returns their parsers."""
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in _COMMANDS.split():
         file = "importing" if name == "import" else name
@@ -31,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(command=module.execute)
         module.add_arguments(command)
-    run(parser, argv)
+    return list(commands.choices.values())
 
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
