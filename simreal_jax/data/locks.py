@@ -1,4 +1,8 @@
-"""Locks between processes. The system releases a lock however its process ends."""
+"""Locks between processes. The system releases a lock however its process ends.
+
+The library filelock does not suit us. On a file system without locks it either fails, or takes the
+file itself for the lock, and then waits for ever on a file that an earlier run has left.
+"""
 
 import errno
 import fcntl
