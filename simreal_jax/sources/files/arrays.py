@@ -106,7 +106,7 @@ def _position(
     wanted = [axis for axis in "xyz" if axis in axes or ("n" in axes and axis in known)]
     if "n" in axes and "z" in known and length["n"] not in known["z"].shape:
         wanted.remove("z")
-    if "z" not in wanted and not known.keys() & {*"xy"}:
+    if "z" not in wanted and not known.keys() & {"x", "y"}:
         return {}
     vectors = {a: known[a] if a in known else Variable(a, np.arange(length[a])) for a in wanted}
     return {
@@ -115,10 +115,14 @@ def _position(
 
 
 def _leave_out(origin: str, left: Arrays, fields: Arrays, options: Options) -> None:
+    """Warns of arrays that are shaped unlike the fields, or stops if one is the only velocity."""
+
     def shapes(keys: list[str]) -> str:
         return listing(f"{key} {left[key].shape}" for key in keys)
 
-    has_velocity = {*"uv"} & set(map(usual, fields)) or velocity_vector(fields) or _asked(options)
+    has_velocity = (
+        {"u", "v"} & set(map(usual, fields)) or velocity_vector(fields) or _asked(options)
+    )
     if not has_velocity and (lost := [key for key in left if is_velocity(key)]):
         raise UserError(
             f"In {origin}, {shapes(lost)} is shaped unlike {listing(fields)}. Give `axes` a letter "
@@ -138,11 +142,12 @@ def _split_components(
         names = list(options.columns) or ["u", "v"]
         names = [f"{key}/{name}" if f"{key}/{name}" in options.fields else name for name in names]
     else:
-        # Only a name that is not a component's says that an axis of 2 or 3 holds components.
+        # An axis of length 2 or 3 holds components if the array is named "velocity", but not if it
+        # is named "u" or "velocity_x", which are components themselves.
         flows = [key for key in flows if "vel" in bare(key).lower() and not usual(key)]
         flows = [key for key in flows if arrays[key].ndim == (3 if one_frame else 4)]
         places = [(k, i) for k in flows for i, n in enumerate(arrays[k].shape) if n in (2, 3)]
-        if len(places) != 1 or options.axes or {*"uv"} & set(map(usual, arrays)):
+        if len(places) != 1 or options.axes or {"u", "v"} & set(map(usual, arrays)):
             return arrays, options
         ((key, axis),) = places
         names = list(options.columns) or [*"uvw"][: arrays[key].shape[axis]]
@@ -174,6 +179,7 @@ def _packed(origin: str, arrays: Arrays, flows: list[str], options: Options) -> 
 
 
 def _asked(options: Options) -> list[str]:
+    """The variables that `fields` names as fields: "u=Vx,p,x=a" gives Vx and p."""
     return [e.split("=", 1)[-1] for e in options.fields if e[:2] not in ("x=", "y=", "z=", "t=")]
 
 

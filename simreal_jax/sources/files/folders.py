@@ -42,7 +42,7 @@ def time_folders(folder: Path) -> dict[float, Path]:
 
 
 def one_recording(folder: Path, files: list[Path], is_data: Callable[[Path], bool]) -> list[Path]:
-    """The files whose names differ only in their numbers."""
+    """The files whose names differ only in their numbers, as B001.txt and B002.txt do."""
     series = collections.defaultdict(list)
     for path in files:
         series[re.sub(f"[-+]?{_NUMBER}", "*", _stem(path)).lower(), suffix(path)].append(path)
@@ -61,11 +61,13 @@ def one_recording(folder: Path, files: list[Path], is_data: Callable[[Path], boo
 
 
 def in_order(folder: Path, files: list[Path]) -> tuple[list[Path], np.ndarray]:
-    """The files sorted by their numbers, and the number of each that counts the frames."""
-    # A dash is a minus in "t=-1", and wherever only some of the names have it.
+    """The sorted files, and the number in each name that counts frames: 7 in "run2_007.txt"."""
+    # The dash is a minus in "t=-1" and "t_-1", and in "a-1" beside "a0" and "a1".
+    # It is a separator in "a-1", "a-2", "a-3", where every name has it.
     is_mixed = len({len(re.findall(r"(?<!\d[eE])-\d", _stem(path))) for path in files}) > 1
     signed = f"-?{_NUMBER}" if is_mixed else rf"(?:(?<![^=_\s])-)?{_NUMBER}"
-    # The dot is a decimal point in "t=1.25" but not in "run1.12". Prefer the more even steps.
+    # The dot is a decimal point in "t=1.25", but a separator in "run1.12". So try both ways, and
+    # take the one that gives more even steps.
     has_minus = any("-" in number for number in re.findall(signed, _stem(files[0])))
     numbers = [signed] if is_mixed or has_minus else [signed, r"\d+"]
     if not (readings := [found for number in numbers if (found := _sorted(files, number))]):
@@ -86,7 +88,7 @@ def check_direction(folder: Path, files: list[Path]) -> None:
 
 
 def _sorted(files: list[Path], number: str) -> tuple[list[Path], np.ndarray] | None:
-    """None unless all the numbers in the names rise together."""
+    """Like `in_order`, with a pattern for a number. None if one number falls as another rises."""
     found = [[float(n) for n in re.findall(number, _stem(path))] for path in files]
     if len(set(map(len, found))) > 1:
         return None
@@ -129,7 +131,10 @@ def with_gaps(
 
 
 def _several(folder: Path, files: list[Path], alike: list[Path], examples: list[Path]) -> UserError:
-    # The recording of the first file is what its last varying number counts.
+    """The error for a folder with several recordings. It suggests a pattern for one of them.
+
+    For a1_01.txt, a1_02.txt and a2_01.txt, the last number counts frames, so it suggests a1*.txt.
+    """
     stem, end, chosen = _stem(alike[0]), alike[0].name[len(_stem(alike[0])) :], alike[:1]
     patterns = [glob.escape(alike[0].name)]
     for number in reversed([*re.finditer(r"\d+", stem), *re.finditer(_NUMBER, stem)]):

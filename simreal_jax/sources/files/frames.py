@@ -48,7 +48,7 @@ class Frame:
     time: float | None = None
     units: Units = dataclasses.field(default_factory=dict)  # by the file's own names, and "t"
     header: str = ""  # the text above the numbers, which may name the program
-    has_cells: bool = False  # whether the points are the corners of one mesh
+    has_cells: bool = False  # whether the points are the corners of a mesh's cells
     mesh: Any = None  # pyvista's, whose cells show where the fluid is
     block_axes: tuple[str, ...] = ()  # the coordinates, if other blocks of a mesh may share points
 
@@ -88,9 +88,10 @@ def as_user_errors(path: object) -> Iterator[None]:
         raise UserError(f"Cannot read {path} ({cause}). Export or copy it again.") from None
 
 
-def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]:
+def _spellings(axis: str, letter: str, number: int, unit_vector: str) -> dict[str, str]:
+    """The names of one velocity component and its coordinate, in lower case and without marks."""
     velocity = [letter, f"v{axis}", f"u{axis}", f"{letter}vel", f"vel{axis}", f"u{number}"]
-    velocity += [f"velocity{k}" for k in (axis, letter, number, unit)] + [f"{letter}star"]
+    velocity += [f"velocity{k}" for k in (axis, letter, number, unit_vector)] + [f"{letter}star"]
     velocity += [f"{k}{word}" for k in (axis, letter) for word in ("velocity", "component")]
     position = [axis, f"{axis}coordinate", f"{axis}star", f"points{number}", f"position{number}"]
     position += [f"{word}{axis}" for word in ("coordinate", "pos", "position", "centroid")]

@@ -46,7 +46,12 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
     def frames(start: int, stop: int) -> Iterator[dict[str, Plane]]:
         later = series.read(numbers[max(start, _OPENING) : stop])
         for frame in itertools.chain(opening[start:stop], later):
-            values = gap if frame is None else placed if frame is first else placer(frame)
+            if frame is None:
+                values = gap
+            elif frame is first:
+                values = placed
+            else:
+                values = placer(frame)
             if frame and (shape := next(iter(values.values())).shape) != grid:
                 raise placement.another_grid(frame.origin, shape, grid)
             summary.count(values, is_missing=frame is None)
@@ -206,7 +211,10 @@ class _Placer:
 
 
 def _faces_agree(cut: planes.Cut, fields: Mapping[str, Points]) -> bool:
-    """Two planes of a table may also be two measurements, which must not be averaged."""
+    """Whether two planes hold the same flow, as the faces of a mesh that is one cell thick do.
+
+    Otherwise they are two measurements, which must not be averaged.
+    """
     for values in [fields[name] for name in "uv" if name in fields] or fields.values():
         finite = values[np.isfinite(values)]
         allowed = _SAME_FACES * np.ptp(finite) + 1e-9 if finite.size else 0

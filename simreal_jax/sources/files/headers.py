@@ -19,8 +19,10 @@ HEADING = re.compile(
     r'"[^"]*"|[^\s"]+(?:\s+\([^)]*\))?(?:\s*\[[^\]]*\])?(?:\s+@\s+\S+(?:(?<=,)\s+\S+=\S+)*)?'
 )
 _DAVIS = r"^\W*#\W*DaVis\W.*?vector(?:\W+field)?\W+\d+"
+_DAVIS_SIZE = _DAVIS + r"\W+(\d+)\W+(\d+)(?:\W+(\d+))?"
+_PIVLAB = r"^\W*PIVlab"
 _SIZES = (
-    _DAVIS + r"\W+(\d+)\W+(\d+)(?:\W+(\d+))?",
+    _DAVIS_SIZE,
     r"GridSize\W+Width=(\d+)\W+Height=(\d+)",  # Dantec
     r"^\W*%\s*Nodes:\W*(\d+)",  # COMSOL
     r"(?:POINT|FACE)_DATA\W+(\d+)",  # OpenFOAM
@@ -29,7 +31,7 @@ _TIME = r"TimeStamp\W*?:(?:\s*#\d+\W)?[\s;\"]*([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)
 # The columns of files that do not name them, by a mark in the header and then by their number.
 _UNNAMED = {
     _DAVIS: {4: "x,y,u,v", 5: "x,y,u,v,w", 6: "x,y,z,u,v,w"},
-    r"^\W*PIVlab": {4: "x,y,u,v", 5: "x,y,u,v,Vector type", 6: "x,y,u,v,w,Vector type"},
+    _PIVLAB: {4: "x,y,u,v", 5: "x,y,u,v,Vector type", 6: "x,y,u,v,w,Vector type"},
     r"(?:POINT|FACE)_DATA": {},  # OpenFOAM's columns are never OpenPIV's
     "": {4: "x,y,u,v", 5: "x,y,u,v,flag_5", 6: "x,y,u,v,flag_5,flag_6"},  # OpenPIV's order
 }
@@ -63,7 +65,7 @@ def declared_time(header: Sequence[str]) -> float | None:
 
 def _readings(line: str, delimiter: str | None) -> list[list[str]]:
     """The ways to split a header line into names, the likeliest first."""
-    line = re.sub(_SIZES[0], "", line, flags=re.IGNORECASE).strip().lstrip("#%").strip()
+    line = re.sub(_DAVIS_SIZE, "", line, flags=re.IGNORECASE).strip().lstrip("#%").strip()
     ways = [split([line], mark)[0] for mark in (delimiter, ",", "\t", ";") if mark and mark in line]
     ways += [HEADING.findall(line), re.split(r"\s{2,}", line), re.split(r"(?<=\])\s", line)]
     return [[name for cell in way if (name := cell.strip(' "').lstrip("%# "))] for way in ways]
@@ -77,12 +79,16 @@ def column_names(
     spans = [range(filled[0], stop) for stop in range(filled[-1] + 1, len(columns) + 1)]
     widths = {len(span): span for span in [range(len(columns)), *spans]}
     lines = [_readings(line, delimiter) for line in reversed(header)]
-    placed = [w for ways in lines for w in ways if len({*"xyz"} & set(map(usual, w))) > 1]
-    # A line of five words above OpenPIV's five bare columns is a title.
-    last = [ways[0] for ways in lines[:1] if not _search("|".join(list(_UNNAMED)[:2]), header)]
-    last = [way for way in last if options.fields or delimiter or any(map(usual, way))]
-    fitting = [way for way in placed + last if len(way) in widths]
-    names = list(options.columns) or next(iter(fitting + placed), [])
+    # A line that names two coordinates surely names the columns. Otherwise the last line may.
+    sure = [w for ways in lines for w in ways if len({"x", "y", "z"} & set(map(usual, w))) > 1]
+    possible = list(sure)
+    if lines and not _search(f"{_DAVIS}|{_PIVLAB}", header):
+        last = lines[0][0]
+        # But a line of five unfamiliar words above OpenPIV's five bare columns is a title.
+        if options.fields or delimiter or any(map(usual, last)):
+            possible.append(last)
+    fitting = [way for way in possible if len(way) in widths]
+    names = list(options.columns) or next(iter(fitting + sure), [])
     if not names:
         names = _default_names(path, header, [columns[i] for i in spans[0]])
     span = widths.get(len(names), spans[0])

@@ -71,7 +71,9 @@ def in_holes(mesh: Delaunay, nodes: Nodes, triangle: Int[np.ndarray, " nodes"]) 
 
     # The shorter reach finds bodies that are close to each other.
     is_hole = is_dense_behind(radius) | is_dense_behind(radius / 4)
-    if _is_random(mesh):  # chance leaves n points around a circle and none in it once in (4/3)^n
+    if _is_random(mesh):
+        # Of n random points within two radii, all miss the inner circle with probability (3/4)^n.
+        # So an empty circle is a hole only if n is large enough to rule out chance.
         around = tree.query_ball_point(centre[is_hole], 2 * radius[is_hole], return_length=True)
         is_hole[is_hole] = around > np.log(1e5 * mesh.npoints) / np.log(4 / 3)
     marks = np.isin(triangle, numbers[is_hole])

@@ -46,6 +46,7 @@ def trajectories(
     elif len(shapes.get("Vx", ())) > 3 and "t-coordinate" in arrays:
         count, pick = shapes["Vx"][0], functools.partial(_pdebench, arrays)
     else:
+        # One trajectory. Each of these functions gives None unless the layout is its own.
         plain = _pivview(arrays) or _pivlab(origin, arrays) or _points_by_time(arrays) or arrays
         return [lambda: array_series(origin, plain, options, one_frame)]
 
@@ -150,6 +151,7 @@ def _pivlab(origin: str, arrays: Arrays) -> Arrays | None:
     if not versions:
         return None
     chosen = versions[0]
+    # For each version and each of its three arrays: the list of frames, if it is a cell array.
     cells = [[array.attrs.get("cells", ()) for array in version] for version in versions]
     if all(cells[0]) and all(cells[-1]):
         done = dict(enumerate(cells[0][0]))  # it may end at the last validated frame

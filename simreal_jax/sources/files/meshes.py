@@ -62,7 +62,10 @@ def read_vtk(path: Path, options: Options) -> Iterator[Part]:
 
 
 def _check_counts(path: Path, depth: int = 2) -> None:
-    """VTK allocates whatever a header asks for, before it finds that the file has ended."""
+    """Refuses a header that declares more values than the file and its pieces can hold.
+
+    VTK would allocate that much memory before it finds that the file has ended.
+    """
     with path.open("rb") as file:
         head, size = file.read(2**16), path.stat().st_size
     pieces = [path.parent / name.decode(errors="replace") for name in _PIECES.findall(head)]
@@ -137,7 +140,10 @@ def _frame(origin: str, mesh: Any) -> Frame:
         if not hasattr(mesh, "n_blocks"):
             break
         inner = [name for name in mesh.keys() if str(name).startswith("internal")]  # noqa: SIM118
-        mesh = mesh[inner[0]] if inner else mesh[0] if mesh.n_blocks == 1 else mesh.combine(True)
+        if inner:  # OpenFOAM's fluid, without its boundaries
+            mesh = mesh[inner[0]]
+        else:
+            mesh = mesh[0] if mesh.n_blocks == 1 else mesh.combine(merge_points=True)
     if not mesh.n_points:
         raise UserError(f"{origin} holds no points. Export it again.")
     check_grid(origin, mesh.n_points)
@@ -157,5 +163,6 @@ def _frame(origin: str, mesh: Any) -> Frame:
         names = [f"{name}:{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
         variables |= dict(zip(names, np.array(values).reshape(len(points), -1).T, strict=True))
         units |= dict.fromkeys(names, unit_in_name(key))
-    (mesh := mesh.copy(deep=False)).clear_data()
+    mesh = mesh.copy(deep=False)
+    mesh.clear_data()  # only its cells are needed later
     return Frame(origin, variables, time, units, has_cells=at_nodes, mesh=mesh)

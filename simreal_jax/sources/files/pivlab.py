@@ -39,7 +39,10 @@ def units(header: str) -> tuple[str, str] | None:
 
 
 def without_named_statistics(folder: Path, files: list[Path]) -> list[Path]:
-    """The files that are instants. If there are none, the means may be averages over a phase."""
+    """Leaves out the files that PIVlab labels as statistics, such as "MEAN of frames".
+
+    If all the files are statistics, the means are kept, because they may be phase averages.
+    """
 
     def statistic(path: Path) -> str:
         with path.open("rb") as file:

@@ -37,7 +37,7 @@ def plane_axes(points: Mapping[str, np.ndarray], options: Options) -> str:
     if options.plane:
         normal = options.plane[0]
     elif len(points) == 2:
-        (normal,) = {*"xyz"} - points.keys()
+        (normal,) = {"x", "y", "z"} - points.keys()
     elif len(points) == 3 and not any(entry[:2] in ("x=", "y=") for entry in options.fields):
         width = max(map(np.ptp, points.values()))
         layers = {axis: _layer_count(np.ravel(points[axis]), width) for axis in "zyx"}

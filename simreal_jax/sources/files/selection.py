@@ -40,7 +40,7 @@ class Selection:
 
     @classmethod
     def of(cls, opening: Sequence[Frame], options: Options, take_all: bool) -> "Selection":
-        """Makes the selection, and logs which variables are left out."""
+        """Makes the selection from the first few frames, and logs which variables are left out."""
         frame = opening[0]
         variables, origin, program = list(frame.variables), frame.origin, program_of(frame)
         found = {axis: coordinate(axis, variables, options, origin) for axis in "xyz"}
@@ -131,10 +131,11 @@ def _detected(candidates: list[str], take_all: bool, origin: str) -> dict[str, s
         others = [v for v in others if v not in vector.values()]
     flow = _distinct([(name, key) for name, keys in forms.items() for key in keys], origin)
     check_velocity(origin, flow, others)
-    more = [(bare(key), key) for key in others] if take_all or not flow else []
-    if not flow and not more:
+    if flow and not take_all:
+        return flow
+    if not flow and not others:
         raise UserError(f"{origin} has coordinates but no field. Name some with `fields`.")
-    return _distinct([*flow.items(), *more], origin)
+    return _distinct([*flow.items(), *((bare(key), key) for key in others)], origin)
 
 
 def _distinct(pairs: list[tuple[str, str]], origin: str) -> dict[str, str]:

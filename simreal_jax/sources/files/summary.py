@@ -38,15 +38,18 @@ class Summary:
         fields = [
             k if k == key else f"{k} from {key!r}" for k, key in self.selection.fields.items()
         ]
-        zero_w = f"; {self.selection.zero_w!r} is zero, and left out" * bool(self.selection.zero_w)
-        has_velocity = self.selection.fields.keys() & {*"uvw"}
+        notes = ""
+        if self.selection.zero_w:
+            notes += f"; {self.selection.zero_w!r} is zero, and left out"
+        if not self.selection.fields.keys() & {"u", "v", "w"}:
+            notes += "; no velocity"
         unknown = [name for name in (*self.selection.fields, *"xyt") if name not in self.units]
         known = [f"{name} in {unit}" for name, unit in self.units.items()]
         units = [listing(known)] if known else []
         if unknown:
             units.append(f"unknown for {listing(unknown)} (give them with `units`)")
         return [
-            f"fields: {listing(fields)}{zero_w}{'' if has_velocity else '; no velocity'}",
+            f"fields: {listing(fields)}{notes}",
             f"axes: {self._axes()}",
             f"time step: {self._time_step()}",
             f"units: {'; '.join(units)}",
@@ -78,16 +81,17 @@ class Summary:
     def _invalid(self) -> str:
         validity, frames = self.selection.validity, max(self.frames, 1)
         points = validity.points
-        if self.grid and not self.options.grid:  # it is more if rows are absent
+        if self.grid and not self.options.grid:  # a file may lack rows for some of the nodes
             points = max(points, (frames - self.missing) * len(self.grid.x) * len(self.grid.y))
         weight = (1 - self.missing / frames) / max(points, 1)
         shares = {cause: count * weight for cause, count in validity.causes.items() if count}
         if self.missing:
             shares["missing frames"] = self.missing / frames
         if (rest := self.invalid / frames - sum(shares.values())) > 1e-9:
-            shares[
-                "outside the data, or in a hole" if self.options.grid else "rows absent from a file"
-            ] = rest
+            if self.options.grid:
+                shares["outside the data, or in a hole"] = rest
+            else:
+                shares["rows absent from a file"] = rest
         text = f"{_percent(self.invalid / frames)} of the points" if shares else "none"
         text += "".join(f"; {cause}: {_percent(share)}" for cause, share in shares.items())
         if validity.zeros:

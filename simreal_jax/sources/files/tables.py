@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas
 from jaxtyping import Float
 
 from simreal_jax.data.recording import check_grid
@@ -92,8 +93,11 @@ def read_columns(section: Section) -> list[Column]:
     width = collections.Counter(len(row) for _, row in rows).most_common(1)[0][0]
     while len(rows[0][1]) < width and all(cell.strip().isdecimal() for cell in rows[0][1]):
         rows = rows[1:]  # a date, a count or a size above the table
+    # If the first row ends with a separator, its last cell is empty, and other rows may lack that.
+    _, first = rows[0]
+    fewest = width if first[-1] else width - 1
     for number, row in rows:
-        if len(row) != width and (any(row[width:]) or len(row) < width - (not rows[0][1][-1])):
+        if len(row) < fewest or any(row[width:]):
             raise UserError(
                 f"{section.path}, line {number} has {len(row)} values where most have {width}. If "
                 "the file is cut short, export it again; if it has decimal commas, separate with "
@@ -126,9 +130,10 @@ def read_values(section: Section) -> Float[np.ndarray, " values"]:
 
 
 def _regular(section: Section) -> list[Column]:
-    """Raises ValueError unless every row is complete, and every cell is what the first are."""
-    import pandas  # it is slow to import
+    """The quick way, by pandas.
 
+    It raises ValueError if a row is short, or if a column holds both words and numbers.
+    """
     text, sample = section.text, section.sample()
     delimiter = delimiter_of(sample)
     first = split(sample[:1], delimiter)[0]
@@ -137,14 +142,13 @@ def _regular(section: Section) -> list[Column]:
         raise ValueError("the commas are unclear")
     words = [i for i, cell in enumerate(first) if cell[:1].isalpha() and _has_no_number([cell])]
     words = [i for i in words if not _MISSING.fullmatch(first[i].strip())]
+    types = {i: "category" if i in words else float for i in range(len(first))}
     table = pandas.read_csv(
         io.BytesIO(data := text.encode()),
         sep=delimiter or r"\s+",
         decimal=decimal,
         header=None,
-        dtype={i: "category" if i in words else float for i in range(len(first))}
-        if words
-        else float,
+        dtype=types if words else float,
         na_values=_MORE_MISSING,
         skipinitialspace=True,
         low_memory=False,
@@ -159,8 +163,8 @@ def _regular(section: Section) -> list[Column]:
         if delimiter:
             cells = text.count(delimiter) + len(values)
         else:
-            is_ink = np.frombuffer(b" " + data, np.uint8) > ord(" ")
-            cells = int(np.count_nonzero(is_ink[1:] > is_ink[:-1]))
+            is_space = np.frombuffer(b" " + data, np.uint8) <= ord(" ")
+            cells = int(np.count_nonzero(is_space[:-1] & ~is_space[1:]))  # each follows a space
         if cells != values.size:
             raise ValueError("a short row")
         if (is_blank := np.isnan(values).all(axis=1)).any():

@@ -35,7 +35,7 @@ def zone_record(header: str) -> str:
 
 
 def zones(sections: Iterable[Section], options: Options) -> Iterator[Part]:
-    """Each zone, after the key of its frame.
+    """Each zone, with a key that the zones of one frame share.
 
     Zones at one time, or without a time, are blocks of one mesh if they lie in different places.
     Each further zone in the same place belongs to a further frame.
@@ -53,6 +53,7 @@ def zones(sections: Iterable[Section], options: Options) -> Iterator[Part]:
             names = list(headers.column_names(path, section.header, delimiter, found, options))
         shared: dict[str, Column] = {}
         for indices, source in _shared(record):
+            # Zones count from 1, so `count` is the previous one. We keep only it and the first.
             zone = {0: previous, count: previous, 1: first}.get(source)
             if zone is None:
                 raise UserError(f"{path} shares variables with zone {source}. Share with zone 1.")
@@ -92,7 +93,8 @@ def _whole(sections: Iterable[Section]) -> Iterator[Section]:
         elif zone:
             yield zone
         zone = section
-    yield from filter(None, [zone])
+    if zone:
+        yield zone
 
 
 def _place(frame: Frame, places: list[np.ndarray]) -> int:
@@ -100,12 +102,13 @@ def _place(frame: Frame, places: list[np.ndarray]) -> int:
     points = np.array([frame.variables[key] for key in frame.block_axes]).T
     if frame.time is not None or not points.size:  # at one time, even zones that overlap are blocks
         return hash(points.tobytes())
-    same = (
-        i for test in (np.array_equal, _overlap) for i, p in enumerate(places) if test(p, points)
-    )
-    number = next(same, len(places))
-    places[number : number + 1] = [points]
-    return number
+    for is_same in (np.array_equal, _overlap):
+        for number, place in enumerate(places):
+            if is_same(place, points):
+                places[number] = points
+                return number
+    places.append(points)
+    return len(places) - 1
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
@@ -150,7 +153,7 @@ def _at_centres(section: Section, record: str, is_centred: list[bool]) -> list[C
             "nodes."
         )
     check_grid(section.path, *(shape := [n for n in shape if n > 1]))
-    sizes = [math.prod(n - centred for n in shape) for centred in is_centred]
+    sizes = [math.prod(n - 1 if centred else n for n in shape) for centred in is_centred]
     values = tables.read_values(section)
     headers.check_points(section.path, sum(sizes), len(values))
     columns = np.split(values, np.cumsum(sizes)[:-1])

@@ -40,6 +40,7 @@ def read_text(path: Path, options: Options) -> Iterator[Part]:
 
 
 def _sections(path: Path) -> Iterator[Section]:
+    """Cuts the file at each header, and also after about `_CHARACTERS` characters."""
     header: list[str] = []
     line, in_header, has_several = 1, True, False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -148,7 +149,11 @@ def _by_time(parts: Iterable[Part], options: Options) -> Iterator[Part]:
 
 
 def _is_time(frame: Frame, column: str, options: Options) -> bool:
-    """T is a temperature if it varies among points that each appear once."""
+    """Whether the column holds times. A column named T may also hold temperatures.
+
+    It holds times if it is constant, or if one point has several values. If it is not named T, it
+    is enough that each value has many rows.
+    """
     if np.ptp(frame.variables[column]) == 0:
         return True
     keys = [coordinate(axis, frame.variables, options, frame.origin) for axis in "xyz"]
@@ -160,6 +165,5 @@ def _is_time(frame: Frame, column: str, options: Options) -> bool:
     rows = rows[np.lexsort(rows.T[::-1])]
     changes = np.diff(rows, axis=0) != 0
     is_repeated = (~changes[:, :-1].any(axis=1) & changes[:, -1]).any()
-    return bool(is_repeated) or (
-        bare(column) != "T" and 4 * len(np.unique(rows[:, -1])) < len(rows)
-    )
+    has_few_values = 4 * len(np.unique(rows[:, -1])) < len(rows)
+    return bool(is_repeated) or (has_few_values and bare(column) != "T")

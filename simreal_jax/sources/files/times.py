@@ -63,7 +63,10 @@ def _last_digit(times: Times) -> float:
 
 
 def jumps(times: Times) -> Times:
-    """The steps in units of the lower median, so that of two steps the shorter is the usual one."""
+    """Each step divided by the usual step: 0, 2, 4, 8 gives 1, 1, 2.
+
+    The usual step is the median. If there are two in the middle, it is the shorter.
+    """
     steps = np.diff(times)
     rises = np.sort(steps[steps > 0])
     return steps / rises[(len(rises) - 1) // 2] if len(rises) else np.ones_like(steps)
@@ -146,7 +149,8 @@ def arranged(series: Series, sources: Sequence[int | None]) -> Series:
 
     def read(numbers: range) -> Iterator[Frame | None]:
         wanted = [sources[number] for number in numbers]
-        runs: list[range] = []  # an array file is much quicker to read a run at a time
+        # An array file is much quicker to read by ranges: 0, 2, 4, 9 is range(0, 6, 2), and then 9.
+        runs: list[range] = []
         for source in (source for source in wanted if source is not None):
             if runs and (len(runs[-1]) == 1 or source == runs[-1].stop):
                 step = source - runs[-1][-1]
@@ -172,7 +176,8 @@ def rescaled(origin: str, series: Series, options: Options) -> Series:
     if scale < 0:
         t0 += (series.dt or 0) * (series.count - 1)
         series = arranged(series, range(series.count)[::-1])
-    return dataclasses.replace(series, dt=series.dt and series.dt * abs(scale), t0=t0 * scale or 0)
+    dt = series.dt * abs(scale) if series.dt else series.dt
+    return dataclasses.replace(series, dt=dt, t0=t0 * scale if t0 else 0)  # never −0
 
 
 def timed_series(
@@ -180,7 +185,9 @@ def timed_series(
 ) -> Series:
     """Frames whose times, if they have any, are known before they are read."""
     is_timed = None not in times and len(set(times)) > 1
-    order = sorted(range(len(times)), key=lambda i: times[i] or 0 if is_timed else i)
+    order = list(range(len(times)))
+    if is_timed:
+        order.sort(key=lambda i: times[i] or 0)
 
     def read(numbers: range) -> Iterator[Frame]:
         return (frame(order[number]) for number in _progress(numbers))
@@ -195,7 +202,9 @@ def checked_series(count: int, frame: Callable[[int], Frame | None], options: Op
     seen: dict[int, tuple[float, str]] = {}
 
     def noted(number: int) -> Frame | None:
-        if found := frame(number) if number else first:
+        """Reads a frame, and notes its time."""
+        found = first if number == 0 else frame(number)
+        if found:
             seen[number] = np.nan if found.time is None else found.time, found.origin
         return found
 

@@ -53,9 +53,11 @@ def stated_rules(frame: Frame, given: Sequence[str], program: Program | None) ->
     texts = {text: "your rule" for text in given if text not in ("none", "absent")}
     # The user's mask=0 replaces a program's mask!=0, since both together would leave no vector.
     opposites = {re.sub(r"\s*=+\s*", "!=", text.lower()) for text in texts}
-    for text in program.invalid if program else ():
-        if program and re.split("[<>!=&]", text)[0] in {*names, "speed"} and text not in opposites:
-            texts[text] = program.name
+    if program:
+        for text in program.invalid:
+            tested = re.split("[<>!=&]", text)[0]
+            if tested in {*names, "speed"} and text not in opposites:
+                texts[text] = program.name
     rules = []
     for text, source in texts.items():
         if not (match := _RULE.fullmatch(text.strip())):
@@ -79,12 +81,12 @@ class Validity:
         self, opening: Sequence[Frame], velocity: list[str], rules: list[Rule], unknown: list[str]
     ) -> None:
         self._velocity, self._rules = velocity, rules
-        self._flags = [key for key in unknown if velocity and is_flag(key)]
-        self._flags = [key for key in self._flags if not _MESH_TYPE.search(key)]
+        flags = [key for key in unknown if is_flag(key) and not _MESH_TYPE.search(key)]
+        self._flags = flags if velocity else []
         # For each column that may still be a flag: its values at zero vectors, and at the others.
-        self._codes: dict[str, tuple[set[float], set[float]]] = {
-            key: (set(), set()) for key in unknown if len(velocity) > 1
-        }
+        self._codes: dict[str, tuple[set[float], set[float]]] = {}
+        if len(velocity) > 1:
+            self._codes = {key: (set(), set()) for key in unknown}
         self._applied: Rule | None = None
         self.points = self.zeros = 0
         self.causes: collections.Counter[str] = collections.Counter()
@@ -128,7 +130,7 @@ class Validity:
         return {name: np.where(kept[name], values, np.nan) for name, values in fields.items()}
 
     def _check_flags(self, frame: Frame, valid: np.ndarray) -> None:
-        """Stops if an unknown flag tells some vectors from others, and all count as measured."""
+        """Stops if an unknown flag has several values among the vectors that count as valid."""
         for key in self._flags:
             if key not in frame.variables or (self._applied and self._applied.key == key):
                 continue
@@ -162,6 +164,7 @@ class Validity:
         return np.logical_and.reduce([variable(frame, key) == 0 for key in self._velocity])
 
     def _watch(self, frame: Frame, marks: Mapping[str, np.ndarray]) -> None:
+        """Notes each unknown column's values in this frame, and forgets those that are no flags."""
         if not self._codes:
             return
         known = np.logical_or.reduce(

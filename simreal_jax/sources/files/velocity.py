@@ -29,7 +29,9 @@ def _vectors(variables: Iterable[str]) -> dict[str, dict[str, str]]:
         name = re.sub(r"^([xyzXYZ])[\s_-]+(.+)", r"\2 \1", bare(key))  # "x-shift" is "shift x"
         if usual(key) not in ("x", "y", "z") and (found := _COMPONENT.fullmatch(name)):
             vectors[found[1]][_LETTERS.get(found[2].lower(), "more")] = key
-    return {stem: keys for stem, keys in vectors.items() if {"u", "v"} <= keys.keys() <= {*"uvw"}}
+    return {
+        stem: keys for stem, keys in vectors.items() if {"u", "v"} <= keys.keys() <= {"u", "v", "w"}
+    }
 
 
 def velocity_vector(variables: Iterable[str]) -> dict[str, str]:
@@ -47,7 +49,7 @@ def find_field(wanted: str, variables: Collection[str], origin: str) -> str:
 
 def check_velocity(origin: str, found: Mapping[str, str], others: Iterable[str]) -> None:
     """Stops if a component of the velocity was not `found`, and may be among the `others`."""
-    if len(present := found.keys() & {*"uvw"}) > 1:
+    if len(present := found.keys() & {"u", "v", "w"}) > 1:
         return
     others = [key for key in others if not (present and bare(key)[:1].lower() in present)]
     vectors = _vectors(others)
@@ -56,7 +58,8 @@ def check_velocity(origin: str, found: Mapping[str, str], others: Iterable[str])
         if (twin := {"u": "v", "U": "V"}[key[0]] + key[1:]) in others:  # u_mean and v_mean
             choices.append({"u": key, "v": twin})
     suspects = [key for key in others if is_velocity(key)]
-    if not (choices or suspects or present):  # any vector may be it, but c0 and c1 are two scalars
+    if not (choices or suspects or present):
+        # Any vector may then be the velocity. But a pair like c0 and c1 is two scalars.
         choices = [keys for stem, keys in vectors.items() if bare(keys["u"]) != f"{stem}0"]
     if not choices and not suspects:
         return
