@@ -20,6 +20,7 @@ from simreal_jax.data.tasks import forecasting
 from simreal_jax.evaluation.rollouts import reach
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.sources.realpdebench import prepare as conversion
+from simreal_jax.training.checks import check_data
 from tests.support import TINY, files, shared, waves
 
 
@@ -36,9 +37,12 @@ def expected(name):
 
 
 def dataset_of(scenario, store, **settings):
+    """The store's windows for the scenario's preset, which training must accept."""
     config = get_config("joint", scenario)
     config.data.update(store=str(store), **settings)
-    return open_dataset(check(config).data)
+    dataset = open_dataset((spec := check(config)).data)
+    check_data(spec, dataset)
+    return dataset
 
 
 def writable_copy(layout, scenario, tmp_path):
@@ -66,6 +70,8 @@ def digest(dataset, domain, windows):
 def test_windows_and_statistics_are_the_benchmarks(tmp_path, scenario, layout):
     main(prepare(scenario, tmp_path, tree(layout)))
     dataset, store = dataset_of(scenario, tmp_path), open_store(tmp_path)
+    counts = [len(dataset.fields[domain]) for domain in ("sim", "exp")]
+    assert counts == ([16, 1] if scenario == "combustion" else [3, 2])
     frames = store.benchmark["frames"]
     lengths = {d: {n: store.info(d, n).frames for n in store.names(d)} for d in store.domains}
     windows = {
@@ -103,19 +109,20 @@ def test_windows_and_statistics_are_the_benchmarks(tmp_path, scenario, layout):
     assert store.benchmark["data_version"] == {"hf": "2.0.1", "h5": None}[layout]
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_each_scenario_trains_and_scores_both_domains(tmp_path, capsys, scenario):
+@pytest.mark.parametrize("scenario", ["controlled_cylinder", "combustion"])
+def test_a_scenario_trains_and_scores_both_domains(tmp_path, capsys, scenario):
+    """Between them, these two have parameters, probes, masking, many fields and a new split."""
     main(prepare(scenario, tmp_path / "store", tree("hf")))
-    settings = [flag for flag in TINY if "frames" not in flag] + ["--config.batch_size=2"]
+    settings = [flag for flag in TINY if "model." in flag and "dropout" not in flag]
+    settings += ["--config.steps=2", "--config.batch_size=2"]
     settings += [f"--config.data.store={tmp_path}/store", f"--workdir={tmp_path}/run"]
     main(["train", f"joint:{scenario},nano", *settings])
     results = json.loads((tmp_path / "run/results.json").read_text())
     (stage,) = results["stages"]
     is_combustion = scenario == "combustion"
     counts = [len(stage[domain]["fields"]) for domain in ("sim", "exp")]
-    assert counts == ([16, 1] if is_combustion else [3, 2]) and np.isfinite(
-        stage["balanced"]["rmse"]
-    )
+    assert counts == ([16, 1] if is_combustion else [3, 2])
+    assert np.isfinite(stage["balanced"]["rmse"])
     assert results["data"]["splits"] == {
         "sim": "clean" if is_combustion else "shipped",
         "exp": "shipped",
@@ -143,10 +150,8 @@ def test_a_subset_then_an_interruption_end_in_the_whole_store(tmp_path, monkeypa
     main(prepare("cylinder", tmp_path / "whole", source))
     main(prepare("cylinder", store, source, "--trajectories=1", "--drop-shards"))
     subset = open_store(store)
-    assert [len(subset.names(d)) for d in subset.domains] == [
-        1,
-        1,
-    ] and "subset" in subset.description
+    assert [len(subset.names(d)) for d in subset.domains] == [1, 1]
+    assert "subset" in subset.description
 
     def add_then_stop(*args, add=conversion.add_trajectories, **kwargs):
         add(*args, **kwargs)

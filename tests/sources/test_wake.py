@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("optimised")
 
 # Schäfer and Turek's (1996) benchmark: blockage 1/4.1, parabolic inflow.
 BENCHMARK = Channel(height=4.1, upstream=2, downstream=11, profile=2, offset=0.05)
+CALM = np.zeros((211, 2))  # no gusts, for the start and then three periods of shedding
 
 
 def strouhal(signal, dt):
@@ -40,7 +41,7 @@ def store(optimised):
 
 
 def test_benchmark_strouhal_number_and_mass_conservation():
-    flow = np.asarray(simulate(BENCHMARK, 100, 1 / 6, np.zeros((301, 2))))[150:]
+    flow = np.asarray(simulate(BENCHMARK, 100, 1 / 6, CALM))[150:]
     # Published: 0.295 to 0.305. The margin allows for 12 cells across the cylinder.
     assert strouhal(probe(flow[:, 1], BENCHMARK, 2, 0), 1 / 6) == pytest.approx(0.3, rel=0.05)
     flux = flow[:, 0].mean((0, 1))[(np.abs(BENCHMARK.x) > 1) & (BENCHMARK.x < 7)]
@@ -48,7 +49,7 @@ def test_benchmark_strouhal_number_and_mass_conservation():
 
 
 def test_benchmark_recirculation_length_when_steady():
-    u = np.asarray(simulate(BENCHMARK, 20, 1 / 6, np.zeros((301, 2))))[-1, 0]
+    u = np.asarray(simulate(BENCHMARK, 20, 1 / 6, CALM))[-1, 0]
     x, centre = BENCHMARK.x, np.array([np.interp(0, BENCHMARK.y, column) for column in u.T])
     rising = (x > 1) & (x < 3)
     # Published: 0.842 to 0.852 diameters. The margin is one cell.
