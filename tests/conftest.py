@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -15,6 +16,7 @@ from tests.support import ROOT, command, write_pair
 os.environ["XLA_FLAGS"] = (
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 )
+gc.set_threshold(100_000, 50, 100)  # tracing makes millions of objects, and few of them in cycles
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
@@ -51,6 +53,7 @@ def caches(common):
         ),
         "jax_persistent_cache_min_compile_time_secs": 0,
         "jax_disable_most_optimizations": True,  # halves the time to compile
+        "jax_include_full_tracebacks_in_locations": False,
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))

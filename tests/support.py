@@ -1,5 +1,6 @@
 """Small synthetic data and settings that several test modules use."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from simreal_jax.data.recording import Recording
 from simreal_jax.data.splits import Framing
 from simreal_jax.data.statistics import compute_statistics, training_moments
 from simreal_jax.data.writer import add_trajectories
+from simreal_jax.inference.predictor import Predictor
 from simreal_jax.models.architectures import network_class
 
 ROOT = Path(__file__).parents[1]
@@ -81,6 +83,12 @@ def statistics_of(dataset):
 
 def batch_of(inputs, targets=None, parameters=None, domain="sim", seeds=None):
     return Batch(inputs, targets or {}, parameters or {}, domain, seeds)
+
+
+def with_conditions(model, conditions):
+    """The model as if its training data had been like this."""
+    manifest = dataclasses.replace(model.weights.manifest, conditions=conditions)
+    return Predictor(dataclasses.replace(model.weights, manifest=manifest))
 
 
 def stand_ins(folder, **scripts):

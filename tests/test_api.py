@@ -106,8 +106,8 @@ def test_a_penalty_gets_the_datas_units_and_spacing(mine, tmp_path):
         config = simreal_jax.config.get_config("exp_only", "tuned")
         override(config, {"data.store": str(store), "data.frames": "4", "penalty": penalty})
         batch = next((problem := simreal_jax.Problem(config)).batches("exp"))
-        risks.append(jax.jit(problem.objective.risk)(problem.params, batch))
-    held = batch.inputs["u"][:, -1].mean()  # an untrained model is persistence
+        risks.append(float(jax.jit(problem.objective.risk)(problem.params, batch)))
+    held = float(batch.inputs["u"][:, -1].mean())  # an untrained model is persistence
     assert risks[1] - risks[0] == pytest.approx(0.25 * held, rel=1e-4)
 
 

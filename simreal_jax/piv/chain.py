@@ -49,6 +49,8 @@ class Chain(NamedTuple):
     def hiding(self, velocity: Velocity, hidden: Marks) -> tuple[Frames, Frames]:
         """The inputs without the `hidden` vectors, and the targets: the hidden, correct vectors."""
         velocity = np.where(np.isfinite(velocity).all(0) & self.cleaner.fluid, velocity, np.nan)
-        targets = np.where(hidden & ~self.cleaner.outliers.wrong(velocity), velocity, np.nan)
         inputs = self.inputs(np.where(hidden, np.nan, velocity))
+        is_filled = np.isfinite(inputs["edge"])  # a gap that is too large stays empty
+        is_target = hidden & is_filled & ~self.cleaner.outliers.wrong(velocity)
+        targets = np.where(is_target, velocity, np.nan)
         return inputs, dict(zip(self.names, targets, strict=True))

@@ -12,7 +12,7 @@ from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}
 _BENEATH = {"lw": 3.4, "ms": 6, "zorder": 1.5}  # Sim→Exp's first stage equals Simulation only
 _OFF_SCALE = " A baseline over twice as high as every model may be off the scale."
-_MARKERS = dict(zip(COLOURS, "s^Dovph<XP>dH*", strict=True))
+_MARKERS = dict(zip(COLOURS, "s^Dovph<XP>dH", strict=True))
 
 
 def weight_figure(c: Comparison) -> Picture:
@@ -47,7 +47,7 @@ def trade_off_figure(c: Comparison) -> Picture:
     for axes, metric in zip(row, ("rmse", "rel_l2"), strict=True):
         for entry in c.entries:
             sim, exp = (entry.values(domain, metric) for domain in c.domains)
-            style = {**look(c, entry), "linestyle": "", "marker": _MARKERS[entry.kind]}
+            style = {**look(c, entry), "linestyle": "", "marker": _MARKERS.get(entry.kind, "*")}
             axes.plot(sim.mean(), exp.mean(), ms=9, mec="white", zorder=3, **style)
             axes.plot(sim, exp, ".", color=style["color"], ms=4)
             if entry.kind == "sim_to_exp":

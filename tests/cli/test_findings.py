@@ -183,12 +183,14 @@ def test_training_refuses_mixed_time_steps_that_the_files_do_not_state(before_tr
 
 def test_a_study_is_refused_and_forced_in_the_same_way(tmp_path, refused, monkeypatch):
     store, started = planted(tmp_path / "store", lambda u, v: np.multiply(u, 1e3, u)), []
-    monkeypatch.setattr("simreal_jax.training.run._train", lambda m, *_: exit(started.append(m)))
+    monkeypatch.setattr(
+        "simreal_jax.training.run._train", lambda _, w, *__: exit(started.append(w))
+    )
     study = ["study", f"--out={tmp_path}/out", f"--config.data.store={store}", "--protocols=joint"]
     assert "different scales" in refused(*study) and not started
     with pytest.raises(SystemExit):
         main([*study, "--force", *tiny("")])
-    assert "different scales" in started[0].accepted[0]
+    assert "different scales" in started[0].manifest.accepted[0]
     assert started[0].conditions["sim"].reading == "as given"
 
 

@@ -13,7 +13,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.manifest import Manifest
-from tests.support import assert_fields, command, vortices, waves
+from tests.support import assert_fields, command, vortices, waves, with_conditions
 
 UNITS = {"u": "m/s", "v": "m/s", "p": "Pa", "t": "s", "y": "m", "x": "m"}
 
@@ -110,7 +110,7 @@ def test_without_coordinates_a_stride_is_known_from_the_import(tmp_path, trained
         tmp_path / "fine.npz",
         **{n: x.repeat(2, 1).repeat(2, 2) for n, x in waves("uv", 4, (7, 10)).items()},
     )
-    forecast = dataclasses.replace(model, conditions=strided).predict(tmp_path / "fine.npz")
+    forecast = with_conditions(model, strided).predict(tmp_path / "fine.npz")
     assert forecast.u.shape == (4, 7, 10) and list(forecast.x[:2]) == [0, 2]
 
 
@@ -189,7 +189,7 @@ def trained_on(model, reading):
     known = {d: dataclasses.replace(c, reading=reading) for d, c in model.conditions.items()}
     axes = {"t": 0.1 * np.arange(4), "y": 0.5 * np.arange(14), "x": 0.5 * np.arange(18)}
     fields = {name: (tuple(axes), vortices(*axes.values())[name]) for name in "uv"}
-    return dataclasses.replace(model, conditions=known), xarray.Dataset(fields, axes)
+    return with_conditions(model, known), xarray.Dataset(fields, axes)
 
 
 def test_components_are_read_as_in_training(model, caplog):
@@ -219,7 +219,7 @@ def test_a_unit_that_cannot_be_converted_is_judged_by_its_values(model):
 
 def test_without_times_the_values_must_confirm_a_missing_time_stride(model, tmp_path):
     thinned = {d: dataclasses.replace(c, time_stride=2) for d, c in model.conditions.items()}
-    model, path = dataclasses.replace(model, conditions=thinned), tmp_path / "bare.npz"
+    model, path = with_conditions(model, thinned), tmp_path / "bare.npz"
     np.savez(path, **window(flow()))
     expected = model.predict(path).u
     np.savez(path, **{name: x.values for name, x in flow(dt=0.05, frames=7).items()})

@@ -15,7 +15,7 @@ from simreal_jax.runs.loading import find_weights
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks.forecast.error_models import error_models
 from simreal_jax.training.origin import begin
-from tests.support import command, vortices, write_store
+from tests.support import command, vortices, with_conditions, write_store
 
 Y, X = np.arange(8) * 0.45, np.arange(12) * 0.45
 
@@ -139,7 +139,7 @@ def test_a_pressure_that_is_too_large_to_be_kinematic_is_not_labelled_so(model):
         **sim.ranges,
         "p": dataclasses.replace(sim.ranges["p"], std=998 * sim.ranges["p"].std),
     }
-    model = dataclasses.replace(model, conditions={"sim": dataclasses.replace(sim, ranges=ranges)})
+    model = with_conditions(model, {"sim": dataclasses.replace(sim, ranges=ranges)})
     assert model.predict(past(flow()), infer="p").p.attrs == {"long_name": "pressure"}
     with pytest.raises(UserError, match="import it with `units`"):
         model.predict(past(flow()), infer="p", fluid="water")

@@ -29,7 +29,7 @@ def commands(trained, pair, tmp_path):
     run, study = trained("joint"), [f"runs/nano-joint-seed0/{n}" for n in RUN_FILES.split()]
     single = {
         ".npz .nc .h5": ["predict", run, flow, "--out"],
-        ".npz .pth": ["export", run, "--out"],
+        ".npz .pth": ["export", trained("joint:morph"), "--out"],
         ".csv .json": ["evaluate", run, "--out"],
         ".png .pdf .svg": ["inspect", pair, "--out"],
         ".txt": ["fit", "joint", "--device=h100", "--hlo"],
@@ -190,6 +190,6 @@ def test_sizes_that_cannot_fit_are_refused_before_compiling(pair, tmp_path, refu
     assert "GB of memory" in refused(*command("joint", pair, tmp_path, batch))
     assert "GB of memory" in refused("fit", "joint:cylinder", "--device=h100", batch)
     assert "weights needs" in refused(
-        *command("joint", pair, tmp_path, "--config.model.dim=1000000")
+        *command("joint:morph", pair, tmp_path, "--config.model.dim=1000000")
     )
     assert "at most 256" in refused(*command("joint", pair, tmp_path, "--config.model.depth=99999"))

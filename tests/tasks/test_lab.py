@@ -85,7 +85,7 @@ def test_another_view_or_flow_gets_the_network_alone(run):
 
 def test_the_network_alone_learns_to_carry_a_pattern_that_it_has_never_seen(tmp_path):
     store = write_store(tmp_path / "store", exp={"drift": drifting(frames=150, grid=(12, 16))})
-    keys = "lab.ensemble=false", "steps=120", "checkpoint_every=120", "validate_every=120"
+    keys = "lab.ensemble=false", "steps=200", "checkpoint_every=200", "validate_every=200"
     main(command("exp_only:lab", store, tmp_path / "run", *(f"--config.{key}" for key in keys)))
     found = results(tmp_path / "run")
     trivial = min(found["baselines"][name]["exp"]["rmse"] for name in ("persistence", "mean"))

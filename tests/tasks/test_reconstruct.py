@@ -11,6 +11,8 @@ from simreal_jax.config import checking, get_config
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.config.stages import stages_of
 from simreal_jax.data.splits import Framing
+from simreal_jax.piv.chain import Chain
+from simreal_jax.piv.cleaning import Sample, fit_cleaner
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks.reconstruct.pairs import pairs_of
 from simreal_jax.training.workload import Workload
@@ -59,6 +61,16 @@ def test_the_experiments_targets_are_measured_vectors_that_the_input_lacks(store
     simulated = pairs.store.read("sim", "test0")
     np.testing.assert_allclose(simulated["v"], TRUTH["v"][48:], atol=1e-6)
     assert simulated["p_chain"].std() == pytest.approx(simulated["p"].std(), rel=0.2)
+
+
+def test_a_hidden_vector_that_cannot_be_filled_is_no_target():
+    velocity = np.float32([measured().u, measured().v])
+    hidden = np.zeros(velocity.shape[1:], bool)
+    hidden[10:20], hidden[30, 5, 5] = True, True
+    chain = Chain("uv", fit_cleaner(Sample.of([velocity])), None)
+    inputs, targets = chain.hiding(velocity, hidden)
+    assert np.isnan(inputs["u_chain"][12:18]).all() and np.isfinite(targets["u"][30, 5, 5])
+    assert np.isfinite(inputs["u_chain"][np.isfinite(targets["u"])]).all()
 
 
 def test_a_simulated_body_that_is_written_as_zeros_is_not_taken_for_fluid(tmp_path):

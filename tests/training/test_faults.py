@@ -93,7 +93,7 @@ def test_a_failed_write_is_reported_and_the_last_checkpoint_survives(
 ):
     run = unfinished(trained("exp_only"), tmp_path / "run", 4)
     before = files(run / "checkpoints" / "4")
-    with no_room_for_files_over(60_000):
+    with no_room_for_files_over(20_000):
         message = refused(*command("exp_only", pair, run, "--config.keep_checkpoints=1"))
     assert (
         "Cannot save a checkpoint" in message and "(File too large). If the disk is full" in message
@@ -104,7 +104,7 @@ def test_a_failed_write_is_reported_and_the_last_checkpoint_survives(
 
 def test_a_diverging_run_stops_without_saving(pair, tmp_path, refused):
     message = refused(*command("exp_only", pair, tmp_path, "--config.learning_rate=1e30"))
-    assert "exp loss is nan at step 2" in message
+    assert "exp loss is inf at step 2" in message
     assert not list((tmp_path / "checkpoints").iterdir())
 
 

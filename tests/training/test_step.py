@@ -95,7 +95,7 @@ def test_the_step_computes_the_objectives_gradient():
         jax.jit(step.objective.gradient)(state.params, BATCHES, JOINT),
     )
     assert relative_error(flat(parts), flat(flatten_dict(whole))) < 1e-5
-    assert {domain: risks[domain] for domain in same} == pytest.approx(same, rel=1e-5)
+    assert [risks[d] for d in same] == pytest.approx([float(same[d]) for d in same], rel=1e-5)
 
 
 def test_each_protocols_losses_match_the_original():
@@ -223,7 +223,7 @@ def test_a_penalty_is_added_for_each_window_however_the_batch_is_divided():
         )
         step = dataclasses.replace(step, objective=objective)
         gradient, risks = jax.jit(step.gradient)(state, {"exp": batch})
-        return flat(flatten_dict(gradient)), risks["exp"]
+        return flat(flatten_dict(gradient)), float(risks["exp"])
 
     u, v = np.moveaxis(small_prediction(), -1, 0)
     divergence = -2 * np.diff(u, axis=3)[:, :, 1:] + np.diff(v, axis=2)[..., 1:] / 2

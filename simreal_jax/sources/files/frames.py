@@ -1,15 +1,18 @@
-"""The frames that every reader returns, the reading options, and the usual names of variables."""
+"""What all readers share: the options, frames, errors, and the usual names of variables."""
 
+import contextlib
 import dataclasses
 import functools
 import re
+import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from simreal_jax.data.output import lack_of_room
 from simreal_jax.data.units import Units, in_si, spelled
 from simreal_jax.errors import UserError, unknown
 
@@ -45,9 +48,13 @@ class Frame:
     time: float | None = None
     units: Units = dataclasses.field(default_factory=dict)  # by the file's own names, and "t"
     header: str = ""  # the text above the numbers, which may name the program
-    has_cells: bool = False  # whether the points are the corners of one mesh
+    has_cells: bool = False  # whether the points are the corners of a mesh's cells
     mesh: Any = None  # pyvista's, whose cells show where the fluid is
     block_axes: tuple[str, ...] = ()  # the coordinates, if other blocks of a mesh may share points
+
+
+# A key, and some or all of the points of one frame. Parts with equal keys make up one frame.
+Part = tuple[Hashable, Frame]
 
 
 @dataclass(frozen=True)
@@ -63,9 +70,28 @@ class Series:
     axes: str = ""  # their order in an array file
 
 
-def _spellings(axis: str, letter: str, number: int, unit: str) -> dict[str, str]:
+@contextlib.contextmanager
+def as_user_errors(path: object) -> Iterator[None]:
+    """Turns any error from a format's library into a `UserError` that names the file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if cause := lack_of_room(error):
+            raise UserError(
+                f"Reading {path} needs a temporary file in {tempfile.gettempdir()}, which cannot "
+                f"be written ({cause}). Free some space, raise the limit on the size of a file, or "
+                "set TMPDIR to another folder."
+            ) from None
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UserError(f"Cannot read {path} ({cause}). Export or copy it again.") from None
+
+
+def _spellings(axis: str, letter: str, number: int, unit_vector: str) -> dict[str, str]:
+    """The names of one velocity component and its coordinate, in lower case and without marks."""
     velocity = [letter, f"v{axis}", f"u{axis}", f"{letter}vel", f"vel{axis}", f"u{number}"]
-    velocity += [f"velocity{k}" for k in (axis, letter, number, unit)] + [f"{letter}star"]
+    velocity += [f"velocity{k}" for k in (axis, letter, number, unit_vector)] + [f"{letter}star"]
     velocity += [f"{k}{word}" for k in (axis, letter) for word in ("velocity", "component")]
     position = [axis, f"{axis}coordinate", f"{axis}star", f"points{number}", f"position{number}"]
     position += [f"{word}{axis}" for word in ("coordinate", "pos", "position", "centroid")]

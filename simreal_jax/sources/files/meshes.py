@@ -13,13 +13,17 @@ import numpy as np
 
 from simreal_jax.data.recording import MOST_POINTS, check_grid
 from simreal_jax.errors import UserError, require
-from simreal_jax.sources.files.containers import reading
-from simreal_jax.sources.files.frames import Frame, Options, Series, unit_in_name, usual
+from simreal_jax.sources.files.frames import (
+    Frame,
+    Options,
+    Part,
+    Series,
+    as_user_errors,
+    unit_in_name,
+    usual,
+)
 from simreal_jax.sources.files.times import timed_series
 from simreal_jax.sources.files.velocity import is_velocity
-
-VTK = (".vtk", ".vtu", ".vtp", ".vts", ".vtr", ".vti", ".vtm", ".pvtu")
-SERIES = (".foam", ".openfoam", ".pvd")
 
 _COUNTS = re.compile(
     rb"^(?:POINTS|CELLS|CELL_TYPES|POLYGONS|LINES|VERTICES|TRIANGLE_STRIPS|POINT_DATA|CELL_DATA"
@@ -43,7 +47,7 @@ def _pyvista() -> Iterator[Any]:
         yield pyvista
 
 
-def read_vtk(path: Path) -> list[Frame]:
+def read_vtk(path: Path, options: Options) -> Iterator[Part]:
     """The data at a mesh's points, or at its cells' centres if only those have a velocity."""
     _check_counts(path)
     with _pyvista() as pyvista:
@@ -54,11 +58,14 @@ def read_vtk(path: Path) -> list[Frame]:
         speed = found[1].decode(errors="replace")
         units = {key: speed.split("/")[0] if usual(key) else speed for key in frame.variables}
         frame = dataclasses.replace(frame, units=units, header="VTK from PIVlab")
-    return [frame]
+    yield 0, frame
 
 
 def _check_counts(path: Path, depth: int = 2) -> None:
-    """VTK allocates whatever a header asks for, before it finds that the file has ended."""
+    """Refuses a header that declares more values than the file and its pieces can hold.
+
+    VTK would allocate that much memory before it finds that the file has ended.
+    """
     with path.open("rb") as file:
         head, size = file.read(2**16), path.stat().st_size
     pieces = [path.parent / name.decode(errors="replace") for name in _PIECES.findall(head)]
@@ -88,7 +95,7 @@ def mesh_series(path: Path, options: Options, stack: contextlib.ExitStack) -> Se
 
     def frame(number: int) -> Frame:
         origin = f"{path} at t = {times[number]:g}"
-        with reading(origin), _pyvista():
+        with as_user_errors(origin), _pyvista():
             reader.set_active_time_value(times[number])
             for piece in getattr(reader, "active_datasets", ()):
                 _check_counts(path.parent / piece.path)
@@ -133,7 +140,10 @@ def _frame(origin: str, mesh: Any) -> Frame:
         if not hasattr(mesh, "n_blocks"):
             break
         inner = [name for name in mesh.keys() if str(name).startswith("internal")]  # noqa: SIM118
-        mesh = mesh[inner[0]] if inner else mesh[0] if mesh.n_blocks == 1 else mesh.combine(True)
+        if inner:  # OpenFOAM's fluid, without its boundaries
+            mesh = mesh[inner[0]]
+        else:
+            mesh = mesh[0] if mesh.n_blocks == 1 else mesh.combine(merge_points=True)
     if not mesh.n_points:
         raise UserError(f"{origin} holds no points. Export it again.")
     check_grid(origin, mesh.n_points)
@@ -153,5 +163,6 @@ def _frame(origin: str, mesh: Any) -> Frame:
         names = [f"{name}:{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
         variables |= dict(zip(names, np.array(values).reshape(len(points), -1).T, strict=True))
         units |= dict.fromkeys(names, unit_in_name(key))
-    (mesh := mesh.copy(deep=False)).clear_data()
+    mesh = mesh.copy(deep=False)
+    mesh.clear_data()  # only its cells are needed later
     return Frame(origin, variables, time, units, has_cells=at_nodes, mesh=mesh)

@@ -11,14 +11,8 @@ import numpy as np
 
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files import headers, tables, tecplot
-from simreal_jax.sources.files.frames import Frame, Options, bare, coordinate, unit_in_name
+from simreal_jax.sources.files.frames import Frame, Options, Part, bare, coordinate, unit_in_name
 from simreal_jax.sources.files.tables import Column, Section
-
-SUFFIXES: tuple[str, ...] = (
-    *(".txt", ".dat", ".csv", ".tsv", ".tab", ".asc", ".ascii", ".vec", ".v3d", ".tec", ".plt"),
-    *(".raw", ".xy"),  # OpenFOAM's sampled surfaces
-)
-Part = tuple[Hashable, Frame]  # some points of a frame, after a key that all its parts share
 
 _CHARACTERS = 2**24  # read at a time
 _NEXT_HEADER = re.compile(r'\n[ \t"]*(?:ZONE\b|\[[a-z]+\])', re.IGNORECASE)  # Tecplot, CFD-Post
@@ -46,6 +40,7 @@ def read_text(path: Path, options: Options) -> Iterator[Part]:
 
 
 def _sections(path: Path) -> Iterator[Section]:
+    """Cuts the file at each header, and also after about `_CHARACTERS` characters."""
     header: list[str] = []
     line, in_header, has_several = 1, True, False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -154,7 +149,11 @@ def _by_time(parts: Iterable[Part], options: Options) -> Iterator[Part]:
 
 
 def _is_time(frame: Frame, column: str, options: Options) -> bool:
-    """T is a temperature if it varies among points that each appear once."""
+    """Whether the column holds times. A column named T may also hold temperatures.
+
+    It holds times if it is constant, or if one point has several values. If it is not named T, it
+    is enough that each value has many rows.
+    """
     if np.ptp(frame.variables[column]) == 0:
         return True
     keys = [coordinate(axis, frame.variables, options, frame.origin) for axis in "xyz"]
@@ -166,6 +165,5 @@ def _is_time(frame: Frame, column: str, options: Options) -> bool:
     rows = rows[np.lexsort(rows.T[::-1])]
     changes = np.diff(rows, axis=0) != 0
     is_repeated = (~changes[:, :-1].any(axis=1) & changes[:, -1]).any()
-    return bool(is_repeated) or (
-        bare(column) != "T" and 4 * len(np.unique(rows[:, -1])) < len(rows)
-    )
+    has_few_values = 4 * len(np.unique(rows[:, -1])) < len(rows)
+    return bool(is_repeated) or (has_few_values and bare(column) != "T")

@@ -191,7 +191,7 @@ class _Maker:
                     inputs = chain.inputs(measured, scale)
                     targets = {n: fields[n] + 0 * inputs["edge"] for n in self._names}
                     if scale and chain.plan:
-                        targets["p"] = _centred(chain.plan, fields["p"])
+                        targets["p"] = _centred(chain.plan, fields["p"] + 0 * inputs["p_chain"])
                 else:
                     hidden = clusters(velocity.shape[1:], rng)
                     chain = self._chain(domain, piece, np.where(hidden, np.nan, velocity))
