@@ -6,7 +6,7 @@ its tile at once and fills it only at `wait`. A store reads its tile only at `fi
 
 import contextlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import jax
@@ -17,12 +17,26 @@ from jax.experimental import pallas as pl
 from simreal_jax.models.kernels import hopper
 
 
+@dataclass
 class View:
-    """Some elements of a buffer, by their flat index. One past the end marks none."""
+    """Some elements of a buffer, at the flat places `offset + index`, where `inside` is true.
 
-    def __init__(self, machine, buffer, index):
-        self.machine, self.buffer, self.index = machine, buffer, index
-        self.shape, self.dtype = index.shape, buffer[0].dtype
+    The index stays in NumPy, since gathers and scatters are slow to compile.
+    """
+
+    machine: "Machine"
+    buffer: list
+    index: np.ndarray
+    offset: object = 0
+    inside: object = True
+
+    @property
+    def shape(self):
+        return self.index.shape
+
+    @property
+    def dtype(self):
+        return self.buffer[0].dtype
 
     def __len__(self):
         return self.shape[0]
@@ -32,28 +46,34 @@ class View:
         return _Slicer(self)
 
     def transpose(self, axes):
-        return View(self.machine, self.buffer, self.index.transpose(axes))
+        assert self.inside is True
+        return replace(self, index=self.index.transpose(axes))
+
+    def places(self, active=True):
+        """One past the buffer's end marks none."""
+        return jnp.where(self.inside & active, self.offset + self.index, self.buffer[0].size)
+
+    def stretch(self):
+        """The part of the buffer, if it is one stretch that is known while tracing."""
+        first, flat = self.index.flat[0], self.index.ravel()
+        if self.inside is True and np.array_equal(flat, first + np.arange(flat.size)):
+            return slice(first, first + flat.size)
+        return None
 
     def __getitem__(self, key):
-        index, values = self.at[key].index, self.buffer[0]
-        if _is_whole(index, values):
-            return values.reshape(index.shape)
-        if _is_whole(index.T, values):
-            return values.reshape(index.T.shape).T
-        return values.at[index].get(mode="fill", fill_value=0)
+        view = self.at[key]
+        if part := view.stretch():
+            return self.buffer[0][part].reshape(view.shape)
+        return self.buffer[0].at[view.places()].get(mode="fill", fill_value=0)
 
     def __setitem__(self, key, values):
-        index, old, active = self.at[key].index, self.buffer[0], self.machine.active
-        if _is_whole(index, old):
-            new = jnp.broadcast_to(values, index.shape).astype(old.dtype).ravel()
-            self.buffer[0] = new if active is True else jnp.where(active, new, old)
+        view, old, active = self.at[key], self.buffer[0], self.machine.active
+        if part := view.stretch():
+            new = jnp.broadcast_to(values, view.shape).astype(old.dtype).ravel()
+            new = new if active is True else jnp.where(active, new, old[part])
+            self.buffer[0] = jax.lax.dynamic_update_slice(old, new, (part.start,))
         else:
-            self.buffer[0] = old.at[jnp.where(active, index, old.size)].set(values, mode="drop")
-
-
-def _is_whole(index, values):
-    """Then no gather or scatter is needed, and those are slow to compile."""
-    return isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(values.size))
+            self.buffer[0] = old.at[view.places(active)].set(values, mode="drop")
 
 
 @dataclass
@@ -61,16 +81,33 @@ class _Slicer:
     view: View
 
     def __getitem__(self, key):
-        view, index = self.view, self.view.index
+        index, offset, inside = self.view.index, self.view.offset, self.view.inside
         parts = () if key is ... else key if isinstance(key, tuple) else (key,)
         for axis, part in reversed(list(enumerate(parts))):
-            places = part.start + np.arange(part.size) if isinstance(part, pl.Slice) else part
-            is_known = not isinstance(places, jax.Array) and isinstance(index, np.ndarray)
-            if is_known and np.max(places) < index.shape[axis]:
-                index = np.take(index, places, axis)
+            start, steps = (
+                (part.start, np.arange(part.size))
+                if isinstance(part, pl.Slice)
+                else (part, np.array(0))
+            )
+            size, first = index.shape[axis], index.take([0], axis)
+            stride = int((index.take([min(1, size - 1)], axis) - first).flat[0])
+            steps = steps.reshape(-1, *[1] * (index.ndim - axis - 1))
+            if np.ndim(inside):
+                assert inside.shape[axis] == 1, "this axis has been sliced already"
+            if isinstance(start, jax.Array) or start + steps.max() >= size:
+                index, offset = first + stride * steps, offset + stride * start
+                inside = (inside & (start + steps < size)).reshape(
+                    *[1] * (index.ndim - max(np.ndim(inside), steps.ndim)),
+                    *np.broadcast_shapes(np.shape(inside), steps.shape),
+                )
             else:
-                index = jnp.take(index, places, axis, mode="fill", fill_value=view.buffer[0].size)
-        return View(view.machine, view.buffer, index)
+                index = first + stride * (start + steps)
+            if not isinstance(part, pl.Slice):
+                index, inside = (
+                    index.squeeze(axis),
+                    inside.squeeze(axis) if np.ndim(inside) else inside,
+                )
+        return replace(self.view, index=index.astype(np.int32), offset=offset, inside=inside)
 
 
 @dataclass
@@ -141,11 +178,15 @@ class Machine:
         self.stores.append((self.active, rows, destination))
 
     def finish(self):
-        before = self.active
+        """The stores to one buffer make one scatter."""
+        by_buffer = {}
         while self.stores:
-            self.active, rows, destination = self.stores.pop()
-            destination[...] = rows[...]
-        self.active = before
+            active, rows, to = self.stores.pop()
+            pair = to.places(active).ravel(), rows[...].ravel()
+            by_buffer.setdefault(id(to.buffer), (to.buffer, []))[1].append(pair)
+        for buffer, pairs in by_buffer.values():
+            places, values = map(jnp.concatenate, zip(*pairs, strict=True))
+            buffer[0] = buffer[0].at[places].set(values, mode="drop")
 
     def accumulate(self, shape, terms):
         """A product reads its tiles late: when the next one is added, or at the end."""

@@ -115,8 +115,9 @@ def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     keys = SETTINGS | {"data.store": pair, "model.architecture": "mine:PerField"}
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
+    flags.append("--protocols=sim_only,sim_to_exp")
     main(["study", "--out=all", "--words=tuned", "--config.loss=mine:absolute", *flags])
-    assert len(list(tmp_path.glob("all/runs/*/results.json"))) == 4
+    assert len(list(tmp_path.glob("all/runs/*/results.json"))) == 2
     page = (tmp_path / "all" / "index.html").read_text(encoding="utf-8")
     assert "mine:PerField" in page and "loss=mine:absolute" in page
 

@@ -18,7 +18,7 @@ from simreal_jax.training.run import complete
 from tests.support import ROOT, assert_fields, results, unfinished, vortices, waves
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT))
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_released_run_opens_scores_and_resumes(tmp_path, capsys, version):
     with tarfile.open(ROOT / "tests" / "formats" / f"run-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -69,6 +69,15 @@ def test_released_exports_and_intervals_open_without_their_store(tmp_path):
     xarray.testing.assert_allclose(old.predict(past, 5), expected[list(fields)])
     with pytest.raises(UserError, match="export it again"):
         old.predict(past, level=0.9)
+
+
+def test_an_export_of_format_3_repeats_its_run(tmp_path):
+    with tarfile.open(ROOT / "tests" / "formats" / "run-8.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    fields = open_store(tmp_path / "store").read("exp", "piv")
+    past = xarray.Dataset({name: (("t", "y", "x"), x) for name, x in fields.items()})
+    models = load(tmp_path / "run"), load(ROOT / "tests" / "formats" / "model-3.npz")
+    xarray.testing.assert_equal(*(model.predict(past, 5, level=0.9) for model in models))
 
 
 def outputs_of_samples():

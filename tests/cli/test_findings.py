@@ -191,7 +191,7 @@ def test_a_study_is_refused_and_forced_in_the_same_way(tmp_path, refused, monkey
     with pytest.raises(SystemExit):
         main([*study, "--force", *tiny("")])
     assert "different scales" in started[0].manifest.accepted[0]
-    assert started[0].conditions["sim"].reading == "as given"
+    assert started[0].manifest.conditions["sim"].reading == "as given"
 
 
 def test_a_run_that_has_begun_is_not_checked_again(trained, pair, tmp_path, monkeypatch):

@@ -115,5 +115,5 @@ def test_a_study_does_not_share_a_stage_that_has_seen_more_of_the_experiment():
 
 
 def test_a_source_of_another_recipe_is_refused(pair, trained, tmp_path, refused):
-    source = f"--config.init.source={trained('joint:tuned')}"
+    source = f"--config.init.source={trained('joint')}"
     assert "lab.cleaning" in refused(*command("joint:lab", pair, tmp_path / "run", source))
