@@ -33,7 +33,7 @@ def main(store="", steps=300):
     for name, function in (("plain", ""), ("penalised", "divergence_penalty:penalty")):
         config = simreal_jax.config.get_config("exp_only", "tuned")
         config.data.store, config.data.frames, config.steps = store, 4, int(steps)
-        config.penalty = function
+        config.model.depth, config.penalty = 1, function
         results = simreal_jax.train(config, run := f"runs/{name}")
 
         data = simreal_jax.open_store(results["data"]["store"])

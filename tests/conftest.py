@@ -9,6 +9,7 @@ import pytest
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
 from simreal_jax.data.locks import lock
+from simreal_jax.models.baselines import methods
 from simreal_jax.training.workload import Workload
 from tests.support import ROOT, command, write_pair
 
@@ -18,6 +19,13 @@ os.environ["XLA_FLAGS"] = (
 )
 gc.set_threshold(100_000, 50, 100)  # tracing makes millions of objects, and few of them in cycles
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_configure():
+    """Each worker keeps to one core, so that the thread pools of XLA and BLAS do not compete."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 
 
 @pytest.fixture(scope="session")
@@ -78,6 +86,29 @@ def steps_traced_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Workload, "compiled", compiled)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def baselines_fitted_once():
+    """Most runs are scored on the same windows of the same store."""
+    fit, known = methods.baselines, {}
+
+    def baselines(dataset, domain):
+        windows = {split: (w.framing, [*w]) for split, w in dataset.windows[domain].items()}
+        key = repr([domain, dataset.contents[domain], dataset.store.corrections, windows])
+        if key not in known:
+            known[key] = fit(dataset, domain)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(methods, "baselines", baselines)
+        yield
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """Figures are built but not turned into pixels, which is most of a report's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="module")

@@ -111,8 +111,7 @@ def test_a_penalty_gets_the_datas_units_and_spacing(mine, tmp_path):
     assert risks[1] - risks[0] == pytest.approx(0.25 * held, rel=1e-4)
 
 
-def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, unrendered):
     keys = SETTINGS | {"data.store": pair, "model.architecture": "mine:PerField"}
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
     flags.append("--protocols=sim_only,sim_to_exp")

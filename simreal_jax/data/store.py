@@ -230,7 +230,9 @@ def trajectory_folders(path: Path, domain: str) -> Iterable[Path]:
 
     Backup and indexing programs add folders such as @eaDir, which hold nothing of zarr's.
     """
-    for folder in (path / domain).iterdir() if (path / domain).is_dir() else ():
+    if not (path / domain).is_dir():
+        return
+    for folder in (path / domain).iterdir():
         is_visible = folder.name[0] != "." and folder.is_dir()
         if is_visible and (zarr.is_group(folder) or any(map(zarr.is_group, folder.iterdir()))):
             yield folder

@@ -159,7 +159,9 @@ class Reference:
 
     def other_parameter(self, parameters: Mapping[str, float]) -> str:
         """Says so if a flow parameter is far outside the values of the data."""
-        for name, (low, high) in self.usual.parameters.items() if self.usual else ():
+        if not self.usual:
+            return ""
+        for name, (low, high) in self.usual.parameters.items():
             margin = (high - low) / 2 + 0.01 * abs(high)
             if not low - margin <= parameters[name] <= high + margin:
                 return f"{name} is {parameters[name]:g}, and was from {low:g} to {high:g}"

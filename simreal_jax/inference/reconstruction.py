@@ -206,9 +206,10 @@ class Reconstruction:
             about |= {"density": float(plan.physics.density)} if plan.physics.density else {}
             label = pressure_unit(plan.physics, self.sampling)
         if correction := self.correction:
-            about["correction"], level = " ".join(correction.notes), correction.request.level
-            about |= {"level": float(level)} if level else {}
-            for name in [n for n in correction.request.fields if n in names] if level else []:
+            about["correction"] = " ".join(correction.notes)
+        if correction and (level := correction.request.level):
+            about["level"] = float(level)
+            for name in [n for n in correction.request.fields if n in names]:
                 names += (ends := [f"{name}_lower", f"{name}_upper"])
                 units |= dict.fromkeys(ends, units[name]) if name in units else {}
         types: dict[str, type] = {**dict.fromkeys(names, np.float32), "measured": bool}

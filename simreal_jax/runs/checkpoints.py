@@ -23,6 +23,7 @@ import jax
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
+from etils import epath
 from jax.sharding import Sharding
 from orbax.checkpoint import checkpoint_managers as policies
 
@@ -132,12 +133,12 @@ class Checkpoint:
 
     def _restore(self, item: str, like: Any = None, sharding: Sharding | None = None) -> Any:
         sharding = sharding or replicated(data_mesh())
+        if like is None:
+            like = ocp.StandardCheckpointHandler().metadata(epath.Path(self.path / item)).tree
+        target = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
+        )
         with ocp.StandardCheckpointer() as reader:
-            if like is None:
-                like = reader.metadata(self.path / item).item_metadata.tree
-            target = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
-            )
             return reader.restore(self.path / item, target)
 
     def _fitted(self, params: Callable[[], Params]) -> Fitted:

@@ -20,9 +20,10 @@ def newest_sound_checkpoint(run: Path) -> Checkpoint | None:
         except DamagedCheckpointError as error:
             damaged[folder] = error.cause
     hosts.meet("verified")
-    for folder, cause in damaged.items() if hosts.is_first() else ():
-        places = (run / f"damaged-{folder.name}-{n}" for n in itertools.count(1))
-        folder.rename(place := next(place for place in places if not place.exists()))
-        _log.warning("The checkpoint %s is damaged (%s). It is now %s.", folder, cause, place)
+    if hosts.is_first():
+        for folder, cause in damaged.items():
+            places = (run / f"damaged-{folder.name}-{n}" for n in itertools.count(1))
+            folder.rename(place := next(place for place in places if not place.exists()))
+            _log.warning("The checkpoint %s is damaged (%s). It is now %s.", folder, cause, place)
     hosts.meet("set aside")
     return newest

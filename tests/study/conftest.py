@@ -1,13 +1,6 @@
 import pytest
-from matplotlib.figure import Figure
 
 from simreal_jax.report import sections
-
-
-@pytest.fixture
-def unrendered(monkeypatch):
-    """Figures are built but not turned into pixels, which is most of a report's time."""
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -63,7 +63,9 @@ def test_a_sweep_multiplies_only_the_runs_that_use_its_key(tmp_path, refused):
     assert "Cannot sweep seed" in refused("study", "--out", tmp_path, "--sweep=seed=1,2")
 
 
-def test_the_report_draws_the_front_the_worth_of_measurements_and_inferred_pressure(tmp_path):
+def test_the_report_draws_the_front_the_worth_of_measurements_and_inferred_pressure(
+    tmp_path, unrendered
+):
     runs = []
     for weight, fraction, sim, exp in [(1, 1, 0.2, 0.3), (4, 1, 0.1, 0.4), (1, 0.25, 0.2, 0.7)]:
         data = DataSpec("/gone/store", 10, exp_fraction=fraction)

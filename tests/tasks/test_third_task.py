@@ -30,7 +30,7 @@ class Denoising(Task):
         return {"noisy": with_noise}
 
 
-def test_it_is_trained_scored_and_reported(tmp_path, capsys, refused):
+def test_it_is_trained_scored_and_reported(tmp_path, capsys, refused, unrendered):
     store = write_store(tmp_path / "store", sim={"a": waves("uvp")}, exp={"b": waves("uv", seed=1)})
     keys = [f"data.task={__name__}:Denoising", "model.residual=false", "augment.withhold=0"]
     keys += ["steps=150", "checkpoint_every=150", "validate_every=150", "learning_rate=2e-2"]

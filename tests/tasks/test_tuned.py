@@ -61,11 +61,11 @@ def test_a_model_that_never_had_pressure_withheld_refuses_to_infer_it(trained):
 
 @pytest.mark.parametrize("architecture", ["unet", "fno", "vit", "dpot"])
 def test_the_baselines_train_and_export(trained, tmp_path, refused, architecture):
-    run = trained(f"joint:tuned,{architecture}")
+    run = trained(f"exp_only:tuned,{architecture}")
     found = results(run)
     assert found["config"]["model"]["architecture"] == architecture
-    held = found["baselines"]["persistence"]["balanced"]["rmse"]
-    assert found["stages"][0]["balanced"]["rmse"] < 0.99 * held
+    held = found["baselines"]["persistence"]["exp"]["rmse"]
+    assert found["stages"][0]["exp"]["rmse"] < 0.99 * held
     main(["export", str(run), f"--out={tmp_path}/model.npz"])
     window = waves("uv", frames=4, grid=(7, 10))
     assert_fields(simreal_jax.load(tmp_path / "model.npz")(window), simreal_jax.load(run)(window))

@@ -105,7 +105,7 @@ def test_a_lora_run_from_the_foundation_model_freezes_resumes_and_exports(pair, 
     assert str(tmp_path) not in str(np.load(tmp_path / "model.npz")["about"])
 
 
-@pytest.mark.parametrize("protocol", ["joint:morph", "joint:tuned"])
+@pytest.mark.parametrize("protocol", ["joint:morph", "sim_only:tuned"])
 def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, protocol):
     scaled = {name: 3 * x for name, x in waves("uvw", seed=5).items()}
     store = write_store(tmp_path / "store", exp={"other": scaled})
@@ -138,6 +138,6 @@ def test_sources_that_cannot_serve_are_refused(pair, trained, refused, tmp_path)
         return refused(*command("joint", pair, tmp_path / "run", *flags))
 
     assert "does not exist" in message(tmp_path / "nothing.pth")
-    assert "--config.data.frames=4" in message(trained("joint:tuned"), "--config.data.frames=5")
+    assert "--config.data.frames=4" in message(trained("sim_only:tuned"), "--config.data.frames=5")
     assert "data.parameters" in message(trained("sim_only"), "--config.data.parameters=Re")
-    assert "init.level at 4" in message(trained("joint:tuned,fno"), "--config.init.level=2")
+    assert "init.level at 4" in message(trained("exp_only:tuned,fno"), "--config.init.level=2")

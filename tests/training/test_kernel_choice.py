@@ -10,7 +10,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import DOMAINS, DataSpec, ModelSpec, RunSpec
-from simreal_jax.models.kernels import fused_mlp
+from simreal_jax.models.kernels import attention, fused_attention, fused_mlp, mlp
 from simreal_jax.parallel import hosts
 from simreal_jax.training import arithmetic, trial
 from simreal_jax.training.workload import Workload
@@ -31,13 +31,24 @@ def hopper(monkeypatch):
     monkeypatch.setattr(arithmetic, "_is_hopper", lambda _: True)
 
 
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Plain kernels in place of the fused ones, with a chosen error. They compile quickly."""
+
+    def use(error):
+        monkeypatch.setattr(fused_attention, "attention", attention.attention)
+        monkeypatch.setattr(fused_mlp, "mlp", lambda *given: mlp.mlp(*given) * (1 + error))
+
+    return use
+
+
 def train(store, run):
     main(command("exp_only:stacked", store, run, *COVERED, "--config.precision=bfloat16"))
     return json.loads((run / "run.json").read_text())["kernels"]
 
 
 def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one(
-    hopper, monkeypatch, capsys, pair, tmp_path
+    hopper, stand_ins, monkeypatch, capsys, pair, tmp_path
 ):
     plain, fused = tmp_path / "plain", tmp_path / "fused"
     assert train(pair, plain) == "plain"  # a CPU cannot compile them
@@ -46,10 +57,10 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
 
     monkeypatch.setattr(trial, "objection", lambda _: "")
     assert train(pair, unfinished(plain, tmp_path / "still plain", 4)) == "plain"
-    with interpreted():
-        assert train(pair, fused) == "fused"
-        monkeypatch.setattr(trial, "objection", None)
-        assert train(pair, unfinished(fused, tmp_path / "still fused", 4)) == "fused"
+    stand_ins(error=2**-7)
+    assert train(pair, fused) == "fused"
+    monkeypatch.setattr(trial, "objection", None)
+    assert train(pair, unfinished(fused, tmp_path / "still fused", 4)) == "fused"
     assert logged(fused, "loss/exp") != logged(plain, "loss/exp")
     np.testing.assert_allclose(logged(fused, "loss/exp"), logged(plain, "loss/exp"), rtol=2**-8)
 
@@ -58,7 +69,7 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
     assert "they need an H100" in capsys.readouterr().err
 
 
-def test_the_trial_wants_agreement_and_speed(monkeypatch):
+def test_the_trial_wants_agreement_and_speed(monkeypatch, stand_ins):
     monkeypatch.setattr(trial, "_TIMED_UPDATES", 1)
     measure, known = trial._gradient, {}
 
@@ -74,10 +85,8 @@ def test_the_trial_wants_agreement_and_speed(monkeypatch):
         )
         assert trial.compare(joint, extra_work=0) == ""
         assert "times as long" in trial.compare(joint, extra_work=1e6)
-        right = fused_mlp.kept
-        monkeypatch.setattr(fused_mlp, "kept", lambda index, *rest: right(index + 1, *rest))
-        other = Workload(WORKLOAD.spec, {"exp": (4, 8)}, WORKLOAD.fields)  # so it is traced anew
-        assert "differs" in trial.compare(other, extra_work=0)
+    stand_ins(error=0.3)
+    assert "differs" in trial.compare(WORKLOAD, extra_work=0)
 
 
 def test_a_trial_that_hangs_or_crashes_is_an_objection(monkeypatch):

@@ -155,7 +155,7 @@ def test_gaps_leave_the_risk_and_the_experiment_is_not_augmented():
 
 
 def test_bfloat16_gives_nearly_the_same_float32_gradient():
-    ours, _ = gradient(reference(JOINT, precision="bfloat16"), BATCHES, jit_as_for_users)
+    ours, _ = gradient(reference(JOINT, precision="bfloat16"), BATCHES)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     assert flat(ours).dtype == np.float32
     assert relative_error(flat(ours), flat(theirs)) < 3e-2

@@ -1,4 +1,6 @@
-"""The data of the reconstruction task: what the classical chain gives, and what it should give.
+"""The data of the reconstruction task: what the classical method gives, and what it should give.
+
+That method is called the chain; see `piv/chain.py`.
 
 Simulated frames pass through a model of the experiment's sensor, and their targets are the exact
 u, v and p. Of the measured frames some vectors are hidden, and those are the targets. The chain is
