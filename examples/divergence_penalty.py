@@ -18,7 +18,7 @@ WEIGHT = 3.0
 
 
 def mean_square_divergence(fields, spacing):
-    """The fields are (batch, t, y, x), in the data's units. NaN, as in a body, is left out."""
+    """The fields are (batch, t, y, x), in the data's units. Only a saved forecast has NaN."""
     (dy, dx), u, v = spacing, fields["u"], fields["v"]
     du_dx = (u[..., 1:-1, 2:] - u[..., 1:-1, :-2]) / (2 * dx)
     dv_dy = (v[..., 2:, 1:-1] - v[..., :-2, 1:-1]) / (2 * dy)

@@ -15,6 +15,8 @@ from simreal_jax import UserError
 from simreal_jax.cli.app import main
 from simreal_jax.cli.flags import with_flags
 from simreal_jax.config.checking import override
+from simreal_jax.config.specs import DataSpec
+from simreal_jax.sources.datasets import open_dataset
 from tests.support import assert_same_weights, command, logged, results, unfinished, waves
 
 MINE = """
@@ -93,6 +95,13 @@ def test_a_users_network_and_loss_train_resume_and_reload(mine, tmp_path):
         assert risk == pytest.approx(logged(run, f"loss/{domain}")[0][1], rel=1e-5)
     assert problem.validate(model.params)["exp"]["rmse"] == logged(run, "val/exp/rmse")[-1][1]
 
+    (tmp_path / "mine.py").write_text(
+        MINE.replace("nn.Dense(x.shape[-1])(jnp.stack(hidden))", "jnp.stack(hidden)[..., :4]")
+    )
+    del sys.modules["mine"]
+    with pytest.raises(UserError, match="do not have the shapes of mine:PerField"):
+        simreal_jax.evaluate(run)
+
     config.loss = "mse"
     with pytest.raises(UserError, match="loss was 'mine:absolute'"):
         simreal_jax.train(config, run)
@@ -109,6 +118,15 @@ def test_a_penalty_gets_the_datas_units_and_spacing(mine, tmp_path):
         risks.append(float(jax.jit(problem.objective.risk)(problem.params, batch)))
     held = float(batch.inputs["u"][:, -1].mean())  # an untrained model is persistence
     assert risks[1] - risks[0] == pytest.approx(0.25 * held, rel=1e-4)
+
+
+def test_both_domains_give_a_penalty_the_same_unit_of_length(tmp_path):
+    for domain, unit, step in (("sim", "m", 0.01), ("exp", "mm", 10)):
+        axes = {"x": step * np.arange(12), "y": 2 * step * np.arange(8)}
+        units = {"x": unit, "y": unit}
+        simreal_jax.add_trajectory(tmp_path, domain, "a", waves("uv"), units=units, **axes)
+    dataset = open_dataset(DataSpec(str(tmp_path), 4))
+    assert [*dataset.spacing("sim"), *dataset.spacing("exp")] == pytest.approx([0.02, 0.01] * 2)
 
 
 def test_a_study_reports_on_a_users_network(mine, pair, tmp_path, unrendered):

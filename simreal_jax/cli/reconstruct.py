@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--run", metavar="RUN", help="a run of joint:reconstruct, which corrects the result")
     add("--level", type=number, metavar="P", help="with --run: add bounds, such as 0.9")
     add("--force", action="store_true", help="take the input as it is, without the checks")
-    add("--store", metavar="DIR", help="the store for --grid sim or exp")
+    add(
+        "--store",
+        metavar="DIR",
+        help="the store for --grid sim or exp, and the run's own if it has moved",
+    )
     add_reading_arguments(parser, "reconstruction")
 
 
@@ -44,7 +48,9 @@ def execute(args: argparse.Namespace) -> None:
     pictures = (out.with_name(f"{out.stem}{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
     picture = next(path for path in pictures if is_replaceable(path, is_picture))
     with opened(args.input, **reading_options(args)) as recording:
-        job = Reconstruction.of(recording, physics, args.stride, args.run, args.level, args.force)
+        job = Reconstruction.of(
+            recording, physics, args.stride, args.run, args.level, args.force, args.store
+        )
         example, tally = write_reconstruction(out, job, args.input)
         draw(picture, job, example, recording.name)
     frames, rows, columns = job.recording.shape

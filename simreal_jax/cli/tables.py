@@ -93,9 +93,9 @@ def _task(results: Mapping[str, Any]) -> "Task":
 
 
 def _rows(results: Mapping[str, Any]) -> dict[str, Any]:
-    known = _task(results).known_baselines
+    task = _task(results)
     rows = {f"{stage['name']}, step {stage['step']}": stage for stage in results["stages"]}
-    return rows | {known[name].label: scores for name, scores in results["baselines"].items()}
+    return rows | {task.about(name).label: scores for name, scores in results["baselines"].items()}
 
 
 def _title(results: Mapping[str, Any], what: str) -> str:
@@ -120,19 +120,20 @@ def _title(results: Mapping[str, Any], what: str) -> str:
 
 def _verdict(results: Mapping[str, Any], task: "Task") -> str:
     """One sentence on the last model against each domain's best baseline, and any advice."""
-    last, clauses, lost = results["stages"][-1], [], []
+    last, clauses, lost = results["stages"][-1], dict[str, list[str]](), []
     for domain in results["data"]["windows"]:
         errors = {name: s[domain].get("rmse", math.nan) for name, s in results["baselines"].items()}
         if best := strongest(errors):
             found = outcome(last[domain].get("rmse", math.nan), errors[best])
-            rival = f"the best baseline ({task.known_baselines[best].label})"
-            clauses.append(f"{_VERBS[found]} {rival} on the {_GROUPS[domain].lower()}")
+            rival = f"the best baseline ({task.about(best).label})"
+            clauses.setdefault(f"{_VERBS[found]} {rival}", []).append(_GROUPS[domain].lower())
             lost += [domain] if found == "loss" else []
     if not clauses:
         return "No baseline has a score to compare with."
     trained = [stage.weights for stage in stages_of(task.spec) if stage.weights][-1]
     advice = task.advice if any(domain in trained for domain in lost) else ""
-    return f"The model at step {last['step']} {', and '.join(clauses)}. {advice}".strip()
+    said = (f"{what} on the {' and the '.join(where)}" for what, where in clauses.items())
+    return f"The model at step {last['step']} {', and '.join(said)}. {advice}".strip()
 
 
 def _leads(frames: int, blocks: int) -> list[int]:

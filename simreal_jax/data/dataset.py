@@ -7,9 +7,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.splits import SPLITS, Framing, Windows, split_domain
 from simreal_jax.data.store import Corrections, Store, Trajectory
+from simreal_jax.data.units import in_si
 from simreal_jax.errors import UserError, listing, unknown
 
 # By domain and trajectory name, a SHA-256 of the data that a run takes from the trajectory.
@@ -54,9 +57,15 @@ class Dataset:
         return self.store.info(domain, self.windows[domain]["train"].names[0]).grid
 
     def spacing(self, domain: str) -> tuple[float, float]:
-        """(dy, dx), negative where a coordinate falls. An axis without coordinates has 1."""
-        first = self.store.info(domain, self.windows[domain]["train"].names[0])
-        dy, dx = ((a[-1] - a[0]) / (len(a) - 1) if a and a[1:] else 1.0 for a in (first.y, first.x))
+        """(dy, dx), negative where a coordinate falls, or (1, 1) without coordinates.
+
+        As for the fields, both domains get the SI unit if one has it, or else the simulation's.
+        """
+        firsts = {d: self.trajectories(d)[0] for d in self.fields}
+        known = [unit for t in firsts.values() if in_si(unit := t.units.get("x", ""))]
+        unit = min(known, key=lambda unit: in_si(unit) != 1, default="")
+        axes = firsts[domain].axes({"x": unit, "y": unit}) or [np.zeros(1)] * 2
+        dy, dx = (float(a[-1] - a[0]) / (len(a) - 1) if len(a) > 1 else 1.0 for a in axes)
         return dy, dx
 
 

@@ -45,7 +45,9 @@ class Request:
     level: float | None
 
     @classmethod
-    def of(cls, run: str | os.PathLike[str] | None, level: float | None) -> "Request | None":
+    def of(
+        cls, run: str | os.PathLike[str] | None, level: float | None, store: str | None
+    ) -> "Request | None":
         """Checks both before any frame is read. Without a run, there is no request."""
         if run is None:
             if level is not None:
@@ -58,7 +60,7 @@ class Request:
         request = cls(task, weights, level)
         if level is not None:
             conformal.check_level(level)
-            weights, reasons = calibrated(weights, run)
+            weights, reasons = calibrated(weights, run, store)
             if not weights.fitted.intervals:
                 raise UserError(
                     " ".join([f"{run} has no intervals.", *reasons, "Or leave out `level`."])

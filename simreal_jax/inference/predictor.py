@@ -93,13 +93,12 @@ class Predictor:
         """
         if level is not None:
             check_level(level)
-        if domain not in (None, *self.weights.manifest.fields):
-            raise unknown("domain", str(domain), self.weights.manifest.fields)
+        allowed = self._allowed(domain)
         way = Method(self._task, self.weights, self._measured, options.get("store"), method)
         if way.is_baseline and infer:
             raise UserError(f"Only the network can infer a field. Leave out `method='{method}'`.")
         frames, density = self._count(frames), Physics.of(fluid, density).density
-        conditions = {d: c for d, c in self.conditions.items() if domain in (None, d)}
+        conditions = {d: c for d, c in self.conditions.items() if d in allowed}
         with opened(dataset, **options) as recording:
             reading = sampling.matched(recording, stride, conditions, force)
             step, names = reading.step, self._names(recording)
@@ -108,8 +107,7 @@ class Predictor:
             window = recording.window(names, start, stop, reading.stride)
         labels = Labels.of(recording, self.conditions, reading.domains, self.fields, density)
         inputs = {name: x[::step] * labels.factors[name] for name, x in window.items()}
-        if domain:
-            reading = dataclasses.replace(reading, domains=(domain,))
+        reading = dataclasses.replace(reading, domains=reading.domains or allowed)
         rollout, run = (
             self._rollout(inputs, recording.parameters, infer, reading, way, level, force),
             self.run,
@@ -128,6 +126,7 @@ class Predictor:
         infer: Sequence[str] = (),
         fill: bool = False,
         force: bool = False,
+        domain: str | None = None,
     ) -> dict[str, Any]:
         """Forecasts from {field: (T, H, W)}, in physical units. NaN means invalid.
 
@@ -136,14 +135,20 @@ class Predictor:
         the first T, the model is fed its own forecast. `infer` names fields to forecast from the
         others, such as ["p"] from u and v. A point with no valid input stays NaN, unless `fill` is
         set. Values unlike those of training are refused, unless `force` is set. Fields from xarray
-        go through `predict`, and come back with their coordinates.
+        go through `predict`, and come back with their coordinates. `domain` is as in `predict`.
         """
         for name in fields:
             if name not in self.weights.fitted.statistics.names:
                 raise unknown("field", name, self.fields)
         if (dataset := as_dataset(fields)) is not None:
             forecast = self.predict(
-                dataset, frames, infer=infer, fill=fill, force=force, parameters=parameters
+                dataset,
+                frames,
+                infer=infer,
+                fill=fill,
+                force=force,
+                domain=domain,
+                parameters=parameters,
             )
             return {str(name): array for name, array in forecast.items()}
         inputs = {n: with_nan(fields[n]).astype(np.float32) for n in self.fields if n in fields}
@@ -156,7 +161,7 @@ class Predictor:
         if not force:
             sampling.check_size(shapes.pop()[1:], [*self.conditions.values()])
         frames, way = self._count(frames), Method(self._task, self.weights, self._measured)
-        reading = sampling.Sampling(())
+        reading = sampling.Sampling(self._allowed(domain))
         rollout = self._rollout(inputs, parameters or {}, infer, reading, way, None, force)
         return rollout.frames(frames, fill)
 
@@ -181,8 +186,9 @@ class Predictor:
         if not (inputs := {name: x for name, x in inputs.items() if name not in infer}):
             raise UserError(f"The input has no valid value but {listing(infer)}. Give more fields.")
         # The domain is decided here, once: the first that the input is like, the experiment first.
-        allowed = reading.domains or [*reversed([*self.weights.manifest.fields])]
-        references = (method.reference(d, [*inputs]) for d in method.domains(inputs, allowed))
+        references = (
+            method.reference(d, [*inputs]) for d in method.domains(inputs, reading.domains)
+        )
         zero_fill = self.weights.manifest.config.data.zero_fill
         absent = tuple(name for name, x in inputs.items() if zero_fill and not x.any())
         given = Admission(reading, parameters, level is not None, absent)(inputs, references, force)
@@ -195,6 +201,12 @@ class Predictor:
         predict = method.predictor(given.reference.domain, [*inputs])
         inferrer = self._task.inferrer(self.weights, infer)
         return Rollout(predict, inferrer, given, parameters, inference, bounds)
+
+    def _allowed(self, domain: str | None) -> tuple[str, ...]:
+        known = self.weights.manifest.fields
+        if domain not in (None, *known):
+            raise unknown("domain", str(domain), known)
+        return (domain,) if domain else (*reversed([*known]),)
 
     def _count(self, frames: int | None) -> int:
         frames = self.frames if frames is None else frames

@@ -69,7 +69,7 @@ def reconstruct(
     """
     physics = Physics.of(fluid, density, viscosity, reference)
     with opened(dataset, **options) as recording:
-        job = Reconstruction.of(recording, physics, stride, run, level, force)
+        job = Reconstruction.of(recording, physics, stride, run, level, force, options.get("store"))
         result = job.outline(dataset)
         check_memory("The result", result.nbytes, "`simreal reconstruct` writes it to a file.")
         result, written = result.copy(deep=True), dict.fromkeys(result, 0)
@@ -114,13 +114,14 @@ class Reconstruction:
         run: str | os.PathLike[str] | None = None,
         level: float | None = None,
         force: bool = False,
+        store: str | None = None,
     ) -> "Reconstruction":
         """Reads the recording once, checks it, chooses the settings, and logs what it finds."""
         request = None
         if run is not None or level is not None:
             from simreal_jax.inference.correction import Correction, Request  # it loads JAX
 
-            request = Request.of(run, level)
+            request = Request.of(run, level, store and str(store))
             physics = request.suited(physics) if request else physics
         recording = _velocity_of(recording, stride)
         screen, sample, raw, example = first_pass(recording)

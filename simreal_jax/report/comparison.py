@@ -173,8 +173,7 @@ def _comparison(
             scores = [run.results["stages"][-1] for run in seeds]
             models.append(Entry(f"{name} ({own})" if own else name, kind, scores, seeds))
     scored = max((run.results["baselines"] for run in runs), key=len)
-    known = runs[0].task.known_baselines.items()
-    baselines = [Entry(b.label, kind, [scored[kind]]) for kind, b in known if kind in scored]
+    baselines = [Entry(runs[0].task.about(kind).label, kind, [s]) for kind, s in scored.items()]
     return Comparison(data, setting, models, baselines)
 
 

@@ -116,7 +116,9 @@ def sample_flows(c: Comparison, dataset: Dataset) -> list[Flow]:
     """A flow for each domain, from the trajectory with the most test windows."""
     weights = {model: load_weights(model.runs[0].path) for model in c.models}
     models = {model: model.runs[0].task.predictor(each) for model, each in weights.items()}
-    return [_flow(dataset, domain, {**models, c.baselines[0]: _held}) for domain in c.domains]
+    if held := c.only("persistence"):
+        models[held] = _held
+    return [_flow(dataset, domain, models) for domain in c.domains]
 
 
 def _held(batch: Batch) -> dict[str, Array]:

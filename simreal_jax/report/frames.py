@@ -35,15 +35,16 @@ def frame_figures(c: Comparison, dataset: Dataset) -> Iterator[Picture]:
         height = np.clip(0.8 * WIDTH / (1 + len(results)) * rows / columns, 1, 3.5) + 0.4
         figure, axes = panels(len(batch.targets), 1 + len(results), height)
         for (first, *others), name in zip(axes, dataset.fields[domain], strict=True):
-            given = np.asarray(batch.targets[name])[middle]
-            low, high = np.nanpercentile(
-                np.asarray(results[baseline.label][name])[middle], [0.5, 99.5]
+            target, filled = (
+                np.asarray(x[name])[middle] for x in (batch.targets, results[baseline.label])
             )
+            given = np.where(np.isnan(target), filled, target)
+            low, high = np.nanpercentile(given, [0.5, 99.5])
             unit = c.unit(domain, name)
             figure.colorbar(
                 first.imshow(given, _FLOW, vmin=low, vmax=high, origin="lower"), label=unit
             )
-            first.set_title(f"Target {name}")
+            first.set_title(name)
             errors = [np.asarray(r[name] - batch.targets[name])[middle] for r in results.values()]
             limit = np.nanpercentile(np.append(np.abs(errors[0]), 0), 99) or 1
             for panel, label, error in zip(others, results, errors, strict=True):
@@ -53,6 +54,6 @@ def frame_figures(c: Comparison, dataset: Dataset) -> Iterator[Picture]:
         for panel in axes.flat:
             panel.set(xticks=[], yticks=[])
         title = f"A test frame of the {DOMAIN_NAMES[domain].lower()}"
-        caption = "The target, and each result less the target. Grey has no target. "
+        caption = "The flow, and each result less its target. A grey point has no target. "
         caption += c.task.targets.get(domain, "")
         yield Picture.of(figure, f"frame-{domain}", title, caption.strip())

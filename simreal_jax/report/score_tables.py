@@ -28,7 +28,7 @@ def score_tables(c: Comparison) -> Iterator[Table]:
         )
     notes = [
         *c.task.targets.values(),
-        *(c.task.known_baselines[b.kind].meaning for b in c.baselines),
+        *(c.task.about(b.kind).meaning for b in c.baselines),
     ]
     yield _scores(
         c,

@@ -95,7 +95,7 @@ def fraction_items(comparisons: Sequence[Comparison]) -> Iterator[Picture | Tabl
                 rows.append([label, number(share, "g"), *errors_of])
         ticks = sorted({_value(model, _FRACTION) for line in lines for model in line})
         for axes, group in zip(row, groups, strict=True):
-            held = c.baselines[0]  # the only one that does not depend on the training frames
+            held = c.only("persistence") or c.baselines[0]  # which needs no training frames
             baseline_line(axes, held.mean(group), colour_of(held), held.label)
             name = labelled("Test RMSE", c.unit(group))
             axes.set(title=DOMAIN_NAMES[group], ylabel=name, xscale="log", xticks=ticks)

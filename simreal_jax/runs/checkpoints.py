@@ -155,9 +155,11 @@ class Checkpoint:
 def _reading(checkpoint: Path) -> Iterator[None]:
     try:
         yield
-    except (UserError, PermissionError, jax.errors.JaxRuntimeError):  # these do not mean damage
+    except (UserError, jax.errors.JaxRuntimeError):  # these do not mean damage
         raise
     except Exception as error:  # Orbax raises plain Exceptions for unreadable arrays
+        if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+            raise  # such as a network disk that does not answer
         raise DamagedCheckpointError(checkpoint, error) from error
 
 

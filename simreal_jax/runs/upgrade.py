@@ -111,7 +111,7 @@ def checks_itself(about: Json, item: str, read: Callable[[], Any]) -> bool:
 
 
 def network_weights(params: Params) -> Params:
-    """The saved tree of weights, without what is not the network's."""
+    """The saved tree of weights, without the two branches that are not the network's."""
     return {name: part for name, part in params.items() if name not in ("fitted", "intervals")}
 
 

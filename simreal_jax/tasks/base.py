@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 from jaxtyping import Key
 
@@ -14,6 +15,7 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.pipeline import Batch
 from simreal_jax.data.splits import Framing, Windows
 from simreal_jax.data.statistics import Statistics
+from simreal_jax.errors import UserError
 from simreal_jax.evaluation.scoring import Scores
 from simreal_jax.models.adaptation import with_lora
 from simreal_jax.models.architectures import build_network
@@ -42,15 +44,15 @@ class Baseline(NamedTuple):
 class Task:
     """A task gives its windows, model, baselines and scores. Nothing else asks which one it is.
 
-    A subclass must define `summary`, `known_baselines` and `baselines`. By default, the network
-    sees standardised frames, and the targets are the same frames.
+    A subclass must define `summary` and `baselines`. By default, the network sees
+    standardised frames, and the targets are the same frames.
     """
 
     spec: RunSpec
 
     options: ClassVar[tuple[str, ...]] = ("data.parameters",)  # those of `OPTIONS` that it reads
     known_baselines: ClassVar[Mapping[str, Baseline]] = {}  # by their names in results.json
-    chapters: ClassVar[tuple[str, ...]] = ("Test frames",)  # of the report; see report/sections.py
+    chapters: ClassVar[tuple[str, ...]] = ("Test frames",)  # any of those in report/sections.py
     # What each domain is scored against, if that differs between them.
     targets: ClassVar[Mapping[str, str]] = {}
 
@@ -66,10 +68,14 @@ class Task:
         """What to try if the model loses to a baseline."""
         return ""
 
+    def about(self, baseline: str) -> Baseline:
+        """How to present this baseline. One that is not in `known_baselines` shows its name."""
+        return self.known_baselines.get(baseline, Baseline(baseline))
+
     def idle_options(self) -> list[str]:
         """The config keys that belong to other tasks."""
-        others = tuple(option for option in OPTIONS if option not in self.options)
-        return [key for key in self.spec.defining() if key.startswith(others)]
+        keys = (key for key in self.spec.defining() if key.startswith(OPTIONS))
+        return [key for key in keys if not key.startswith(self.options)]
 
     # Its windows
 
@@ -127,6 +133,16 @@ class Task:
         shapes = _shapes(self.network(statistics), *self._plane_counts(statistics))
         return jax.eval_shape(lambda params: with_lora(params, self.spec.init, 0), shapes)
 
+    def check_shapes(self, weights: Weights, source: object) -> Weights:
+        """Returns the weights, unless they do not suit the network. Flax ignores spare ones."""
+        shapes = self.shapes(weights.fitted.statistics)
+        if jax.tree.map(np.shape, weights.params) != jax.tree.map(np.shape, shapes):
+            raise UserError(
+                f"Cannot read {source} as a model, because its weights do not have the shapes of "
+                f"{self.spec.model.architecture}. If you changed its code, change it back."
+            )
+        return weights
+
     def _plane_counts(self, statistics: Statistics) -> tuple[int, int]:
         count = len(statistics.fields)
         return count, self.planes(statistics, statistics.names) - count
@@ -166,7 +182,7 @@ class Task:
     # Its baselines and scores
 
     def baselines(self, examples: Dataset, domain: str) -> dict[str, Predict]:
-        """What the model has to beat, by the names in `known_baselines`."""
+        """What the model has to beat, by name."""
         raise NotImplementedError
 
     def other_scores(

@@ -3,9 +3,6 @@
 import os
 from typing import TypeVar
 
-import jax
-import numpy as np
-
 from simreal_jax.errors import UserError
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.runs.weights import Weights
@@ -20,14 +17,7 @@ def load_weights(
 ) -> Weights:
     """The newest weights, or those of a stage or a step, if they suit the run's network."""
     weights = find_weights(run, stage, step)
-    shapes = task_of(weights.manifest.config).shapes(weights.fitted.statistics)
-    if jax.tree.map(np.shape, weights.params) != jax.tree.map(np.shape, shapes):
-        raise UserError(
-            f"Cannot read {run} as a model, because its weights do not have the shapes of "
-            f"{weights.manifest.config.model.architecture}. If you changed that network's code, "
-            "change it back."
-        )
-    return weights
+    return task_of(weights.manifest.config).check_shapes(weights, run)
 
 
 def required_task(kind: type[_Kind], weights: Weights, cure: str) -> _Kind:

@@ -50,7 +50,7 @@ def evaluate(
     checkpoints = find_checkpoints(run, stage, step, every_checkpoint)
     manifest = checkpoints[-1].manifest
     task = task_of(spec := manifest.config)
-    models = {checkpoint.step: checkpoint.weights() for checkpoint in checkpoints}
+    models = {c.step: task.check_shapes(c.weights(), run) for c in checkpoints}
     if transfer_to is None:
         source = own_dataset(run, manifest, store)
     else:  # the other store also calibrates the intervals that are scored on it

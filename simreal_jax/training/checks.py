@@ -49,8 +49,10 @@ def _ignored(spec: RunSpec) -> dict[str, str]:
         _unused_by_stages(spec), f"no stage of this {spec.protocol} run uses it"
     )
     reasons |= _unused_by_network(spec, changed)
-    reasons |= dict.fromkeys(task.idle_options(), f"this run has another task: {task.summary}")
-    return {key: reasons[key] for key in changed if key in reasons}
+    found = {key: reasons[key] for key in changed if key in reasons}
+    # Another task's options are refused even if a preset has set them.
+    reason = f"this run has another task: {task.summary} (a preset's value can be set to 0)"
+    return found | {key: reason for key in task.idle_options() if values[key]}
 
 
 def _unused_by_stages(spec: RunSpec) -> set[str]:

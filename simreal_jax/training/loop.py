@@ -35,9 +35,9 @@ _PROFILED_UPDATES = 3
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loop:
-    """What stays the same from a run's first update to its last."""
+    """A run from its first update to its last. Only `fitted` changes, at each refit."""
 
     manifest: Manifest
     workdir: Path
@@ -147,7 +147,9 @@ class Loop:
             state.params, replicated(data_mesh())
         )  # scoring splits only windows
         weights = Weights(self.manifest, step, params, self.fitted)
-        return self.workload.task.refit(self.dataset, weights)
+        weights = self.workload.task.refit(self.dataset, weights)
+        self.fitted = weights.fitted
+        return weights
 
     def _validate(self, weights: Weights) -> dict[str, float]:
         values: dict[str, float] = {}

@@ -111,8 +111,9 @@ def _resume(
 
 
 def _continue(manifest: Manifest, dataset: Dataset, workdir: Path, latest: Checkpoint) -> None:
-    examples = task_of(manifest.config).examples(dataset.corrected(manifest.corrections))
-    _train(examples, dataclasses.replace(latest.weights(), manifest=manifest), workdir, latest)
+    task = task_of(manifest.config)
+    start = dataclasses.replace(task.check_shapes(latest.weights(), workdir), manifest=manifest)
+    _train(task.examples(dataset.corrected(manifest.corrections)), start, workdir, latest)
 
 
 def _train(

@@ -1,5 +1,7 @@
 """The lab recipe, through the commands."""
 
+import signal
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.runs.loading import find_weights
 from simreal_jax.tasks import task_of
+from simreal_jax.training.progress import Progress
 from simreal_jax.training.sharing import shared_stages
 from tests.support import (
     assert_fields,
@@ -101,6 +104,20 @@ def test_the_baselines_are_not_counted_as_parameters(run):
 def test_it_resumes_bit_for_bit(run, twins, tmp_path):
     main(command("joint:lab", twins, copy := unfinished(run, tmp_path / "copy", 4), *FLAGS))
     assert_same_weights(find_weights(copy), find_weights(run))
+
+
+def test_an_interrupted_run_keeps_its_latest_ensemble(run, twins, tmp_path, monkeypatch):
+    def queued(self, step, *_):
+        if step == 5:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Progress, "queued", queued)
+    with pytest.raises(SystemExit, match="130"):
+        main(command("joint:lab", twins, tmp_path, *FLAGS))
+    stopped, before = (
+        find_weights(tmp_path, step=n).fitted.baselines["exp"]["weights"] for n in (5, 4)
+    )
+    assert (stopped == before).all() and before[..., 0].min() < 0.5
 
 
 def test_a_study_does_not_share_a_stage_that_has_seen_more_of_the_experiment():

@@ -1,5 +1,7 @@
 """The reconstruction task, from training to a corrected file and a report."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from simreal_jax.config.stages import stages_of
 from simreal_jax.data.splits import Framing
 from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.cleaning import Sample, fit_cleaner
+from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks.reconstruct.pairs import pairs_of
 from simreal_jax.training.workload import Workload
@@ -114,6 +117,13 @@ def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path
     assert ((usual.u_lower < TRUTH["u"]) & (TRUTH["u"] < usual.u_upper))[:, 2:].mean() > 0.85
 
 
+def test_a_checkpoint_without_intervals_is_calibrated_on_its_store(run, tmp_path):
+    last = Checkpoint.at(shutil.copytree(run / "checkpoints" / "150", tmp_path / "150"))
+    last.replace_fitted(last.weights().fitted.without_intervals())
+    found, expected = (simreal_jax.reconstruct(measured(), r, level=0.9) for r in (last.path, run))
+    xarray.testing.assert_allclose(found.u_upper, expected.u_upper)
+
+
 def test_the_report_compares_the_run_with_the_chain(run, tmp_path):
     main(["report", str(run), f"--out={tmp_path}"])
     page = (tmp_path / "index.html").read_text()
@@ -135,6 +145,7 @@ def test_each_task_refuses_what_belongs_to_the_other(run, trained, tmp_path, ref
         "train", "joint:reconstruct", "--config.augment.noise=0.1"
     )
     assert "would have no effect" in refused("train", "joint:lab", "--config.data.window=2")
+    assert "another task" in refused("train", "joint:lab", "--config.data.task=reconstruct")
     for change, cause in (
         (measured()[["u"]], "The run corrects u, v"),
         (measured().drop_vars("t"), "only the mean pressure"),

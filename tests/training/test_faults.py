@@ -1,6 +1,7 @@
 """Each fault is injected into a tiny run, which must say what happened and lose nothing."""
 
 import contextlib
+import errno
 import json
 import random
 import resource
@@ -56,6 +57,17 @@ def test_a_run_falls_back_from_a_damaged_checkpoint(trained, pair, tmp_path, cap
     assert f"{run}/checkpoints/6 is damaged" in capsys.readouterr().err
     assert results(run)["resumed_at"] == [4] and (run / "damaged-6-1" / "params").is_dir()
     assert_same_weights(simreal_jax.load(run), simreal_jax.load(trained("exp_only")))
+
+
+def test_a_disk_that_does_not_answer_is_no_damage(trained, tmp_path, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    run = unfinished(trained("exp_only"), tmp_path / "run", 6)
+    monkeypatch.setattr("simreal_jax.runs.checksums.verify", stale)
+    with pytest.raises(OSError, match="Stale"):
+        newest_sound_checkpoint(run)
+    assert not list(run.glob("damaged-*"))
 
 
 def test_a_damaged_old_checkpoint_does_not_block_loading_the_newest(trained, tmp_path):

@@ -26,7 +26,9 @@ from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.gaps import Arrays, cleaned
 from simreal_jax.models.model import Model
 
-MEMBERS = ("network", "mean", *METHODS)  # "linear" is the last
+# Stored runs hold a weight for each member, in this order. Rollouts leave out the last.
+MEMBERS = ("network", "mean", "dmd", "taylor", "linear")
+_FITTED = {name: METHODS[name] for name in MEMBERS[2:]}
 _ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow
 
 Forecasts = Float[Array, "member batch field time y x"]
@@ -56,7 +58,7 @@ class Ensemble:
 def fit(sampler: Sampler) -> dict[str, np.ndarray]:
     """The arrays of every classical member, and weights that choose the network alone."""
     arrays = dict(sampler.arrays)
-    for name, method in METHODS.items():
+    for name, method in _FITTED.items():
         own = method.fit(sampler)
         arrays |= {f"{name}_{key}": x for key, x in own.items() if key not in sampler.arrays}
     unknown = np.zeros((len(sampler.fields), sampler.frames, len(MEMBERS), len(MEMBERS)))
@@ -115,7 +117,7 @@ def _members(arrays: Arrays, inputs: Fields, network: Fields) -> tuple[Forecasts
     """Each member's forecast as fluctuations, and for each window whether it shows this flow."""
     x = cleaned(arrays, jnp.stack([inputs[name] for name in sorted(inputs)], 1))[0]
     members = [_fluctuations(arrays, network), 0 * x]
-    for name, method in METHODS.items():
+    for name, method in _FITTED.items():
         own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
         members.append(method.bounded(own, x))
     return jnp.stack(members), _distance(arrays, inputs) < _ALIKE

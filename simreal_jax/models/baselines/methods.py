@@ -1,7 +1,7 @@
 """The baselines of a forecast.
 
 To add one, return it from `baselines`, and give it a label in `Forecasting.known_baselines`.
-Those in `METHODS` are also members of the ensemble, and choices for `predict --method`.
+Those in `METHODS` are also the choices for `predict --method`.
 """
 
 import functools
