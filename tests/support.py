@@ -111,7 +111,7 @@ def logged(run, key):
 def unfinished(run, copy, step):
     """A copy of the run as it was when it had just saved that step."""
     shutil.copytree(run, copy)
-    (copy / "results.json").unlink()
+    (copy / "results.json").unlink(missing_ok=True)
     for folder in (copy / "checkpoints").iterdir():
         if int(folder.name) > step:
             shutil.rmtree(folder)

@@ -38,7 +38,9 @@ def test_it_is_trained_scored_and_reported(tmp_path, capsys, refused, unrendered
         "joint:tuned", store, run := tmp_path / "run", *(f"--config.{k}" for k in keys)
     )
     main(arguments)
-    assert "beats the best baseline (Noisy input) on the experiment" in capsys.readouterr().out
+    assert (
+        "beats the best baseline (Noisy input) on the simulation and the" in capsys.readouterr().out
+    )
     found = results(run)
     assert found["baselines"]["noisy"]["exp"]["rmse"] == pytest.approx(NOISE)
     assert found["stages"][0]["exp"]["rmse"] < 0.5 * NOISE

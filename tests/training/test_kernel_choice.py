@@ -2,20 +2,21 @@
 
 import json
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from simreal_jax.cli.app import main
+import simreal_jax
 from simreal_jax.config import get_config
-from simreal_jax.config.checking import check
+from simreal_jax.config.checking import check, override
 from simreal_jax.config.specs import DOMAINS, DataSpec, ModelSpec, RunSpec
 from simreal_jax.models.kernels import attention, fused_attention, fused_mlp, mlp
 from simreal_jax.parallel import hosts
 from simreal_jax.training import arithmetic, trial
 from simreal_jax.training.workload import Workload
 from tests.interpreter import interpreted
-from tests.support import command, logged, unfinished
+from tests.support import command, logged, tiny, unfinished
 
 COVERED = [f"--config.model.{size}" for size in ("dim=64", "heads=1", "mlp_dim=128")]
 MODEL = ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked")
@@ -43,16 +44,27 @@ def stand_ins(monkeypatch):
 
 
 def train(store, run):
-    main(command("exp_only:stacked", store, run, *COVERED, "--config.precision=bfloat16"))
+    """It leaves out the finishing, in which the kernels play no part."""
+    config = get_config("exp_only", "stacked")
+    flags = (
+        *tiny("stacked"),
+        *COVERED,
+        "--config.precision=bfloat16",
+        f"--config.data.store={store}",
+    )
+    override(config, dict(flag.removeprefix("--config.").split("=") for flag in flags))
+    with mock.patch("simreal_jax.training.run.finish"):
+        simreal_jax.train(config, run)
     return json.loads((run / "run.json").read_text())["kernels"]
 
 
 def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one(
-    hopper, stand_ins, monkeypatch, capsys, pair, tmp_path
+    hopper, stand_ins, monkeypatch, caplog, pair, tmp_path
 ):
+    caplog.set_level("INFO", "simreal_jax")
     plain, fused = tmp_path / "plain", tmp_path / "fused"
     assert train(pair, plain) == "plain"  # a CPU cannot compile them
-    (line,) = (line for line in capsys.readouterr().err.splitlines() if "Leaving out" in line)
+    (line,) = (line for line in caplog.messages if "Leaving out" in line)
     assert "their trial failed" in line
 
     monkeypatch.setattr(trial, "objection", lambda _: "")
@@ -66,7 +78,7 @@ def test_a_run_goes_on_after_a_failed_trial_and_keeps_the_result_of_a_passed_one
 
     monkeypatch.undo()
     assert train(pair, unfinished(fused, tmp_path / "moved to a CPU", 4)) == "plain"
-    assert "they need an H100" in capsys.readouterr().err
+    assert "they need an H100" in caplog.text
 
 
 def test_the_trial_wants_agreement_and_speed(monkeypatch, stand_ins):
@@ -80,13 +92,11 @@ def test_the_trial_wants_agreement_and_speed(monkeypatch, stand_ins):
 
     monkeypatch.setattr(trial, "_gradient", once)
     with interpreted():
-        joint = Workload(
-            WORKLOAD.spec, dict.fromkeys(DOMAINS, (4, 12)), dict.fromkeys(DOMAINS, ("u",))
-        )
-        assert trial.compare(joint, extra_work=0) == ""
-        assert "times as long" in trial.compare(joint, extra_work=1e6)
+        assert trial.compare(WORKLOAD, extra_work=0) == ""
+        assert "times as long" in trial.compare(WORKLOAD, extra_work=1e6)
     stand_ins(error=0.3)
-    assert "differs" in trial.compare(WORKLOAD, extra_work=0)
+    joint = Workload(WORKLOAD.spec, dict.fromkeys(DOMAINS, (4, 12)), dict.fromkeys(DOMAINS, ("u",)))
+    assert "differs" in trial.compare(joint, extra_work=0)
 
 
 def test_a_trial_that_hangs_or_crashes_is_an_objection(monkeypatch):
