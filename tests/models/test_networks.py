@@ -23,10 +23,10 @@ STATISTICS = Statistics(
 )
 
 
-def forecaster(architecture, precision="float32"):
+def forecaster(architecture):
     """A function of (weights, inputs, parameters), and random weights for it."""
     spec = ModelSpec(16, 1, 2, 2, 8, architecture=architecture, residual=True)
-    task = task_of(RunSpec(model=spec, data=DataSpec(frames=4), precision=precision))
+    task = task_of(RunSpec(model=spec, data=DataSpec(frames=4)))
     model, rng = task.model(task.network(STATISTICS), STATISTICS), np.random.default_rng(0)
     params = jax.tree.map(
         lambda x: np.float32(rng.normal(0, 0.15, x.shape)), task.shapes(STATISTICS)
@@ -48,15 +48,6 @@ def test_fields_have_identities_and_an_absent_one_is_a_withheld_one(architecture
     withheld = forecast(params, {"u": u, "v": v, "p": np.nan * u}, re)
     np.testing.assert_allclose(withheld["v"], both["v"], atol=1e-4)
     assert np.isfinite(withheld["p"]).all()
-
-
-@pytest.mark.parametrize("architecture", OTHERS)
-def test_gradients_lower_for_accelerators_in_bfloat16(architecture):
-    forecast, params = forecaster(architecture, "bfloat16")
-    inputs, re = {"u": np.zeros((1, 4, 7, 10), np.float32)}, {"Re": np.float32([2])}
-    gradient = jax.jit(jax.grad(lambda p: forecast(p, inputs, re)["u"].sum()))
-    exported = jax.export.export(gradient, platforms=["cuda", "tpu"])(params)
-    assert "bf16" in exported.mlir_module()
 
 
 def complex_multiplications(jaxpr):

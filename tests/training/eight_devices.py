@@ -1,6 +1,7 @@
 """Run by test_devices.py on eight CPU devices. It prints its figures as JSON."""
 
 import json
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from simreal_jax.config.presets import ARCHITECTURES
 from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
 from simreal_jax.config.stages import stages_of
+from simreal_jax.models.kernels import attention, fused_attention, fused_mlp, mlp
 from simreal_jax.training.trial import synthetic_arguments
 from simreal_jax.training.workload import Workload
-from tests.interpreter import interpreted
 from tests.support import relative_error
 
 
@@ -50,7 +51,11 @@ found = {"shares": {name: share_of_flops(name) for name in ARCHITECTURES}, "erro
 work = workload(ModelSpec(8, 1, 1, mlp_dim=8, architecture="dpot"), (4, 8))
 found["errors"]["dpot"] = float(relative_error(gradient(work), gradient(work, devices=1)))
 work = workload(ModelSpec(64, 1, 1, mlp_dim=128, architecture="stacked"), (4, 12))
-with interpreted():
+# The fused kernels are tested elsewhere. Here the question is how a step with them is divided.
+with (
+    mock.patch.object(fused_attention, "attention", attention.attention),
+    mock.patch.object(fused_mlp, "mlp", mlp.mlp),
+):
     fused, plain = gradient(work.using(kernels="fused")), gradient(work, devices=1)
 found["errors"]["fused"] = float(relative_error(fused, plain))
 print(json.dumps(found))
