@@ -17,9 +17,6 @@ from tests.support import ROOT, command, write_pair
 os.environ["XLA_FLAGS"] = (
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 )
-# The workers keep the memory that they free, since taking it from the system again is slow.
-os.environ |= {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-os.environ["MALLOC_TOP_PAD_"] = str(2**26)
 gc.set_threshold(100_000, 50, 100)  # tracing makes millions of objects, and few of them in cycles
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
