@@ -13,7 +13,6 @@ from simreal_jax.cli.arguments import positive
 from simreal_jax.cli.tables import format_summary
 from simreal_jax.config import checking, presets
 from simreal_jax.config.specs import PROTOCOLS
-from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.errors import UserError, listing
 
 _EPILOG = (
@@ -80,10 +79,10 @@ def _from_file(args: argparse.Namespace) -> None:
 def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     checking.override(config, args.overrides)
     spec = checking.check(config)
-    workdir = args.workdir or default_workdir(spec)
 
     from simreal_jax.parallel import hosts
     from simreal_jax.parallel.compilation import cache_compilations
+    from simreal_jax.runs.workdir import usual_workdir
     from simreal_jax.training.run import train
 
     cluster = args.coordinator, args.processes, args.process_id
@@ -92,6 +91,7 @@ def _train(config: ConfigDict, args: argparse.Namespace) -> None:
     cache_compilations()
     if not hosts.is_first():
         logging.getLogger("simreal_jax").setLevel(logging.ERROR)
+    workdir = args.workdir or usual_workdir(spec)
     results = train(config, workdir, args.force)
     if hosts.is_first():
         print(format_summary(results))

@@ -20,7 +20,7 @@ _CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
     "kernels": ("auto", "plain", "fused"),
     "parallelism": ("jit", "pmap"),
-    "optimizer": ("adam", "muon"),
+    "optimizer": ("adam", "soap", "muon"),
     "data.splits": ("shipped", "clean"),
 }
 _MAY_BE_ZERO = {

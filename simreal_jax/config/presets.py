@@ -55,9 +55,9 @@ _RECURRENT = {
     "augment.noise": 0.0,
     "lab.symmetries": True,
     "loss": "huber",
-    "optimizer": "muon",
+    "optimizer": "soap",
     "learning_rate": 5e-3,
-    "beta2": 0.95,
+    "beta2": 0.97,
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -77,9 +77,14 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lab.cleaning": True,
         "lab.ensemble": True,
     },
-    "reconstruct": {**_RECURRENT, "data.task": "reconstruct", "data.frames": 5},
+    "reconstruct": {
+        **_RECURRENT,
+        "data.task": "reconstruct",
+        "data.frames": 5,
+        "learning_rate": 2.5e-3,
+    },
 }
-_STEPS_AT_NANO = {"lab": 8000, "reconstruct": 12_000}
+_STEPS_AT_NANO = {"lab": 4000, "reconstruct": 6000}
 _TUNED_RATE = 0.36  # over the model's dim
 
 # Each built-in network is this class in the module of that name, in models/networks/.

@@ -101,7 +101,7 @@ def split_store(
         splits[domain], windows[domain] = split(store, domain, trajectories, spec, framing)
     if "exp" in windows:
         windows["exp"]["train"] = windows["exp"]["train"].shortened(spec.exp_fraction)
-    dataset = Dataset(store, fields, spec.parameters, windows, splits, contents)
+    dataset = Dataset(store.for_many_reads(), fields, spec.parameters, windows, splits, contents)
     if not dataset.shared_fields:
         raise UserError(
             f"The domains share no field: sim has {listing(fields['sim'])} and exp has "

@@ -51,6 +51,10 @@ class Batch:
         """The number of points in y and x."""
         return next(iter(self.inputs.values())).shape[2:]
 
+    def member(self, index: Array, of: int) -> "Batch":
+        """One batch of a group. Their rows alternate, so each device has its share of all."""
+        return jax.tree.map(lambda x: x.reshape(-1, of, *x.shape[1:])[:, index], self)
+
     def replace(self, **changes: Any) -> "Batch":
         """A copy with other values for some attributes."""
         return dataclasses.replace(self, **changes)
@@ -80,7 +84,7 @@ def batch_layout(
 
     The `inputs` are the `fields` too, unless they are given.
     """
-    size = batch_size + -batch_size % mesh.shape["batch"]
+    size = padded_size(batch_size, mesh)
 
     def array(shape: tuple[int, ...], *axes: str) -> Any:
         sharding = NamedSharding(mesh, PartitionSpec(*axes))
@@ -89,6 +93,11 @@ def batch_layout(
     frames = array((size, *window), "batch", "frames")
     given, targets = (dict.fromkeys(names, frames) for names in (inputs or fields, fields))
     return Batch(given, targets, dict.fromkeys(parameters, array((size,), "batch")), domain)
+
+
+def padded_size(batch_size: int, mesh: Mesh) -> int:
+    """The rows of a batch, with the padding that gives every device as many."""
+    return batch_size + -batch_size % mesh.shape["batch"]
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -101,9 +110,34 @@ def training_batches(
 ) -> Generator[Batch]:
     """Endless shuffled batches from number `first` on. Batch n depends on the seed and n alone."""
     windows = dataset.windows[domain]["train"]
+    order = _shuffled(windows, domain, seed).batch(batch_size)[first:]
+    return _stream(dataset, domain, windows, order, batch_size, mesh)
+
+
+def training_groups(
+    dataset: Dataset,
+    domain: str,
+    batch_size: int,
+    seed: int,
+    firsts: Sequence[int],
+    size: int,
+    mesh: Mesh,
+) -> Generator[Batch]:
+    """For each number in `firsts`, `size` of the `training_batches` from it on, joined as one."""
+    windows = dataset.windows[domain]["train"]
+    shuffled = _shuffled(windows, domain, seed)
+
+    def indexes(first: int) -> np.ndarray:
+        places = np.arange(batch_size)[:, None] + batch_size * (first + np.arange(size))
+        return np.array([shuffled[place] for place in places.ravel().tolist()])
+
+    order, rows = grain.MapDataset.source(firsts).map(indexes), padded_size(batch_size, mesh)
+    return _stream(dataset, domain, windows, order, rows * size, mesh)
+
+
+def _shuffled(windows: Windows, domain: str, seed: int) -> grain.MapDataset:
     shuffle_seed = len(DOMAINS) * seed + DOMAINS.index(domain)
-    order = grain.MapDataset.range(len(windows)).shuffle(shuffle_seed).repeat(_EPOCHS)
-    return _stream(dataset, domain, windows, order.batch(batch_size)[first:], batch_size, mesh)
+    return grain.MapDataset.range(len(windows)).shuffle(shuffle_seed).repeat(_EPOCHS)
 
 
 def ordered_batches(
@@ -132,11 +166,14 @@ def _stream(
     for part in parts:
         ours[part[:2]] = True
 
+    shardings = jax.tree.map(lambda x: x.sharding, layout)
+
     def load(indexes: np.ndarray) -> Batch:
+        batch = _read(dataset, domain, windows, indexes, ours)
+        if like.sharding.is_fully_addressable:  # one call for all arrays is quicker
+            return jax.device_put(batch, shardings)
         return jax.tree.map(
-            lambda x, to: jax.make_array_from_callback(x.shape, to.sharding, x.__getitem__),
-            _read(dataset, domain, windows, indexes, ours),
-            layout,
+            lambda x, to: jax.make_array_from_callback(x.shape, to, x.__getitem__), batch, shardings
         )
 
     with contextlib.closing(iter(order.map(load).to_iter_dataset(_READ_AHEAD))) as batches:

@@ -43,6 +43,7 @@ class DomainStatistics:
     fields: tuple[Scale, ...]
     mirrors: tuple[str, ...]  # the axes, "y" or "x", along which the flow may be mirrored
     averaging: float = 0.0  # the variance of the sensor's window, in points², if it was estimated
+    reversed: bool = True  # whether training may play a window backwards
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import UserError, local_path, location, unknown
 
 FORMAT = 2
+_VALUES_IN_MEMORY = 2**26
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ class Store:
         self.description: str = attributes["description"]
         self.corrections: Corrections = {}
         self._arrays: dict[tuple[Path, str], ts.TensorStore] = {}
+        self._held: dict[tuple[str, str], Frames] | None = None
         self._folders: dict[tuple[str, str], Path] = {}
         self._trajectories: dict[str, dict[str, Trajectory]] = {}
         for domain in DOMAINS:
@@ -146,6 +149,14 @@ class Store:
         """The same store, seen through these corrections instead of any others."""
         view = copy.copy(self)
         view.corrections = corrections
+        view._held = None if self._held is None else {}
+        return view
+
+    def for_many_reads(self) -> "Store":
+        """The same store. If it is small, it keeps each trajectory in memory once it is read."""
+        view, infos = copy.copy(self), [t for d in DOMAINS for t in self._trajectories[d].values()]
+        if sum(len(t.fields) * t.frames * math.prod(t.grid) for t in infos) <= _VALUES_IN_MEMORY:
+            view._held = {}
         return view
 
     def names(self, domain: str) -> list[str]:
@@ -188,6 +199,19 @@ def fill(store: Store, domain: str, name: str, spans: Sequence[tuple[int, Frames
 
     A span with one component of the velocity needs them all, since a correction judges vectors.
     """
+    if store._held is None:
+        return _from_disk(store, domain, name, spans)
+    if (whole := store._held.get((domain, name))) is None:
+        info = store.info(domain, name)
+        whole = {field: np.empty((info.frames, *info.grid), np.float32) for field in info.fields}
+        _from_disk(store, domain, name, [(0, whole)])
+        store._held[domain, name] = whole
+    for start, out in spans:
+        for field, array in out.items():
+            array[...] = whole[field][start : start + len(array)]
+
+
+def _from_disk(store: Store, domain: str, name: str, spans: Sequence[tuple[int, Frames]]) -> None:
     folder, reads = store._folders[domain, name], []
     try:
         with ts.Batch() as batch:  # so that neighbouring spans share their reads

@@ -83,7 +83,7 @@ class RandomSymmetry:
 
     mirrors: Mirrors
     crop: bool  # whether to cut the window to a random part
-    reverse: bool  # whether it may be played backwards, so that input and target change places
+    reversed: tuple[str, ...] = ()  # the domains whose windows may be played backwards
 
     def __call__(self, batch: Batch, keys: Key[Array, " batch"]) -> Batch:
         count = 3 + len(self.mirrors.axes[batch.domain])
@@ -91,7 +91,7 @@ class RandomSymmetry:
         halves = [batch.inputs, batch.targets]
         if self.crop:
             halves = [_part(half, draws[:, :2]) for half in halves]
-        if self.reverse:
+        if batch.domain in self.reversed:
             backwards = jax.tree.map(lambda x: jnp.flip(x, (1, 2, 3)), halves[::-1])
             halves = _either(draws[:, 2] < 0.5, backwards, halves)
         inputs, targets = (self.mirrors(half, batch.domain, draws[:, 3:] < 0.5) for half in halves)

@@ -27,12 +27,18 @@ class Layout:
     fused: bool = False  # whether the network has fused kernels, which XLA cannot split
 
     def compile(self, update: Callable) -> Callable:
-        """Runs `update(state, losses, batches)` on the devices. The state's memory is reused."""
+        """Runs `update(state, losses, batches, ...)` on the devices, reusing the state's memory."""
         if not self.pmap:
             return jax.jit(update, donate_argnums=0, out_shardings=replicated(self.mesh))
-        mapped = jax.pmap(update, "batch", in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
-        return lambda state, losses, batches: mapped(
-            state, losses, jax.tree.map(self._by_device, batches)
+        mapped = jax.pmap(
+            lambda state, losses, batches, rest: update(state, losses, batches, *rest),
+            "batch",
+            in_axes=(None, None, 0, None),
+            out_axes=None,
+            donate_argnums=0,
+        )
+        return lambda state, losses, batches, *rest: mapped(
+            state, losses, jax.tree.map(self._by_device, batches), rest
         )
 
     def accumulate(

@@ -16,6 +16,9 @@ _ACTIVATIONS = 45
 _FRAMES_AS_CHANNELS = 8  # a U-Net keeps as much as this many frames of tokens
 _USABLE_MEMORY = 0.85
 _CACHED = 2**15  # numbers in the residual stream of a micro-batch on a CPU
+# The FLOPs that are worth one call from Python. A CPU runs some operations far slower in a loop.
+_CALL_ON_CPU, _CALL_ON_ACCELERATOR = 5e7, 2e11
+_LARGEST_GROUP, _GROUP_BYTES = 20, 2**24
 
 
 def choose_mesh(network: Network, batch_size: int, frames: int, devices: list, pmap: bool) -> Mesh:
@@ -24,6 +27,12 @@ def choose_mesh(network: Network, batch_size: int, frames: int, devices: list, p
     is_worth_it = devices[0].platform != "cpu" or 2 * (-batch_size % len(devices)) > batch_size
     splits = network.frames_are_tokens and is_worth_it and not pmap and not network.fused
     return data_mesh(batch_size, frames if splits else 1, devices)
+
+
+def updates_in_a_call(flops: float, batch_bytes: int, platform: str) -> int:
+    """How many updates of this cost to send to the devices together, so that they never wait."""
+    worth = _CALL_ON_CPU if platform == "cpu" else _CALL_ON_ACCELERATOR
+    return max(1, min(_LARGEST_GROUP, int(worth / max(flops, 1)), _GROUP_BYTES // batch_bytes))
 
 
 def windows_in_cache(network: Network, points: int) -> int:

@@ -9,7 +9,8 @@ otherwise; that is all that stores of format 1 need. `tests/formats/` has a samp
     Runs 1-4    do not record the conditions of their data
     Runs 1-7    keep their scales in the manifest, their baselines and the intervals of a
                 reconstruction among the weights, and the intervals of a forecast in intervals.npz
-    Exports 1-2 do the same, with the entries of intervals.npz inside them
+    Runs 1-7    may have had other defaults for the recipes lab and reconstruct
+    Exports 1-2 are laid out like runs 1-7, with the entries of intervals.npz inside them
     Forecast 1  has no checksum
 """
 
@@ -26,6 +27,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from simreal_jax.config import presets
+from simreal_jax.config.specs import RunSpec
 from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.dataset import identity
 from simreal_jax.data.json_files import parsed
@@ -81,6 +84,26 @@ def _conditions(saved: Json) -> Json:
             found[domain] = dataclasses.asdict(Conditions.of(infos))
         return found
     return {}
+
+
+def settings(spec: RunSpec, saved: RunSpec | None = None) -> RunSpec:
+    """What the command meant when the `saved` run began, or else with the earlier defaults."""
+    if spec.optimizer != "soap" or (saved and saved.optimizer != "muon"):
+        return spec
+    today = presets.get_config(spec.protocol, spec.words)
+    if today.optimizer != "soap" or (saved and saved.beta2 == today.beta2):
+        return spec
+    earlier: Json = {"optimizer": "muon", "beta2": 0.95, "learning_rate": 5e-3}
+    if "nano" in spec.words.split(","):
+        earlier["steps"] = 12_000 if spec.data.task == "reconstruct" else 8000
+    return dataclasses.replace(
+        spec,
+        **{
+            key: value
+            for key, value in earlier.items()
+            if getattr(spec, key) == today[key] and getattr(saved, key, value) == value
+        },
+    )
 
 
 def results(saved: Json) -> Json:

@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from simreal_jax.config.specs import RunSpec
+from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.data.dataset import Contents, changes
 from simreal_jax.data.locks import lock
 from simreal_jax.data.output import check_outside, kind_of, sweep
 from simreal_jax.errors import UserError, is_remote, listing
-from simreal_jax.runs import checkpoints
+from simreal_jax.runs import checkpoints, upgrade
 from simreal_jax.runs.manifest import MANIFEST, METRICS, RESULTS, Manifest
 
 PARAMETERS = "parameters.txt"
@@ -53,6 +54,19 @@ def _check_destination(workdir: Path) -> None:
         raise UserError(f"{workdir} holds {held}. Give another `workdir`.")
     else:
         check_outside(workdir, "workdir")
+
+
+def usual_workdir(spec: RunSpec) -> Path:
+    """The work directory of a run that is given none. One that exists is preferred."""
+    today, earlier = default_workdir(spec), default_workdir(upgrade.settings(spec))
+    return earlier if earlier.exists() and not today.exists() else today
+
+
+def as_begun(spec: RunSpec, workdir: Path) -> RunSpec:
+    """The spec with the defaults that the run in this folder began with, if there is one."""
+    with suppress(UserError, FileNotFoundError):  # whoever uses the run will report damage
+        return upgrade.settings(spec, Manifest.read(workdir).config)
+    return spec
 
 
 def existing_run(workdir: Path, spec: RunSpec, contents: Contents) -> Manifest | None:

@@ -1,5 +1,6 @@
 """Running a study's jobs. Each has its own work directory, so they can run in parallel."""
 
+import dataclasses
 import logging
 import shlex
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, listing
 from simreal_jax.runs.checkpoints import list_checkpoints
 from simreal_jax.runs.manifest import Manifest
+from simreal_jax.runs.workdir import as_begun
 from simreal_jax.study.cost import awaits_store
 from simreal_jax.study.plan import RUNS, Job
 from simreal_jax.study.state import forget_failure, note_failure, state_of
@@ -19,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 def run_jobs(jobs: Sequence[Job], out: Path, index: int | None, force: bool) -> dict[str, str]:
     """Completes every job, or only job `index`. Returns the failed jobs' errors by name."""
+    jobs = _as_begun(jobs, out)
     for job in jobs:
         _check_settings(job, out)
     problems = [_store_problem(job) for job in jobs]
@@ -40,6 +43,14 @@ def run_jobs(jobs: Sequence[Job], out: Path, index: int | None, force: bool) -> 
             failures[job.name] = message
             note_failure(workdir, message)
     return failures
+
+
+def _as_begun(jobs: Sequence[Job], out: Path) -> Sequence[Job]:
+    """All jobs with the defaults that the study began with, so that they stay comparable."""
+    for begun in jobs:
+        if as_begun(begun.spec, workdir := out / RUNS / begun.name) != begun.spec:
+            return [dataclasses.replace(job, spec=as_begun(job.spec, workdir)) for job in jobs]
+    return jobs
 
 
 def _attempt(job: Job, workdir: Path, force: bool) -> str:

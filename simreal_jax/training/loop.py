@@ -9,10 +9,12 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import Stage, stages_of
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import data_mesh, replicated, training_batches
+from simreal_jax.data.pipeline import data_mesh, replicated, training_groups
 from simreal_jax.errors import UserError
 from simreal_jax.models.adaptation import blended
 from simreal_jax.models.layers import Params
@@ -62,6 +64,7 @@ class Loop:
             return self._blend(self._start(step, params, done, resume)[0], end)
         try:
             _log.info("Compiling stage %s.", stage.name)
+            step = self.workload.grouped(step)
             update = self.workload.compiled(step)  # first, so that less is in memory meanwhile
             state, losses = self._start(step, params, done, resume)
             return self._updates(step, update, state, losses, range(done + 1, end + 1))
@@ -95,7 +98,7 @@ class Loop:
         self, plan: Step, update: Callable, state: State, empty: Losses, steps: range
     ) -> Params:
         spec, stage, mesh = self.manifest.config, plan.stage, plan.layout.mesh
-        losses = empty
+        losses, groups = empty, _groups(spec, steps, plan.group)
         with stop_requests() as should_stop, contextlib.ExitStack() as stack:
             progress = Progress(
                 stage, stage.steps - len(steps), self.log, self.workload.flops(stage)
@@ -104,30 +107,32 @@ class Loop:
             stack.callback(progress.close)
             streams = {}
             for domain in stage.weights:
-                first = int(state.drawn[domain])
-                streams[domain] = training_batches(
-                    self.dataset, domain, spec.batch_size, spec.seed, first, mesh
+                shift = int(state.drawn[domain]) - steps[0]
+                firsts = [group[0] + shift for group in groups]
+                streams[domain] = training_groups(
+                    self.dataset, domain, spec.batch_size, spec.seed, firsts, plan.group, mesh
                 )
                 stack.callback(streams[domain].close)
 
-            for step in steps:
+            for group in groups:
+                step, count = group[-1], [np.int32(len(group))] * (plan.group > 1)
                 report, check, keep = (
                     step % every == 0 or step == steps[-1]
                     for every in (spec.log_every, spec.validate_every, spec.checkpoint_every)
                 )
-                if step == spec.profile_step:
+                if group[0] == spec.profile_step:
                     with progress.paused():
                         profiler.enter_context(jax.profiler.trace(self.log.tensorboard))
                 with progress.reading():
                     batches = {domain: next(stream) for domain, stream in streams.items()}
-                state, losses = update(state, losses, batches)
-                progress.queued(step, losses, report)
+                state, losses = update(state, losses, batches, *count)
+                progress.queued(group, losses, report)
                 if report:
                     losses = empty
                 if spec.profile_step and step == spec.profile_step + _PROFILED_UPDATES - 1:
                     with progress.paused():
                         profiler.close()
-                stop = should_stop(step)
+                stop = any([*map(should_stop, group)])
                 if check or keep:
                     with progress.paused():
                         weights = self._refitted(step, state)
@@ -169,6 +174,19 @@ class Loop:
             )
         self.log.publish()
         self.save(dataclasses.replace(weights, params=state.params), state.optimizer)
+
+
+def _groups(spec: RunSpec, steps: range, most: int) -> list[range]:
+    """Cuts the steps into groups of at most `most`. A group ends wherever the loop has a duty."""
+    periods = spec.log_every, spec.validate_every, spec.checkpoint_every
+    traced = (spec.profile_step, spec.profile_step + _PROFILED_UPDATES) if spec.profile_step else ()
+    groups, first = [], steps.start
+    while first < steps.stop:
+        duties = [first + -first % period + 1 for period in periods]
+        stop = min(first + most, steps.stop, *duties, *(step for step in traced if step > first))
+        groups.append(range(first, stop))
+        first = stop
+    return groups
 
 
 @jax.jit

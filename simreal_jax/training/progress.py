@@ -16,7 +16,7 @@ from simreal_jax.parallel import hosts
 from simreal_jax.training.logs import Log
 from simreal_jax.training.step import Losses
 
-_MOST_AHEAD = 4  # updates queued on the device; each holds its batches in memory
+_MOST_AHEAD = 4  # calls queued on the device; each holds its batches in memory
 
 
 class Progress:
@@ -24,7 +24,7 @@ class Progress:
 
     def __init__(self, stage: Stage, done: int, log: Log, flops: float) -> None:
         self._stage, self._log, self._flops = stage, log, flops
-        self._queued: collections.deque[tuple[int, Losses, bool]] = collections.deque()
+        self._queued: collections.deque[tuple[range, Losses, bool]] = collections.deque()
         self._since: tuple[int, float] | None = None  # the step and time that speed counts from
         self._waited = 0.0
         self._speed = self._validation = ""
@@ -39,9 +39,9 @@ class Progress:
             disable=not hosts.is_first(),
         )
 
-    def queued(self, step: int, losses: Losses, report: bool) -> None:
-        """Notes an update that was just dispatched, and reads only those well behind it."""
-        self._queued.append((step, losses, report))
+    def queued(self, steps: range, losses: Losses, report: bool) -> None:
+        """Notes updates that were just dispatched, and reads only those well behind them."""
+        self._queued.append((steps, losses, report))
         while self._queued and (
             len(self._queued) > _MOST_AHEAD
             or self._since is None
@@ -77,8 +77,8 @@ class Progress:
         self._bar.close()
 
     def _finish_one(self) -> None:
-        step, losses, report = self._queued.popleft()
-        averages = jax.device_get(losses)
+        steps, losses, report = self._queued.popleft()
+        step, averages = steps[-1], jax.device_get(losses)
         means = {d: float(averages[d].total / averages[d].count) for d in self._stage.weights}
         for domain, mean in means.items():
             if not math.isfinite(mean):
@@ -94,7 +94,7 @@ class Progress:
             self._log.write(step, self._stage.name, values | speed)
         text = ", ".join(f"{domain} {mean:.3g}" for domain, mean in means.items())
         self._bar.set_postfix_str(f"loss {text}{self._validation}{self._speed}", refresh=False)
-        self._bar.update()
+        self._bar.update(len(steps))
 
     def _lap(self, step: int) -> dict[str, float]:
         """The speed since the last lap. The first update, which warms up, has none."""

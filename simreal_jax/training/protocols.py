@@ -8,14 +8,17 @@ Joint             minimise R_sim + R_exp
 
 import functools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from optax.contrib import MuonDimensionNumbers
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.config.stages import Stage
 from simreal_jax.models.layers import Params
+from simreal_jax.training.soap import scale_by_soap
 
 
 def run_stages(
@@ -27,9 +30,26 @@ def run_stages(
 
 def optimizer_of(stage: Stage) -> optax.GradientTransformation:
     """The paper uses Adam, with a learning rate that falls to zero along a cosine."""
+    if stage.optimizer == "soap":
+        return _soap(stage)
     if stage.optimizer == "muon":
         return _muon(stage)
     return optax.adam(optax.cosine_decay_schedule(stage.learning_rate, stage.steps), b2=stage.beta2)
+
+
+def _soap(stage: Stage) -> optax.GradientTransformation:
+    """The rate rises quickly, stays for the first 30% of the stage, and falls linearly."""
+
+    def rate(done: Any) -> jax.Array:
+        rising, falling = (done + 1) / (0.02 * stage.steps), (1 - done / stage.steps) / 0.7
+        return stage.learning_rate * jnp.minimum(1, jnp.minimum(rising, falling))
+
+    return optax.chain(
+        optax.clip_by_global_norm(0.01),  # so that every batch counts alike, whatever its faults
+        scale_by_soap(stage.beta2),
+        optax.add_decayed_weights(0.25, functools.partial(jax.tree.map, lambda x: x.ndim > 1)),
+        optax.scale_by_learning_rate(rate),
+    )
 
 
 def _muon(stage: Stage) -> optax.GradientTransformation:

@@ -19,7 +19,6 @@ from ml_collections import ConfigDict
 from simreal_jax.config.checking import check
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.config.stages import stages_of
-from simreal_jax.config.workdirs import default_workdir
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.json_files import write_json
 from simreal_jax.data.output import write_file
@@ -33,7 +32,7 @@ from simreal_jax.runs.environment import environment
 from simreal_jax.runs.manifest import MANIFEST, RESULTS, Manifest
 from simreal_jax.runs.results import read_results
 from simreal_jax.runs.weights import Weights
-from simreal_jax.runs.workdir import PARAMETERS, existing_run, locked
+from simreal_jax.runs.workdir import PARAMETERS, as_begun, existing_run, locked, usual_workdir
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks import task_of
 from simreal_jax.training.admission import admit
@@ -59,10 +58,10 @@ def train(
     that is named for the settings. With `force`, a new run accepts data that it would refuse.
     """
     spec = check(config)
-    workdir = location(workdir or default_workdir(spec))
+    workdir = location(workdir or usual_workdir(spec))
     if not checkpoints.checkpoint_folders(workdir) and not (workdir / RESULTS).exists():
         check_settings([spec])  # a run that has begun can always go on
-    return complete(spec, workdir, force=force)
+    return complete(as_begun(spec, workdir), workdir, force=force)
 
 
 def complete(

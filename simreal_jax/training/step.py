@@ -42,6 +42,7 @@ class Step:
     layout: Layout
     level: int = EVERYTHING  # of fine-tuning, which says what weights are trained
     cosine: bool = False  # whether to report the cosine between the two domains' gradients
+    group: int = 1  # the most updates that one call of `several` makes
 
     def __call__(
         self, state: State, losses: Losses, batches: Mapping[str, Batch]
@@ -54,6 +55,16 @@ class Step:
         drawn = state.drawn | {domain: state.drawn[domain] + 1 for domain in self.stage.weights}
         losses = {k: losses[k].merge(Average.from_model_output(v)) for k, v in values.items()}
         return State(params, optimizer, drawn), losses
+
+    def several(
+        self, state: State, losses: Losses, groups: Mapping[str, Batch], count: Array
+    ) -> tuple[State, Losses]:
+        """Makes `count` updates, on the first batches of each domain's group."""
+
+        def update(index: Array, carried: tuple[State, Losses]) -> tuple[State, Losses]:
+            return self(*carried, {d: g.member(index, self.group) for d, g in groups.items()})
+
+        return jax.lax.fori_loop(0, count, update, (state, losses))
 
     def gradient(self, state: State, batches: Mapping[str, Batch]) -> tuple[Params, Risks]:
         """Equals `Objective.gradient`, but holds one micro-batch of one domain at a time."""

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from simreal_jax.config.specs import DOMAINS, RunSpec
 from simreal_jax.config.stages import Stage
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, replicated
+from simreal_jax.data.pipeline import Batch, batch_layout, data_mesh, padded_size, replicated
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.architectures import precision_on
 from simreal_jax.models.layers import Params
@@ -26,7 +26,7 @@ from simreal_jax.tasks import Task, task_of
 from simreal_jax.tasks.base import FieldNames
 from simreal_jax.training.objective import Objective, Spacing, loss_named, penalty_named
 from simreal_jax.training.randomness import Randomness
-from simreal_jax.training.step import Losses, State, Step
+from simreal_jax.training.step import Step
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,15 @@ class Workload:
         cosine = spec.log_cosine and len(stage.weights) == 2
         return Step(objective, stage, self._randomness(network), layout, spec.init.level, cosine)
 
+    def grouped(self, step: Step) -> Step:
+        """The step, set to make several updates in one call if they are short."""
+        size = sum(4 * x.size for x in jax.tree.leaves(self.arguments(step)[2]))
+        mesh = step.layout.mesh
+        group = planning.updates_in_a_call(
+            self.flops(step.stage) / mesh.size, size // mesh.size, mesh.devices.flat[0].platform
+        )
+        return dataclasses.replace(step, group=group)
+
     def _randomness(self, network: Network) -> Randomness:
         augmentations = self.task.augmentations(network, self.statistics, self.targets)
         return Randomness(self.spec.seed, augmentations)
@@ -130,24 +139,28 @@ class Workload:
 
     def compiled(self, step: Step) -> Any:
         """The step as a function to call. Under jit, it is compiled before any data is read."""
-        update: Any = step.layout.compile(step.__call__)
+        update: Any = step.layout.compile(step.several if step.group > 1 else step.__call__)
         if not step.layout.pmap:
             release_freed_memory()
             update = compile_lowered(update.lower(*self.arguments(step)))
             release_freed_memory()
         return update
 
-    def arguments(self, step: Step) -> tuple[State, Losses, dict[str, Batch]]:
-        """The shapes and shardings of the step's arguments."""
+    def arguments(self, step: Step) -> tuple[Any, ...]:
+        """The shapes and shardings of the state, the losses, the batches and a group's count."""
         mesh = step.layout.mesh
         state, losses = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)),
             jax.eval_shape(step.start, self.shapes(), dict.fromkeys(DOMAINS, 0)),
         )
-        return state, losses, {domain: self._batch(mesh, domain) for domain in step.stage.weights}
+        batches = {domain: self._batch(mesh, domain, step.group) for domain in step.stage.weights}
+        count = jax.ShapeDtypeStruct((), "int32", sharding=replicated(mesh))
+        return (state, losses, batches, count) if step.group > 1 else (state, losses, batches)
 
-    def _batch(self, mesh: Mesh, domain: str) -> Batch:
+    def _batch(self, mesh: Mesh, domain: str, group: int = 1) -> Batch:
         window, statistics = (self.spec.data.frames, *self.grids[domain]), self.statistics
         parameters = [scale.name for scale in statistics.parameters]
         names = self.targets[domain], parameters, self.task.framing(statistics.names).inputs
-        return batch_layout(mesh, domain, self.spec.batch_size, window, *names)
+        return batch_layout(
+            mesh, domain, group * padded_size(self.spec.batch_size, mesh), window, *names
+        )

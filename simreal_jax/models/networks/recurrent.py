@@ -18,7 +18,8 @@ from jaxtyping import Float
 
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models import channels
-from simreal_jax.models.layers import Affine, linear, neighbourhoods
+from simreal_jax.models.convolution import convolve
+from simreal_jax.models.layers import Affine, Layer, linear
 from simreal_jax.models.network import Network, Planes, Prediction
 
 Features = Float[Array, "batch y x channels"]
@@ -80,7 +81,7 @@ class _Gated(nn.Module):
 
 def _products(x: Features, width: int) -> Features:
     """Products of pairs of 3×3 convolutions. One factor is bounded, so repeating them is stable."""
-    a, b = jnp.split(_dense(neighbourhoods(x), 2 * width), 2, axis=-1)
+    a, b = jnp.split(convolve(x, *_layer(9 * x.shape[-1], 2 * width)), 2, axis=-1)
     return nn.silu(a) * jnp.tanh(b)
 
 
@@ -90,5 +91,9 @@ def _doubled(x: Features, width: int, variance: float = 1) -> Features:
 
 
 def _dense(x: Features, width: int, variance: float = 1) -> Features:
+    return linear(x, *_layer(x.shape[-1], width, variance))
+
+
+def _layer(inputs: int, outputs: int, variance: float = 1) -> Layer:
     start = jax.nn.initializers.variance_scaling(variance, "fan_in", "normal")
-    return linear(x, *Affine(x.shape[-1], width, start, nn.initializers.zeros)())
+    return Affine(inputs, outputs, start, nn.initializers.zeros)()

@@ -31,6 +31,8 @@ from simreal_jax.tasks.forecast.traits import usual_inputs
 from simreal_jax.tasks.forecast.trials import Trials
 
 _ENSEMBLE_WINDOWS = 48  # of the validation split
+# Playing a viscous flow backwards is not exact. It pays only after this many passes over the data.
+_PASSES_FORWARDS = 8
 
 
 class Forecasting(Task):
@@ -64,8 +66,12 @@ class Forecasting(Task):
     ) -> tuple[Augmentation, ...]:
         steps: list[Augmentation] = []
         if self.spec.lab.symmetries:
+            mirrors, both_ways = (
+                Mirrors.of(statistics),
+                (d for d in statistics.domains if d.reversed),
+            )
             steps.append(
-                RandomSymmetry(Mirrors.of(statistics), network.is_convolutional, reverse=True)
+                RandomSymmetry(mirrors, network.is_convolutional, tuple(d.name for d in both_ways))
             )
         steps.append(
             SimulationFaults(self.spec.augment, unmeasured_fields(fields), statistics.origins)
@@ -109,7 +115,10 @@ class Forecasting(Task):
         domains, baselines = [], {}
         if self.fits_each_domain:
             for domain in examples.fields:
-                domains.append(describe(domain, sampler := Sampler(examples, domain)))
+                found = describe(domain, sampler := Sampler(examples, domain))
+                drawn, windows = self.spec.steps * self.spec.batch_size, examples.windows[domain]
+                is_scarce = drawn > _PASSES_FORWARDS * len(windows["train"])
+                domains.append(dataclasses.replace(found, reversed=is_scarce))
                 if self.spec.lab.ensemble:
                     baselines[domain] = ensemble.fit(sampler)
         origins = offsets.origins(self.spec, statistics, examples.fields)

@@ -73,9 +73,7 @@ class Reconstruction(Task):
     def augmentations(
         self, network: Network, statistics: Statistics, fields: FieldNames
     ) -> tuple[Augmentation, ...]:
-        symmetry = RandomSymmetry(
-            Mirrors.of(statistics, SUFFIXES), network.is_convolutional, reverse=False
-        )
+        symmetry = RandomSymmetry(Mirrors.of(statistics, SUFFIXES), network.is_convolutional)
         return (symmetry,) if self.spec.lab.symmetries else ()
 
     def planes(self, statistics: Statistics, fields: Sequence[str]) -> int:
