@@ -9,7 +9,6 @@ import pytest
 from simreal_jax import open_store
 from simreal_jax.cli.app import main
 from simreal_jax.data.locks import lock
-from simreal_jax.models.baselines import methods
 from simreal_jax.training.workload import Workload
 from tests.support import ROOT, command, write_pair
 
@@ -90,23 +89,6 @@ def steps_traced_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Workload, "compiled", compiled)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def baselines_fitted_once():
-    """Most runs are scored on the same windows of the same store."""
-    fit, known = methods.baselines, {}
-
-    def baselines(dataset, domain):
-        windows = {split: (w.framing, [*w]) for split, w in dataset.windows[domain].items()}
-        key = repr([domain, dataset.contents[domain], dataset.store.corrections, windows])
-        if key not in known:
-            known[key] = fit(dataset, domain)
-        return known[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(methods, "baselines", baselines)
         yield
 
 

@@ -132,7 +132,9 @@ def training_groups(
         return np.array([shuffled[place] for place in places.ravel().tolist()])
 
     order, rows = grain.MapDataset.source(firsts).map(indexes), padded_size(batch_size, mesh)
-    return _stream(dataset, domain, windows, order, rows * size, mesh)
+    # A compiled step takes NumPy arrays on a single CPU device as they are, and far more quickly.
+    is_placed = mesh.size > 1 or mesh.devices.flat[0].platform != "cpu"
+    return _stream(dataset, domain, windows, order, rows * size, mesh, is_placed)
 
 
 def _shuffled(windows: Windows, domain: str, seed: int) -> grain.MapDataset:
@@ -155,6 +157,7 @@ def _stream(
     order: grain.MapDataset,
     batch_size: int,
     mesh: Mesh,
+    is_placed: bool = True,
 ) -> Generator[Batch]:
     window = (windows.frames, *dataset.grid(domain))
     names = dataset.fields[domain], dataset.parameters, windows.framing.inputs
@@ -170,6 +173,8 @@ def _stream(
 
     def load(indexes: np.ndarray) -> Batch:
         batch = _read(dataset, domain, windows, indexes, ours)
+        if not is_placed:
+            return batch
         if like.sharding.is_fully_addressable:  # one call for all arrays is quicker
             return jax.device_put(batch, shardings)
         return jax.tree.map(

@@ -59,7 +59,7 @@ class Method:
             return self.task.predictor(self.weights)
         if (key := ("fitted", self.name, domain, *given)) not in self.measured:
             sampler = Sampler(self._dataset, domain, given)
-            self.measured[key] = methods.fitted(methods.METHODS[self.name], sampler)
+            self.measured[key] = methods.fitted(sampler, [self.name])[self.name]
         return self.measured[key]
 
     def domains(self, inputs: Frames, allowed: Sequence[str]) -> list[str]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from simreal_jax.config.specs import RunSpec
@@ -167,7 +166,7 @@ class Loop:
         return values
 
     def _save(self, weights: Weights, state: State) -> None:
-        if not _all_finite(state):
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
             raise UserError(
                 f"The weights are not finite after step {weights.step}, so they were not saved. "
                 "Lower config.learning_rate, or look for huge values in the data."
@@ -187,8 +186,3 @@ def _groups(spec: RunSpec, steps: range, most: int) -> list[range]:
         groups.append(range(first, stop))
         first = stop
     return groups
-
-
-@jax.jit
-def _all_finite(state: State) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()

@@ -17,7 +17,7 @@ from jaxtyping import Float
 Matrix = Float[Array, "rows columns"]
 
 _MOMENTUM = 0.9
-_FIRST_TURNS, _TURN_EVERY = 4, 20  # the axes are renewed in the first updates, and then this often
+_FIRST_TURNS, _TURN_EVERY = 4, 40  # the axes are renewed in the first updates, and then this often
 _LONGEST = 1024  # a longer side keeps its own axes, since finding others would cost too much
 
 _product = functools.partial(jnp.matmul, precision="highest")
@@ -47,18 +47,21 @@ class SoapState(NamedTuple):
 
 
 def scale_by_soap(beta2: float) -> optax.GradientTransformation:
-    """An array with more than two axes is a matrix whose columns are its last axis."""
+    """An array with more than two axes counts as a matrix of its last axis and all others."""
 
     def init(params: Any) -> SoapState:
         return SoapState(jnp.zeros((), jnp.int32), jax.tree.map(_start, params))
 
     def update(gradient: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
-        count = state.updates + 1
-        moments = jax.tree.map(functools.partial(_noted, beta2), gradient, state.moments)
-        is_due = (count <= _FIRST_TURNS) | (count % _TURN_EVERY == 0)
-        turned = functools.partial(jax.tree.map, lambda _, each: _turned(each), gradient)
-        steps = jax.tree.map(functools.partial(_step, beta2, count), gradient, moments)
-        return steps, SoapState(count, jax.lax.cond(is_due, turned, lambda same: same, moments))
+        def turned(_: Array, moments: Any) -> Any:
+            return jax.tree.map(lambda _, each: _turned(each), gradient, moments)
+
+        # A loop of 0 or 1 turns works in place, where a `cond` would copy the state in each update.
+        is_due = (state.updates <= _FIRST_TURNS) | (state.updates % _TURN_EVERY == 0)
+        moments = jax.lax.fori_loop(0, is_due.astype(jnp.int32), turned, state.moments)
+        moments = jax.tree.map(functools.partial(_noted, beta2), gradient, moments)
+        steps = jax.tree.map(functools.partial(_step, beta2, state.updates + 1), gradient, moments)
+        return steps, SoapState(state.updates + 1, moments)
 
     return optax.GradientTransformation(init, update)
 
@@ -91,7 +94,7 @@ def _step(beta2: float, count: Array, gradient: Array, now: Moments) -> Array:
     size = jnp.sqrt(now.square / (1 - beta2**count)) + 1e-8
     step = ahead / (1 - _MOMENTUM**count) / size
     left, right = now.rows and now.rows.axes, now.columns and now.columns.axes.T
-    return _between(left, step, right).reshape(gradient.shape)
+    return _between(left, step, right).T.reshape(gradient.shape)
 
 
 def _turned(old: Moments) -> Moments:
@@ -116,9 +119,10 @@ def _along_axes(g: Matrix, known: Moments) -> Matrix:
 
 def _between(left: Any, x: Matrix, right: Any) -> Matrix:
     """left @ x @ right, where None is the identity."""
-    x = x if right is None else _product(x, right)
-    return x if left is None else _product(left, x)
+    x = x if left is None else _product(left, x)
+    return x if right is None else _product(x, right)
 
 
 def _as_matrix(x: Array) -> Matrix:
-    return x.reshape(-1, x.shape[-1] if x.ndim else 1)
+    """The last axis, which is the shorter one, comes first. A CPU multiplies that form faster."""
+    return x.reshape(-1, x.shape[-1] if x.ndim else 1).T

@@ -21,9 +21,10 @@ from scipy.optimize import nnls
 
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.statistics import Statistics
-from simreal_jax.models.baselines.methods import METHODS
+from simreal_jax.models.baselines.methods import METHODS, arrays_of
+from simreal_jax.models.baselines.regression import fluctuations
 from simreal_jax.models.baselines.sampler import Sampler
-from simreal_jax.models.gaps import Arrays, cleaned
+from simreal_jax.models.gaps import Arrays
 from simreal_jax.models.model import Model
 
 # Stored runs hold a weight for each member, in this order. Rollouts leave out the last.
@@ -52,28 +53,32 @@ class Ensemble:
         forecast, known = self.network(params, batch), self.statistics.of(batch.domain)
         if not known or batch.grid != known.grid or {*forecast} != {s.name for s in known.fields}:
             return forecast
-        return _mixed(by_domain[known.name], batch.inputs, forecast, bool(batch.fed_back))
+        arrays = by_domain[known.name]
+        return _mixed(
+            arrays, *_members(arrays, batch.inputs, forecast), bool(batch.fed_back), forecast
+        )
 
 
 def fit(sampler: Sampler) -> dict[str, np.ndarray]:
     """The arrays of every classical member, and weights that choose the network alone."""
     arrays = dict(sampler.arrays)
-    for name, method in _FITTED.items():
-        own = method.fit(sampler)
+    for name in _FITTED:
+        own = arrays_of(name, sampler)
         arrays |= {f"{name}_{key}": x for key, x in own.items() if key not in sampler.arrays}
     unknown = np.zeros((len(sampler.fields), sampler.frames, len(MEMBERS), len(MEMBERS)))
     return {key: x.astype(np.float32) for key, x in (arrays | weights_from(unknown)).items()}
 
 
 @jax.jit
-def _mixed(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool) -> Fields:
-    members, is_alike = _members(arrays, inputs, network)
+def _mixed(
+    arrays: Arrays, members: Forecasts, is_alike: Array, fed_back: bool, like: Fields
+) -> Fields:
     weights = jnp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
     weights = jnp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
     x = jnp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
     return {
         name: arrays["mean"][i] + arrays["scale"][i] * x[:, i]
-        for i, name in enumerate(sorted(inputs))
+        for i, name in enumerate(sorted(like))
     }
 
 
@@ -83,11 +88,15 @@ def _distance(arrays: Arrays, inputs: Fields) -> Float[Array, " batch"]:
     return jnp.nanmean(jnp.minimum(x, 2 * _ALIKE), (1, 2, 3, 4))
 
 
-@jax.jit
 def error_products(arrays: Arrays, inputs: Fields, network: Fields, targets: Fields) -> Array:
     """For each field and lead time, the sum of the product of each two members' errors."""
+    return _products(arrays, _members(arrays, inputs, network)[0], targets)
+
+
+@jax.jit
+def _products(arrays: Arrays, members: Forecasts, targets: Fields) -> Array:
     truth = _fluctuations(arrays, targets)
-    errors = jnp.where(jnp.isnan(truth), 0, _members(arrays, inputs, network)[0] - truth)
+    errors = jnp.where(jnp.isnan(truth), 0, members - truth)
     return jnp.einsum("mbftyx,nbftyx->ftmn", errors, errors, precision="highest")
 
 
@@ -113,9 +122,10 @@ def best_weights(products: Products) -> Weights:
     return weights
 
 
+@jax.jit
 def _members(arrays: Arrays, inputs: Fields, network: Fields) -> tuple[Forecasts, Array]:
     """Each member's forecast as fluctuations, and for each window whether it shows this flow."""
-    x = cleaned(arrays, jnp.stack([inputs[name] for name in sorted(inputs)], 1))[0]
+    x = fluctuations(arrays, inputs)
     members = [_fluctuations(arrays, network), 0 * x]
     for name, method in _FITTED.items():
         own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}

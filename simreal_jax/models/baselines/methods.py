@@ -5,7 +5,8 @@ Those in `METHODS` are also the choices for `predict --method`.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +14,19 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from simreal_jax.data.cache import cached
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.models.baselines import dmd, linear, taylor
-from simreal_jax.models.baselines.regression import Regression
+from simreal_jax.models.baselines.regression import Regression, fluctuations
 from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.gaps import Arrays
 from simreal_jax.models.model import Compiled, Predict
 
 Means = Mapping[str, Float[np.ndarray, "y x"] | float]  # the weights of the two simple baselines
 
+_VERSION = 1  # of the cached weights; raise it whenever a method or the sampler changes
 METHODS = {
     "dmd": Regression(dmd.fit, dmd.advance),
     "taylor": Regression(taylor.fit, taylor.advance),
@@ -33,25 +36,33 @@ METHODS = {
 
 def baselines(dataset: Dataset, domain: str) -> dict[str, Predict]:
     """Every baseline, fitted to the domain, by name."""
-    means, sampler = mean_fields(dataset, domain), Sampler(dataset, domain)
-    simple = {"persistence": persistence, "mean": mean_field}
+    means, simple = mean_fields(dataset, domain), {"persistence": persistence, "mean": mean_field}
     return {
         **{name: functools.partial(model, means) for name, model in simple.items()},
-        **{name: fitted(method, sampler) for name, method in METHODS.items()},
+        **fitted(Sampler(dataset, domain), METHODS),
     }
 
 
-def fitted(method: Regression, sampler: Sampler) -> Predict:
-    """The method with its weights."""
-    return functools.partial(_quickly, method, method.fit(sampler))
+def arrays_of(name: str, sampler: Sampler) -> Arrays:
+    """The weights of one of the `METHODS`. They are fitted once for each set of windows."""
+    fit = functools.partial(METHODS[name].fit, sampler)
+    return cached(f"baselines-{_VERSION}", [name, sampler.fingerprint], fit)
 
 
-def _quickly(method: Regression, arrays: Arrays, batch: Batch) -> Fields:
-    """On one CPU device NumPy is about as fast as JAX, and it has nothing to compile."""
+def fitted(sampler: Sampler, names: Iterable[str]) -> dict[str, Predict]:
+    """These methods with their weights. On one CPU device they use NumPy, which compiles nothing."""
+    weights = {name: arrays_of(name, sampler) for name in names}
     if jax.device_count() > 1 or jax.default_backend() != "cpu":
-        return Compiled(method)(arrays, batch)
-    found = method(arrays, batch.replace(inputs=jax.device_get(batch.inputs)))
-    return {f: jax.device_put(found[f], x.sharding) for f, x in batch.inputs.items()}
+        return {n: functools.partial(Compiled(METHODS[n]), each) for n, each in weights.items()}
+    latest: list[Any] = [None, None]  # the methods take turns on a batch, which is cleaned once
+
+    def predict(name: str, batch: Batch) -> Fields:
+        if latest[0] is not batch.inputs:
+            latest[:] = batch.inputs, fluctuations(weights[name], jax.device_get(batch.inputs))
+        found = METHODS[name].fields(weights[name], latest[1], [*batch.inputs])
+        return {f: jax.device_put(found[f], x.sharding) for f, x in batch.inputs.items()}
+
+    return {name: functools.partial(predict, name) for name in weights}
 
 
 def persistence(means: Means, batch: Batch) -> Fields:

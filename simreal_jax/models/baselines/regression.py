@@ -1,6 +1,6 @@
 """What DMD, Taylor and Linear have in common: each advances the cleaned fluctuations of a flow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -18,14 +18,21 @@ class Regression:
     advance: Callable[[Arrays, Fluctuations], Fluctuations]
 
     def __call__(self, arrays: Arrays, batch: Batch) -> Fields:
-        names = sorted(batch.inputs)
-        xp = batch.inputs[names[0]].__array_namespace__()
-        x = self.bounded(arrays, cleaned(arrays, xp.stack([batch.inputs[n] for n in names], 1))[0])
-        found = {n: arrays["mean"][i] + arrays["scale"][i] * x[:, i] for i, n in enumerate(names)}
-        return {name: found[name] for name in batch.inputs}
+        return self.fields(arrays, fluctuations(arrays, batch.inputs), [*batch.inputs])
+
+    def fields(self, arrays: Arrays, x: Fluctuations, names: Sequence[str]) -> Fields:
+        """The forecast from the `fluctuations` of the named fields, in the data's units."""
+        x, rows = self.bounded(arrays, x), {name: sorted(names).index(name) for name in names}
+        return {n: arrays["mean"][i] + arrays["scale"][i] * x[:, i] for n, i in rows.items()}
 
     def bounded(self, arrays: Arrays, x: Fluctuations) -> Fluctuations:
         """The next fluctuations, within their limit."""
         limit = arrays["limit"][:, None, None, None]
         with jax.default_matmul_precision("highest"):  # they subtract large, similar terms
             return self.advance(arrays, x).clip(-limit, limit)
+
+
+def fluctuations(arrays: Arrays, inputs: Fields) -> Fluctuations:
+    """The cleaned input, which is the same for every method."""
+    xp = inputs[min(inputs)].__array_namespace__()
+    return cleaned(arrays, xp.stack([inputs[name] for name in sorted(inputs)], 1))[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from simreal_jax.data.cache import fingerprint
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.models.gaps import Arrays, cleaned
@@ -32,6 +33,7 @@ class Sampler:
     def __init__(self, dataset: Dataset, domain: str, fields: Sequence[str] | None = None) -> None:
         self._dataset, self._domain = dataset, domain
         self.fields = tuple(sorted(fields or dataset.fields[domain]))
+        self.fingerprint = [self.fields, fingerprint(dataset, domain, [*_MOST_WINDOWS])]
         windows = dataset.windows[domain]
         self.frames, self.grid = windows["train"].frames, dataset.grid(domain)
         self.points = self.grid[0] * self.grid[1]

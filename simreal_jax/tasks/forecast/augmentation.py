@@ -22,6 +22,7 @@ _NOISE = 0.1  # in standard deviations of the window's own field
 _DROPPED = 0.02
 
 
+Half = Float[Array, "fields time y x"]
 Window = Float[Array, "2 fields time y x"]  # the input and the target
 
 
@@ -67,7 +68,15 @@ def augment(
     hidden = np.array([name in unmeasured for name in names])
     zeros = np.array([(origins or {}).get(n, 0) for n in names], np.float32)[:, None, None, None]
 
-    def one_window(key: Array, window: Window) -> Window:
+    def one_window(key: Array, inputs: Half, targets: Half) -> tuple[Half, Half]:
+        if spec.mask_probability or spec.noise or spec.sensor:
+            inputs, targets = distorted(key, jnp.stack([inputs, targets]))
+        if spec.withhold and hidden.any():
+            withheld = jax.random.bernoulli(jax.random.fold_in(key, 3), spec.withhold) & hidden
+            inputs = jnp.where(withheld[:, None, None, None], jnp.nan, inputs)
+        return inputs, targets
+
+    def distorted(key: Array, window: Window) -> Window:
         mask_key, noise_key = jax.random.split(key)
         masked = jax.random.bernoulli(mask_key, spec.mask_probability) & hidden
         if origins:
@@ -79,17 +88,13 @@ def augment(
             window += zeros
         if spec.sensor:
             window = _measured(jax.random.fold_in(key, 2), window, names, spec.sensor)
-        if spec.withhold and hidden.any():
-            withheld = jax.random.bernoulli(jax.random.fold_in(key, 3), spec.withhold) & hidden
-            given = jnp.where(withheld[:, None, None, None], jnp.nan, window[0])
-            window = jnp.stack([given, window[1]])
         return window
 
-    halves = [
-        jnp.stack([half[name] for name in names], 1) for half in (batch.inputs, batch.targets)
-    ]
-    windows = jax.vmap(one_window)(keys, jnp.stack(halves, 1))
-    inputs, targets = ({name: windows[:, i, f] for f, name in enumerate(names)} for i in (0, 1))
+    halves = [jnp.stack([half[n] for n in names], 1) for half in (batch.inputs, batch.targets)]
+    inputs, targets = (
+        {name: half[:, f] for f, name in enumerate(names)}
+        for half in jax.vmap(one_window)(keys, *halves)
+    )
     return batch.replace(inputs=inputs, targets=targets)
 
 
