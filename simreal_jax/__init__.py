@@ -7,10 +7,10 @@ first use, so that the command line starts without loading JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from simreal_jax import config
 from simreal_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from simreal_jax import config
     from simreal_jax.data.store import open_store as open_store
     from simreal_jax.evaluation.balanced import balanced_scores as balanced_scores
     from simreal_jax.evaluation.metrics import score as score
@@ -42,6 +42,8 @@ __all__ = ["UserError", "config", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "config":
+        return importlib.import_module(f"{__name__}.config")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from simreal_jax.cli.flags import FlagFormatter, with_flags
 from simreal_jax.errors import UserError
+from simreal_jax.threads import one_blas_thread
 
 _COMMANDS = """prepare import inspect reconstruct calibrate fit train blend evaluate study report
     predict export"""
@@ -54,7 +55,8 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
             args.overrides = _parse_overrides(rest)
         elif rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        args.command(args)
+        with one_blas_thread():
+            args.command(args)
     except (UserError, OSError) as error:
         print(f"error: {with_flags(str(error))}", file=sys.stderr)
         if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():

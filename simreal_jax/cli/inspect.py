@@ -30,14 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from simreal_jax.cli.run_summary import summarise
-    from simreal_jax.runs.checkpoints import is_checkpoint
-    from simreal_jax.runs.manifest import MANIFEST
+    from simreal_jax.data.zarr import is_group
 
-    if ((path := location(args.path)) / MANIFEST).exists() or is_checkpoint(path):
-        print(summarise(path))
-    else:
-        _inspect_store(args)
+    if not is_group(path := location(args.path)):  # a store needs no JAX, which is slow to import
+        from simreal_jax.cli.run_summary import summarise
+        from simreal_jax.runs.checkpoints import is_checkpoint
+        from simreal_jax.runs.manifest import MANIFEST
+
+        if (path / MANIFEST).exists() or is_checkpoint(path):
+            print(summarise(path))
+            return
+    _inspect_store(args)
 
 
 def _inspect_store(args: argparse.Namespace) -> None:

@@ -6,14 +6,17 @@ import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool
 
 from simreal_jax.data.statistics import Moments, Scale
-from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import listing
+
+if TYPE_CHECKING:  # the store needs TensorStore, which is slow to import
+    from simreal_jax.data.store import Trajectory
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Conditions:
     @classmethod
     def of(
         cls,
-        trajectories: Sequence[Trajectory],
+        trajectories: Sequence["Trajectory"],
         moments: Mapping[str, Moments] | None = None,
         has_zeros: bool | None = None,
     ) -> "Conditions":
@@ -82,7 +85,7 @@ class Conditions:
         return "; ".join(parts)
 
 
-def declared_units(described: Sequence[Trajectory] | Sequence[Conditions]) -> Units:
+def declared_units(described: Sequence["Trajectory"] | Sequence[Conditions]) -> Units:
     """For each name, the first unit that any of them declares."""
     units: dict[str, str] = {}
     for each in described:

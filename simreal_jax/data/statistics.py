@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.outliers import at_rest
 from simreal_jax.errors import UserError
+
+if TYPE_CHECKING:  # it needs TensorStore, which is slow to import
+    from simreal_jax.data.dataset import Dataset
 
 _BLOCK_FRAMES = 64
 _WINDOWS_FOR_ZEROS = 16
@@ -117,7 +120,7 @@ class Moments:
         return np.where(self.count > 0, self.mean, self.scale(name).mean).astype(np.float32)
 
 
-def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
+def training_moments(dataset: "Dataset", domain: str) -> dict[str, Moments]:
     """The moments of each field. A frame counts once for each training input that contains it."""
     store, grid = dataset.store, dataset.grid(domain)
     moments = {field: Moments(grid) for field in dataset.fields[domain]}
@@ -130,7 +133,7 @@ def training_moments(dataset: Dataset, domain: str) -> dict[str, Moments]:
     return moments
 
 
-def has_zeros(dataset: Dataset, domain: str) -> bool:
+def has_zeros(dataset: "Dataset", domain: str) -> bool:
     """Whether some training inputs have a valid patch that is exactly at rest, such as a body."""
     windows = dataset.windows[domain]["train"].thinned(_WINDOWS_FOR_ZEROS)
     starts = (windows[i] for i in range(len(windows)))
@@ -139,7 +142,7 @@ def has_zeros(dataset: Dataset, domain: str) -> bool:
 
 
 def compute_statistics(
-    dataset: Dataset, moments: Mapping[str, Mapping[str, Moments]]
+    dataset: "Dataset", moments: Mapping[str, Mapping[str, Moments]]
 ) -> Statistics:
     """The scales come from the simulation, or from the experiment for fields that only it has.
 
@@ -154,7 +157,7 @@ def compute_statistics(
     )
 
 
-def _parameter_scale(dataset: Dataset, parameter: str) -> Scale:
+def _parameter_scale(dataset: "Dataset", parameter: str) -> Scale:
     """The scale over the simulations, or over both domains if no simulation varies the value."""
     moments, seen = Moments((1,)), set()
     for domain in dataset.fields:
@@ -166,7 +169,7 @@ def _parameter_scale(dataset: Dataset, parameter: str) -> Scale:
     return moments.scale(parameter)
 
 
-def _uses(dataset: Dataset, domain: str) -> Iterator[tuple[str, np.ndarray]]:
+def _uses(dataset: "Dataset", domain: str) -> Iterator[tuple[str, np.ndarray]]:
     """Each training trajectory, with how many windows have each of its frames as an input."""
     windows = dataset.windows[domain]["train"]
     for i, name in enumerate(windows.names):

@@ -32,6 +32,7 @@ from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
 from simreal_jax.sources.recordings import opened
+from simreal_jax.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from simreal_jax.inference.correction import Correction
@@ -68,7 +69,7 @@ def reconstruct(
     `force` takes the input as it is, without the checks. See `docs/reconstructing.md`.
     """
     physics = Physics.of(fluid, density, viscosity, reference)
-    with opened(dataset, **options) as recording:
+    with one_blas_thread(), opened(dataset, **options) as recording:
         job = Reconstruction.of(recording, physics, stride, run, level, force, options.get("store"))
         result = job.outline(dataset)
         check_memory("The result", result.nbytes, "`simreal reconstruct` writes it to a file.")

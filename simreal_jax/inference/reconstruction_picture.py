@@ -7,6 +7,8 @@ import matplotlib
 import numpy as np
 import xarray
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
@@ -18,43 +20,48 @@ _STATES = {"accepted": "white", "gap": "tab:blue", "spurious": "tab:red", "not f
 _VELOCITY, _PRESSURE = (
     matplotlib.colormaps[name].with_extremes(bad="lightgrey") for name in ("viridis", "RdBu_r")
 )
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titley": 1,
+    "axes.formatter.limits": (-3, 5),  # so that the numbers fit beside the panels
+}
+# In inches: the width and the left edges of the panels, and the space round their rows.
+_WIDTH, _LEFTS = 3.05, (0.85, 4.0, 7.95)
+_TOP, _BETWEEN, _BOTTOM = 0.8, 0.35, 0.5
 
 
 def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> None:
     """Saves a row for each component. `after` is the frame `job.example` of the result."""
     names = job.recording.fields
     before = job.recording.window(names, job.example, job.example + 1, 1)
-    shape = np.ptp(after.y.values) / (np.ptp(after.x.values) or 1)
-    height = np.clip(3.1 * shape, 1.0, 4.0) + 0.6
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        figure = Figure((12, height * len(names) + 0.5), layout="compressed")
-        figure.suptitle(
-            f"{title}, frame {job.example}. Arrows mark colour scales that are clipped."
+    with matplotlib.rc_context(_STYLE):
+        sheet = _Sheet(after, len(names))
+        sheet.figure.suptitle(
+            f"{title}, frame {job.example}. Arrows mark colour scales that are clipped.",
+            y=1 - 0.05 / sheet.figure.get_figheight(),
         )
-        panels = figure.subplots(len(names), 3, sharex=True, sharey=True, squeeze=False)
-        for (left, middle, _), name in zip(panels, names, strict=True):
-            label = _label(after[name])
-            low, high = np.nanpercentile(after[name], [0.2, 99.8])
+        for row, name in enumerate(names):
+            label, values = _label(after[name]), after[name].values
+            low, high = np.nanpercentile(values, [0.2, 99.8])
             style = {"cmap": _VELOCITY, "vmin": low, "vmax": high}
-            _show(left, after, before[name][0], f"{label} as measured", **style)
-            image = _show(middle, after, after[name].values, f"{label} reconstructed", **style)
-            figure.colorbar(image, ax=middle, extend="both")
-        spare = list(panels[:, 2])
+            sheet.show(row, 0, before[name][0], f"{label} as measured", **style)
+            image = sheet.show(row, 1, values, f"{label} reconstructed", **style)
+            sheet.colour_bar(row, 1, image, "both")
+        row = 0
         if (p := after.get("p", after.get("p_mean"))) is not None and p.notnull().any():
             limit = np.nanpercentile(np.abs(p), 99.5)
-            style = {"cmap": _PRESSURE, "vmin": -limit, "vmax": limit}
             heading = f"{p.long_name} {_label(p)}\nfrom {p.min():.3g} to {p.max():.3g}"
-            image = _show(spare[0], after, p.values, heading, **style)
-            figure.colorbar(image, ax=spare.pop(0), extend="both")
+            image = sheet.show(row, 2, p.values, heading, cmap=_PRESSURE, vmin=-limit, vmax=limit)
+            sheet.colour_bar(row, 2, image, "both")
+            row += 1
         is_gap = np.isnan([before[name][0] for name in names]).any(0)
         states = np.select([after[names[0]].isnull(), after.measured.values, is_gap], [3, 0, 1], 2)
         style = {"cmap": ListedColormap(list(_STATES.values())), "vmin": -0.5, "vmax": 3.5}
-        image = _show(spare[0], after, states, "measured vectors", **style)
-        figure.colorbar(image, ax=spare.pop(0)).set_ticks(range(4), labels=list(_STATES))
-        for panel in spare:
-            panel.set_axis_off()
+        image = sheet.show(row, 2, states, "measured vectors", **style)
+        sheet.colour_bar(row, 2, image, "neither").set_ticks(range(4), labels=list(_STATES))
         with replacing(path) as partial:
-            figure.savefig(partial, dpi=100, metadata={"Creator": _CREATOR})
+            sheet.figure.savefig(partial, dpi=100, metadata={"Creator": _CREATOR})
 
 
 def is_picture(path: Path) -> bool:
@@ -62,10 +69,36 @@ def is_picture(path: Path) -> bool:
     return _CREATOR.encode() in path.read_bytes()
 
 
-def _show(panel: Axes, frame: xarray.Dataset, values: np.ndarray, title: str, **style: Any) -> Any:
-    panel.set(aspect="equal", title=title, xlabel=_label(frame.x), ylabel=_label(frame.y))
-    panel.label_outer()
-    return panel.pcolormesh(frame.x, frame.y, values, **style)
+class _Sheet:
+    """Three columns of panels at fixed places. An automatic layout would draw them three times."""
+
+    def __init__(self, frame: xarray.Dataset, rows: int) -> None:
+        self._frame, self._rows = frame, rows
+        shape = np.ptp(frame.y.values) / (np.ptp(frame.x.values) or 1)
+        self._height = float(np.clip(_WIDTH * shape, 0.8, 4.0))
+        self.figure = Figure((12, rows * (self._height + _BETWEEN) + _TOP + _BOTTOM - _BETWEEN))
+
+    def show(self, row: int, column: int, values: np.ndarray, title: str, **style: Any) -> QuadMesh:
+        panel, x, y = self._axes(row, _LEFTS[column], _WIDTH), self._frame.x, self._frame.y
+        panel.set(aspect="equal", title=title)
+        if row == self._rows - 1:
+            panel.set_xlabel(_label(x))
+        else:
+            panel.set_xticks([])
+        if column == 0:
+            panel.set_ylabel(_label(y))
+        else:
+            panel.set_yticks([])
+        return panel.pcolormesh(x.values, y.values, values, **style)
+
+    def colour_bar(self, row: int, column: int, image: QuadMesh, extend: str) -> Colorbar:
+        place = self._axes(row, _LEFTS[column] + _WIDTH + 0.1, 0.12)
+        return self.figure.colorbar(image, place, extend=extend)
+
+    def _axes(self, row: int, left: float, width: float) -> Axes:
+        bottom = _BOTTOM + (self._rows - 1 - row) * (self._height + _BETWEEN)
+        across, up = self.figure.get_size_inches()
+        return self.figure.add_axes((left / across, bottom / up, width / across, self._height / up))
 
 
 def _label(variable: xarray.DataArray) -> str:

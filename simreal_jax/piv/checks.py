@@ -8,12 +8,12 @@ file's own reading is left, it passes. If one other is left, that is taken. If t
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.data.screen import Screen
-from simreal_jax.data.store import Trajectory
 from simreal_jax.piv.clusters import Outliers
 from simreal_jax.piv.kinematics import (
     Components,
@@ -25,6 +25,9 @@ from simreal_jax.piv.kinematics import (
 )
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
+
+if TYPE_CHECKING:  # the store needs TensorStore, which is slow to import
+    from simreal_jax.data.store import Trajectory
 
 AS_GIVEN = "as given"
 _COMPONENTS: dict[str, Components] = {
@@ -94,7 +97,7 @@ def frames_to_check(grid: Sequence[int]) -> int:
     return int(np.clip(_RAW_VALUES // (grid[0] * grid[1]), 12, 64))
 
 
-def check_frames(frames: Frames, about: Recording | Trajectory) -> Verdict:
+def check_frames(frames: Frames, about: "Recording | Trajectory") -> Verdict:
     """`check`, for consecutive frames that may still hold markers and spurious vectors."""
     if not frames.keys() >= {"u", "v"}:
         return Verdict(Sampling.of(about))
@@ -118,7 +121,7 @@ def check_components(frames: Frames, spacing: tuple[float, float] | None) -> Ver
     return _backwards(verdict) if verdict.step and verdict.step < 0 else verdict
 
 
-def check(velocity: Velocity, about: Recording | Trajectory) -> Verdict:
+def check(velocity: Velocity, about: "Recording | Trajectory") -> Verdict:
     """Judges consecutive frames of u and v, with NaN for every vector that is not trusted."""
     sampling = Sampling.of(about)
     verdict = Verdict(sampling)
@@ -245,7 +248,7 @@ def _with_divergence(verdict: Verdict, found: Sequence[Scale], components: Compo
 
 def _with_clock(
     verdict: Verdict,
-    about: Recording | Trajectory,
+    about: "Recording | Trajectory",
     found: Sequence[Scale],
     transport: Transport | None,
 ) -> Verdict:
@@ -321,7 +324,7 @@ def _changes(found: Sequence[Scale]) -> bool:
     return any(scale.correlation > _RESOLVED for scale in found)
 
 
-def _may_be_in_millimetres(about: Recording | Trajectory) -> bool:
+def _may_be_in_millimetres(about: "Recording | Trajectory") -> bool:
     speed, length = (about.units.get(name) for name in "ux")
     return (speed, length) in ((None, None), (None, "mm"), ("m/s", None))
 

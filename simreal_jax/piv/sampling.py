@@ -1,14 +1,17 @@
 """A recording's spacing and time step, in the units that the equations of motion need."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
 
 from simreal_jax.data.conditions import spacing, time_step
 from simreal_jax.data.recording import Recording
-from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import INDEX, Units, factor, in_si
+
+if TYPE_CHECKING:  # the store needs TensorStore, which is slow to import
+    from simreal_jax.data.store import Trajectory
 
 _PARTNERS = {"u": "v", "v": "u", "w": "u", "x": "y", "y": "x"}
 
@@ -24,7 +27,7 @@ class Sampling:
     has_length: bool  # whether the file states a unit of length that we know
 
     @classmethod
-    def of(cls, about: Recording | Trajectory) -> "Sampling":
+    def of(cls, about: "Recording | Trajectory") -> "Sampling":
         """An unknown unit is that of its partner, or else follows from the velocity's."""
         units = _completed(about.units)
         speed = in_si(units.get("u"))

@@ -16,7 +16,6 @@ import xarray
 
 from simreal_jax.config.specs import DOMAINS
 from simreal_jax.data.recording import Recording, check_grid
-from simreal_jax.data.store import open_store
 from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.sources.files.arrays import array_series
@@ -186,6 +185,8 @@ def _grid(
         return None, {}
     if not store:
         raise UserError(f"`grid='{text}'` is the grid of a store. Say which with `store='DIR'`.")
+    from simreal_jax.data.store import open_store  # TensorStore is slow to import
+
     data = open_store(store)
     info = next((data.info(text, name) for name in data.names(text)), None)
     if not (info and info.x and info.y):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy  # it loads scipy.spatial only on first use
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import Delaunay, KDTree
 
 from simreal_jax.errors import require
 
@@ -44,13 +44,18 @@ def in_cells(
     return np.array(found["vtkValidPointMask"], bool)
 
 
-def in_holes(mesh: Delaunay, nodes: Nodes, triangle: Int[np.ndarray, " nodes"]) -> Marks:
+def in_holes(
+    mesh: "scipy.spatial.Delaunay", nodes: Nodes, triangle: Int[np.ndarray, " nodes"]
+) -> Marks:
     """Which nodes lie in an empty circle that has much denser points all around it.
 
     The circle through the corners of a Delaunay triangle is empty. In a coarse, stretched or
     random part of a mesh, there is a similar gap behind at least one of the corners.
     """
-    tree, hull = KDTree(mesh.points), Delaunay(mesh.points[np.unique(mesh.convex_hull)])
+    tree, hull = (
+        scipy.spatial.KDTree(mesh.points),
+        scipy.spatial.Delaunay(mesh.points[np.unique(mesh.convex_hull)]),
+    )
     numbers = np.unique(triangle[triangle >= 0])
     corners = mesh.points[mesh.simplices[numbers]]
     centre = _circumcentres(corners)
@@ -77,12 +82,14 @@ def in_holes(mesh: Delaunay, nodes: Nodes, triangle: Int[np.ndarray, " nodes"]) 
         around = tree.query_ball_point(centre[is_hole], 2 * radius[is_hole], return_length=True)
         is_hole[is_hole] = around > np.log(1e5 * mesh.npoints) / np.log(4 / 3)
     marks = np.isin(triangle, numbers[is_hole])
-    for near in KDTree(nodes).query_ball_point(centre[is_hole], 0.999 * radius[is_hole]):
+    for near in scipy.spatial.KDTree(nodes).query_ball_point(
+        centre[is_hole], 0.999 * radius[is_hole]
+    ):
         marks[near] = True
     return marks
 
 
-def _is_random(mesh: Delaunay) -> bool:
+def _is_random(mesh: "scipy.spatial.Delaunay") -> bool:
     """Whether neighbouring triangles differ in area as those of random points do, by about 2."""
     corners = mesh.points[mesh.simplices]
     area = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) + np.finfo(float).tiny

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # it loads scipy.spatial only on first use
 
 from simreal_jax.sources.files.frames import Frame, Options, Part, Series, usual
 from simreal_jax.sources.files.times import timed_series
@@ -35,7 +35,9 @@ def _is_repeated(
     """Which points an earlier block has too, with nearly the same velocity."""
     points = np.nan_to_num([variables[key] for key in axes]).T
     block = np.repeat(np.arange(len(blocks)), [len(each[axes[0]]) for each in blocks])
-    pairs = KDTree(points).query_pairs(1e-7 * np.ptp(points, axis=0).max(), output_type="ndarray")
+    pairs = scipy.spatial.KDTree(points).query_pairs(
+        1e-7 * np.ptp(points, axis=0).max(), output_type="ndarray"
+    )
     earlier, later = pairs.T
     agree = block[earlier] != block[later]
     for values in (np.nan_to_num(v) for k, v in variables.items() if usual(k) in ("u", "v")):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # it loads scipy.spatial only on first use
 from jaxtyping import Float, Int
-from scipy.spatial import Delaunay, QhullError
 
 from simreal_jax.data.recording import Plane
 from simreal_jax.errors import UserError
@@ -131,8 +131,8 @@ def resampled(
 ) -> Placement:
     """Linear interpolation over the points' triangulation. Holes and the outside are invalid."""
     try:
-        mesh = Delaunay(np.stack([x, y], -1))
-    except QhullError:
+        mesh = scipy.spatial.Delaunay(np.stack([x, y], -1))
+    except scipy.spatial.QhullError:
         raise UserError(
             f"The points of {origin} do not span a plane in x and y. If it lies in other "
             "coordinates, name them, as in `fields='y=Z'`."

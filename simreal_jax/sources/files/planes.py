@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # it loads scipy.spatial only on first use
 from jaxtyping import Float, Int
-from scipy.spatial import Delaunay, KDTree, QhullError
 
 from simreal_jax.errors import UserError
 from simreal_jax.sources.files.frames import Options
@@ -89,8 +89,8 @@ def cut_at(origin: str, plane: tuple[str, float], x: Points, y: Points, z: Point
     if pairs := _pairs(x, y, np.abs(z - low) <= near, np.abs(z - high) <= near):
         return Cut(*pairs, (level - low) / (high - low))
     try:
-        corners = Delaunay(np.stack([x, y, z], -1)).simplices
-    except QhullError:
+        corners = scipy.spatial.Delaunay(np.stack([x, y, z], -1)).simplices
+    except scipy.spatial.QhullError:
         raise UserError(f"The points of {origin} fill no volume, so leave out `plane`.") from None
     corners = corners[np.ptp(is_below[corners].astype(int), axis=1) > 0]
     edges = np.concatenate([corners[:, pair] for pair in itertools.permutations(range(4), 2)])
@@ -105,6 +105,6 @@ def _pairs(
     below, above = np.flatnonzero(lower), np.flatnonzero(upper)
     if len(below) != len(above) or len(below) < 4 or not (np.ptp(x[below]) and np.ptp(y[below])):
         return None
-    tree = KDTree(np.stack([x[above], y[above]], -1))
+    tree = scipy.spatial.KDTree(np.stack([x[above], y[above]], -1))
     distance, nearest = tree.query(np.stack([x[below], y[below]], -1))
     return (below, above[nearest]) if distance.max() <= 1e-5 * max(np.ptp(x), np.ptp(y)) else None

@@ -7,8 +7,8 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
+import scipy  # it loads scipy.spatial only on first use
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial import KDTree
 
 from simreal_jax.data.recording import check_grid
 from simreal_jax.errors import UserError
@@ -120,7 +120,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
         return False
     if len(first) == len(second) and (np.abs(box - other) <= 0.01 * (box[1] - box[0])).all():
         return True
-    trees = KDTree(first), KDTree(second)
+    trees = scipy.spatial.KDTree(first), scipy.spatial.KDTree(second)
     for ours, theirs in (trees, trees[::-1]):
         sample = ours.data[:: 1 + len(ours.data) // 1000]
         spacing = ours.query(sample, [5])[0][:, 0]  # to the fourth neighbour
