@@ -15,19 +15,23 @@ would remove the core of a vortex with a radius of two points, which `spikes` ke
 `benchmarks/outliers.py` measures these figures.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from simreal_jax.data.recording import Frames
+from simreal_jax.threads import in_parallel
 
 Velocity = Float[np.ndarray, "component time y x"]  # with NaN where a vector is invalid
 Block = Float[np.ndarray, "time y x"]
 Marks = Bool[np.ndarray, "time y x"]
 Points = tuple[Any, ...]  # their indexes in time, y and x
+Vectors = Float[np.ndarray, "component place"]
+Places = Int[np.ndarray, " place"]  # indexes in a flattened block, or steps between them
 
 VELOCITIES = "u", "v", "w"
 
@@ -38,6 +42,7 @@ _LEAST_TOLERANCE = 0.05  # as a share of the velocity's spread, for data without
 _REACHES = (1, 2, 2, 2)  # of each pass; the later ones look only beside the vectors that failed
 _MARGIN = 2
 _LINES = (0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1), (1, 0, 0)  # steps in time, y and x
+_POINTS_AT_ONCE, _SUSPECTS_AT_ONCE = 2**16, 2**13  # so that their arrays stay in the cache
 
 # Of `spurious_in_windows`, in units of the RMS fluctuation.
 _NOISE = 0.15  # the test allows for this much noise
@@ -67,18 +72,30 @@ def spurious(velocity: Velocity, epsilon: Float[np.ndarray, " component"]) -> Ma
 
     The medians are over the valid neighbours uᵢ, and the components add in squares.
     """
-    scaled = velocity / epsilon.astype(velocity.dtype)[:, None, None, None]
-    scaled = np.pad(scaled, [(0, 0)] + [(_MARGIN, _MARGIN)] * 3, constant_values=np.nan)
-    found = np.zeros(scaled.shape[1:], bool)
-    suspects = (_from_neighbours(scaled) > _THRESHOLD).any(0)
+    shape = tuple(size + 2 * _MARGIN for size in velocity.shape[1:])
+    inner, strides = (slice(_MARGIN, -_MARGIN),) * 3, np.array([shape[1] * shape[2], shape[2], 1])
+    padded = np.full((len(velocity), *shape), np.nan, velocity.dtype)
+    np.divide(velocity, epsilon.astype(velocity.dtype)[:, None, None, None], padded[:, *inner])
+    scaled = padded.reshape(len(padded), -1)
+    pieces = np.array_split(padded, min(shape[0], 1 + scaled.shape[1] // _POINTS_AT_ONCE), 1)
+    is_suspect = in_parallel(lambda x: (_from_neighbours(x) > _THRESHOLD).any(0), pieces)
+    suspects = np.flatnonzero(np.concatenate(is_suspect))
+    # A vector is tested again only if one of those that it was compared with has been removed.
+    is_tested, fails, found = np.zeros((3, scaled.shape[1]), bool)
+    compared = np.append(_square(_MARGIN, strides), strides[0] * np.arange(-2, 3))
     for reach in _REACHES:
-        points, distance, ratio = _failing(scaled, np.nonzero(suspects), reach)
-        wrong = ~_continues_a_line(scaled, points, distance, ratio < _GROSS)
-        failed = np.zeros(found.shape, np.uint8)
-        failed[points], found[points] = 1, wrong
-        scaled[:, *(index[wrong] for index in points)] = np.nan
-        suspects = (_box_sum(failed) > 0) & np.isfinite(scaled[0])
-    return found[(slice(_MARGIN, -_MARGIN),) * 3]
+        new = suspects[~is_tested[suspects]]
+        test = functools.partial(_tested, scaled, strides, reach)
+        results = in_parallel(test, np.array_split(new, 1 + len(new) // _SUSPECTS_AT_ONCE))
+        failed, wrong = map(np.concatenate, zip(*results, strict=True))
+        is_tested[new], fails[new] = reach == _MARGIN, False
+        fails[failed], found[wrong], scaled[:, wrong] = True, True, np.nan
+        is_tested[wrong[:, None] + compared] = False
+        is_beside = np.zeros_like(found)
+        is_beside[suspects[fails[suspects], None] + np.append(_square(1, strides), 0)] = True
+        suspects = np.flatnonzero(is_beside)
+        suspects = suspects[np.isfinite(scaled[0, suspects])]
+    return found.reshape(shape)[inner]
 
 
 def _box_sum(x: Float[np.ndarray, "*batch y x"]) -> Float[np.ndarray, "*batch y x"]:
@@ -95,43 +112,54 @@ def _from_neighbours(velocity: Velocity) -> Velocity:
     return np.abs(velocity - total / np.where(count > 0, count, np.nan))
 
 
-def _failing(scaled: Velocity, points: Points, reach: int) -> tuple[Points, np.ndarray, np.ndarray]:
-    """The points that fail the test, their distances from the median, and the test's ratios."""
-    t, y, x = (index[:, None] for index in points)
+def _square(reach: int, strides: Places) -> Places:
+    """The steps from a point to its neighbours in the frame."""
     steps = itertools.product(range(-reach, reach + 1), repeat=2)
-    dy, dx = np.transpose([step for step in steps if any(step)])
-    around = scaled[:, t, y + dy, x + dx]
-    median = _median(around)
-    residual = scaled[:, *points] - median
-    spread = _median(np.abs(around - median[..., None]))
-    distance, ratio = np.hypot.reduce([residual, residual / (spread + 1)], axis=1, initial=0)
-    fails = ratio > _THRESHOLD
-    return tuple(index[fails] for index in points), distance[fails], ratio[fails]
+    return np.array([step for step in steps if any(step)]) @ strides[1:]
 
 
-def _median(values: np.ndarray) -> np.ndarray:
-    """`np.nanmedian` over the last axis, but quicker."""
-    ordered, count = np.sort(values), np.isfinite(values).sum(-1, keepdims=True)
-    return np.take_along_axis(ordered, np.concatenate([count - 1, count], -1) // 2, -1).mean(-1)
+def _tested(scaled: Vectors, strides: Places, reach: int, places: Places) -> tuple[Places, Places]:
+    """The places that fail the median test, and those of them that nothing excuses."""
+    around = scaled.take(places[:, None] + _square(reach, strides), 1)
+    count = np.einsum("pn->p", np.isfinite(around[0]).view(np.int8))
+    around.sort()
+    median = _middle(around, count)
+    residual = scaled.take(places, 1) - median
+    far = np.flatnonzero(_length(residual) > _THRESHOLD)  # the others pass, whatever the spread is
+    spread = _middle(np.sort(np.abs(around.take(far, 1) - median[:, far, None])), count[far])
+    ratio = _length(residual[:, far] / (spread + 1))
+    fails, is_mild = far[ratio > _THRESHOLD], ratio[ratio > _THRESHOLD] < _GROSS
+    failed, distance = places[fails], _length(residual[:, fails])
+    return failed, failed[~_continues_a_line(scaled, strides, failed, distance, is_mild)]
+
+
+def _middle(
+    ordered: Float[np.ndarray, "component place neighbour"], count: Int[np.ndarray, " place"]
+) -> Vectors:
+    """The median of the first `count` values. Sorting has put the NaNs after them."""
+    starts, values = ordered.shape[2] * np.arange(len(count)), ordered.reshape(len(ordered), -1)
+    lower, upper = np.maximum(count - 1, 0) // 2, count // 2
+    return (values.take(starts + lower, 1) + values.take(starts + upper, 1)) / 2
+
+
+def _length(vectors: Vectors) -> Float[np.ndarray, " place"]:
+    return np.sqrt(np.square(vectors, dtype=float).sum(0))
 
 
 def _continues_a_line(
-    scaled: Velocity, points: Points, distance: np.ndarray, is_mild: np.ndarray
-) -> np.ndarray:
+    scaled: Vectors, strides: Places, places: Places, distance: np.ndarray, is_mild: np.ndarray
+) -> Bool[np.ndarray, " place"]:
     """Whether each vector is explained by its neighbours along one line in space or in time.
 
     The median test alone also rejects thin shear layers, small vortices and the flow beside a wall.
     """
-    own, explained = scaled[:, *points], np.zeros(len(distance), bool)
+    own, explained = scaled.take(places, 1), np.zeros(len(places), bool)
     for line in _LINES:
-        a, b, c, d = (
-            scaled[:, *(index + k * step for index, step in zip(points, line, strict=True))]
-            for k in (-2, -1, 1, 2)
-        )
+        a, b, c, d = (scaled.take(places + k * (strides @ line), 1) for k in (-2, -1, 1, 2))
         # At a boundary the line is extrapolated, and its slope may double in the last step.
         slope = np.where(np.isnan(b), c - d, np.where(np.isnan(c), b - a, 0))
         guess = np.where(np.isnan(b), c, np.where(np.isnan(c), b, (b + c) / 2)) + slope
-        miss, steepness = np.hypot.reduce([own - guess, slope], axis=1, initial=0)
+        miss, steepness = _length(own - guess), _length(slope)
         is_near = miss < np.maximum(np.maximum(distance / 3, is_mild * steepness), _THRESHOLD)
         explained |= is_near & is_mild if line[0] else is_near
     return explained

@@ -31,11 +31,12 @@ def derivative(inside: Bool[np.ndarray, "*grid"], axis: int, step: float) -> spa
 
 def polynomial_fit(count: int, window: int) -> Float[np.ndarray, "2 count count"]:
     """The matrices of the value and the slope of a polynomial fitted to the nearest points."""
+    own = np.arange(window)
+    fits = np.linalg.pinv((own - own[:, None])[..., None] ** np.arange(_DEGREE + 1.0))[:, :2]
+    points = np.arange(count)
+    first = np.clip(points - window // 2, 0, count - window)
     matrices = np.zeros((2, count, count))
-    for point in range(count):
-        nearest = np.clip(point - window // 2, 0, count - window) + np.arange(window)
-        powers = np.vander(nearest - point, _DEGREE + 1, increasing=True)
-        matrices[:, point, nearest] = np.linalg.pinv(powers)[:2]
+    matrices[:, points[:, None], first[:, None] + own] = fits[points - first].swapaxes(0, 1)
     return matrices
 
 

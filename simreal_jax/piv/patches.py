@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage, sparse
 
 from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.regions import Fluid, Velocity
+from simreal_jax.threads import in_parallel
 
-Matrix = Float[np.ndarray, "value value"]  # a patch's values are ordered by point, component, time
+Matrix = Float[np.ndarray, "value value"]  # a patch's values are ordered by time, point, component
 Squares = Int[np.ndarray, "patch point"]  # the flat indexes of each patch's points in a frame
+Values = Float[np.ndarray, "patch value"]
 
 _DEPTH = 6  # frames
 _SIDES = (8, 6, 5, 4, 3)  # the largest that the data allows is used
@@ -30,6 +31,7 @@ _WEAKEST = 0.02  # the least variance of a mode, relative to the noise
 _TRUST = 0.003  # the weight of a gap's first guess, relative to a measured vector
 _MOST_MISSING = 0.6  # an emptier patch keeps the first guess
 _QUIETEST = 0.02  # the smallest energy of a patch, relative to the average
+_AT_ONCE = 512  # patches; fewer make the matrix products slow, and more leave the cache
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,19 @@ def learn_patches(
             break
     else:
         return None
-    every = _squares(fits, side)
     count = _SAMPLES // len(stretches)
     samples = np.concatenate(
-        [_fullest(*each, every, depth, count) for each in zip(stretches, gaps, strict=True)]
+        [_fullest(*each, fits, depth, count) for each in zip(stretches, gaps, strict=True)]
     )
-    covariance = samples.T @ samples / len(samples)
+    pieces = np.array_split(samples, 1 + len(samples) // 3000)
+    covariance = np.sum(in_parallel(_products, pieces), 0) / len(samples)
     # A finite sample spreads the variances of pure noise by this factor (Marchenko and Pastur).
     edge = (1 + np.sqrt(len(covariance) * (1 / len(samples) + 1 / available))) ** 2
     noise = _noise(covariance, edge, side, depth)
-    variances, modes = linalg.eigh(covariance, np.kron(noise, np.eye(depth)))
+    in_every_frame = np.kron(np.eye(depth), noise)
+    variances, modes = linalg.eigh(covariance, in_every_frame)
     signal = np.maximum(variances - edge, 0)
-    precision = (modes / np.clip(variances * edge, _WEAKEST, signal + 1)) @ modes.T
+    precision = _products((modes / np.sqrt(np.clip(variances * edge, _WEAKEST, signal + 1))).T)
     kept = signal > 0
     return Patches(
         depth=depth,
@@ -80,7 +83,7 @@ def learn_patches(
         squares=_squares(_covering(fits, side), side),
         noise=np.sqrt(np.diag(noise).reshape(-1, components).mean(0)),
         analysis=modes[:, kept].astype(np.float32),
-        synthesis=np.linalg.inv(modes)[kept].astype(np.float32),
+        synthesis=(modes[:, kept].T @ in_every_frame).astype(np.float32),
         signal=signal[kept].astype(np.float32),
         precision=precision.astype(np.float32),
     )
@@ -91,48 +94,59 @@ def denoised(filled: Velocity, gaps: Marks, patches: Patches) -> Velocity:
 
     Points that no patch reaches, and blocks shorter than a patch, stay as they are.
     """
-    components, frames, height, _ = filled.shape
-    depth, squares = patches.depth, patches.squares
+    components, frames = filled.shape[:2]
+    depth, size = patches.depth, gaps[0].size
     if frames < depth:
         return filled
-    values = np.ascontiguousarray(rearrange(filled, "c t y x -> (y x) c t"))
-    missing = np.ascontiguousarray(rearrange(gaps, "t y x -> (y x) 1 t"))
-    change, total = np.zeros_like(values), np.full(missing.shape, 1e-20, np.float32)
+    values, missing = np.stack(list(filled), -1).reshape(-1, components), gaps.ravel()
     in_time, along = (np.hanning(n + 2)[1:-1].astype(np.float32) for n in (depth, patches.side))
-    for start in _starts(frames - depth + 1, depth):
-        now = np.s_[..., start : start + depth]
-        x = np.ascontiguousarray(values[now])[squares].reshape(len(squares), -1)
-        lost = missing[now].repeat(components, 1)[squares].reshape(x.shape)
-        better = _wiener(_kriged(x, lost, patches), patches)
-        weights = np.outer((1.01 - lost.mean(1, np.float32)) ** 2, np.outer(along, along))
+    window = np.outer(in_time, np.outer(along, along)).ravel()
+
+    def sums(starts: Int[np.ndarray, " start"], squares: Squares) -> Float[np.ndarray, "sum point"]:
+        """The weighted changes of each component and the weights, from the first start onwards."""
+        times = starts[:, None, None] - starts[0] + np.arange(depth)
+        boxes = (size * times[..., None] + squares[:, None]).reshape(-1, len(window))
+        now = slice(size * starts[0], size * (starts[-1] + depth))
+        x, lost = values[now].take(boxes, 0).reshape(len(boxes), -1), missing[now].take(boxes)
+        change = _wiener(_kriged(x, lost, patches), patches) - x
+        weights = np.outer((1.01 - lost.mean(1, np.float32)) ** 2, window).ravel()
         gather = sparse.csc_array(
-            (weights.ravel(), squares.ravel(), np.arange(squares.size + 1)),
-            (len(values), squares.size),
+            (weights, boxes.ravel(), np.arange(boxes.size + 1)), (now.stop - now.start, boxes.size)
         )
-        summed = gather @ (better - x).reshape(squares.size, -1)
-        change[now] += summed.reshape(-1, components, depth) * in_time
-        total[now] += gather.sum(1)[:, None, None] * in_time
-    return filled + rearrange(change / total, "(y x) c t -> c t y x", y=height)
+        parts = [*change.reshape(-1, components).T, np.ones_like(weights)]
+        return np.stack([gather @ part for part in parts])
+
+    every, count = np.array(_starts(frames - depth + 1, depth)), len(patches.squares)
+    groups = np.array_split(every, min(len(every), 1 + len(every) * count // _AT_ONCE))
+    rows = np.array_split(patches.squares, 1 + count // (4 * _AT_ONCE))
+    total = np.zeros((components + 1, gaps.size), np.float32)
+    found = in_parallel(lambda starts: np.sum([sums(starts, row) for row in rows], 0), groups)
+    for starts, part in zip(groups, found, strict=True):
+        total[:, size * starts[0] : size * (starts[-1] + depth)] += part
+    return filled + (total[:-1] / (total[-1] + 1e-20)).reshape(filled.shape)
 
 
-def _kriged(
-    x: Float[np.ndarray, "patch value"], lost: Bool[np.ndarray, "patch value"], patches: Patches
-) -> Float[np.ndarray, "patch value"]:
-    """Replaces each patch's lost values by the most probable ones, given its other values."""
-    share, x = lost.mean(1), x.copy()
-    chosen = np.flatnonzero((share > 0) & (share <= _MOST_MISSING))
-    pulls = x[chosen] @ patches.precision
-    stiffer = patches.precision + np.diag(_TRUST * np.diag(patches.precision))
-    for patch, pull in zip(chosen, pulls, strict=True):
-        (where,) = lost[patch].nonzero()
-        among = stiffer.take(where, 0).take(where, 1)
-        _, step, failed = linalg.lapack.sposv(among.T, pull[where], overwrite_a=True)
+def _kriged(x: Values, lost: Bool[np.ndarray, "patch vector"], patches: Patches) -> Values:
+    """Replaces each patch's lost vectors by the most probable ones, given its other vectors."""
+    counts, components = np.count_nonzero(lost, 1), len(patches.noise)
+    chosen = (counts > 0) & (counts <= _MOST_MISSING * lost.shape[1])
+    patch, vectors = np.divmod(np.flatnonzero(lost & chosen[:, None]), lost.shape[1])
+    where = (components * vectors[:, None] + np.arange(components)).ravel()
+    steps, end = np.zeros(len(where), np.float32), 0
+    for own, count in zip(np.flatnonzero(chosen).tolist(), counts[chosen].tolist(), strict=True):
+        start, end, n = end, end + count, components * count
+        rows = patches.precision.take(where[components * start : components * end], 0)
+        among = rows.reshape(n, -1, components).take(vectors[start:end], 1, mode="wrap").ravel()
+        among[:: n + 1] *= 1 + _TRUST
+        _, step, failed = linalg.lapack.sposv(among.reshape(n, n).T, rows.dot(x[own]), 1, 1)
         if not failed:
-            x[patch, where] -= step
+            steps[components * start : components * end] = step
+    x = x.copy()
+    x[patch.repeat(components), where] -= steps
     return x
 
 
-def _wiener(x: Float[np.ndarray, "patch value"], patches: Patches) -> np.ndarray:
+def _wiener(x: Values, patches: Patches) -> Values:
     """Scales each mode by signal / (signal + noise), with less signal where the flow is quiet."""
     signal = patches.signal
     if not len(signal):
@@ -152,15 +166,15 @@ def _noise(covariance: Matrix, edge: float, side: int, depth: int) -> Matrix:
     the weak modes are too unequal to be only noise.
     """
     components = len(covariance) // (side**2 * depth)
-    by_axis = covariance.reshape(2 * (side**2, components, depth))
-    own = (by_axis[:, c, :, :, c].reshape(side**2 * depth, -1) for c in range(components))
+    by_axis = covariance.reshape(2 * (depth, side**2, components))
+    own = (by_axis[:, :, c, :, :, c].reshape(side**2 * depth, -1) for c in range(components))
     weak, median = np.percentile([np.linalg.eigvalsh(each) for each in own], [15, 50], 1)
     white = np.maximum(np.minimum(median, weak * edge), _LEAST_NOISE * max(np.trace(covariance), 1))
     floor = np.diag(np.tile(white, side**2))
     if depth < _DEPTH - 1 or side < 5:
         return floor
     cosines = fft.dct(np.eye(depth), axis=0, norm="ortho")[-2:]
-    fast = np.einsum("ms,pasqbt,mt->mpaqb", cosines, by_axis, cosines, optimize=True)
+    fast = np.einsum("ms,spatqb,mt->mpaqb", cosines, by_axis, cosines, optimize=True)
     second, fastest = fast.reshape(2, *floor.shape)
     power = np.trace(fastest)
     near, far = (
@@ -173,17 +187,25 @@ def _noise(covariance: Matrix, edge: float, side: int, depth: int) -> Matrix:
 
 
 def _fullest(
-    filled: Velocity, gaps: Marks, squares: Squares, depth: int, count: int
-) -> Float[np.ndarray, "patch value"]:
+    filled: Velocity, gaps: Marks, corners: Bool[np.ndarray, "row column"], depth: int, count: int
+) -> Values:
     """Of twice `count` patches at random places, the half with the fewest gaps."""
-    starts = len(gaps) - depth + 1
-    drawn = np.random.default_rng(0).permutation(starts * len(squares))[: 2 * count]
-    start, square = np.divmod(drawn, len(squares))
-    times = (start[:, None] + np.arange(depth))[:, None]
-    index = times * gaps[0].size + squares[square][..., None]
-    best = index[np.argsort(gaps.ravel()[index].sum((1, 2)), stable=True)[:count]]
-    patches = filled.reshape(len(filled), -1).take(best, 1)
-    return rearrange(patches, "c patch point t -> patch (point c t)").astype(float)
+    components, side = len(filled), gaps.shape[1] - len(corners) + 1
+    rows, columns = np.nonzero(corners)
+    drawn = np.random.default_rng(0).permutation((len(gaps) - depth + 1) * len(rows))[: 2 * count]
+    start, corner = np.divmod(drawn, len(rows))
+    places = np.stack([start, rows[corner], columns[corner]])
+    lost = sliding_window_view(gaps, (depth, side, side))[*places].reshape(len(drawn), -1)
+    t, y, x = places[:, np.argsort(lost.sum(1, np.int16), stable=True)[:count]]
+    values = np.stack(list(filled), -1).reshape(*gaps.shape[:2], -1)
+    boxes = sliding_window_view(values, (depth, side, side * components))
+    return boxes[t, y, x * components].reshape(len(t), -1)
+
+
+def _products(x: Values) -> Matrix:
+    """xᵀx in double precision, since the noise may be far weaker than the flow."""
+    x = x.astype(float)
+    return x.T @ x
 
 
 def _starts(places: int, size: int) -> list[int]:

@@ -13,9 +13,10 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from simreal_jax.piv.regions import Fluid, Velocity
+from simreal_jax.threads import in_parallel
 
 _ITERATIONS = 300  # only large holes need so many
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-2  # a smaller one gains nothing, since kriging improves the result
 
 
 class Stiffness(NamedTuple):
@@ -39,11 +40,14 @@ def interpolated(velocity: Velocity, fluid: Fluid, stiffness: Stiffness) -> Velo
     where = np.flatnonzero(gaps)
     membrane, columns = rows[:, where], around[:, where]
     plate = columns.T.tocsr() @ columns
-    for values in filled.reshape(len(filled), -1):
+
+    def fill(values: Float[np.ndarray, " point"]) -> None:
         # M z = 0 converges far sooner than MᵀM z = 0, and is a good start for it.
         values[where] = _solved(membrane, -(rows @ values))
         values[where] += _solved(plate, -(columns.T @ (around @ values)))
-    return filled.reshape(velocity.shape)
+
+    in_parallel(fill, components := filled.reshape(len(filled), -1))
+    return components.reshape(velocity.shape)
 
 
 def _rows(points: Bool[np.ndarray, "time y x"], fluid: Fluid, by: Stiffness) -> sparse.csr_array:
