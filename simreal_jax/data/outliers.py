@@ -29,7 +29,6 @@ from simreal_jax.threads import in_parallel
 Velocity = Float[np.ndarray, "component time y x"]  # with NaN where a vector is invalid
 Block = Float[np.ndarray, "time y x"]
 Marks = Bool[np.ndarray, "time y x"]
-Points = tuple[Any, ...]  # their indexes in time, y and x
 Vectors = Float[np.ndarray, "component place"]
 Places = Int[np.ndarray, " place"]  # indexes in a flattened block, or steps between them
 
@@ -98,7 +97,8 @@ def spurious(velocity: Velocity, epsilon: Float[np.ndarray, " component"]) -> Ma
     return found.reshape(shape)[inner]
 
 
-def _box_sum(x: Float[np.ndarray, "*batch y x"]) -> Float[np.ndarray, "*batch y x"]:
+def box_sum(x: Float[np.ndarray, "*batch y x"]) -> Float[np.ndarray, "*batch y x"]:
+    """The sum over 3×3 points, with zeros outside the frame."""
     wide = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(1, 1)] * 2)
     rows = wide[..., :-2, :] + wide[..., 1:-1, :] + wide[..., 2:, :]
     return rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
@@ -107,8 +107,8 @@ def _box_sum(x: Float[np.ndarray, "*batch y x"]) -> Float[np.ndarray, "*batch y 
 def _from_neighbours(velocity: Velocity) -> Velocity:
     """The distance from the mean of the valid neighbours, which is far quicker than the median."""
     valid = np.isfinite(velocity[0])
-    count = _box_sum(valid.astype(velocity.dtype)) - 1
-    total = _box_sum(np.where(valid, velocity, 0)) - velocity
+    count = box_sum(valid.astype(velocity.dtype)) - 1
+    total = box_sum(np.where(valid, velocity, 0)) - velocity
     return np.abs(velocity - total / np.where(count > 0, count, np.nan))
 
 

@@ -191,7 +191,9 @@ def _background(
     scale = float(np.sqrt(np.nanmean((every - centre) ** 2, dtype=float))) or 1.0
     if every.shape[1] < _FRAMES_FOR_MEAN:
         return centre * np.ones_like(fluid), scale
-    filled = [interpolated((each - centre) / scale, fluid, stiffness) for each in stretches]
+    filled = [
+        interpolated((x - centre) / scale, fluid, stiffness, is_rough=True) for x in stretches
+    ]
     mean, no_gaps = np.concatenate(filled, 1).mean(1, keepdims=True), ~fluid[None]
     if patches := learn_patches([mean], [no_gaps], fluid, in_time=False):
         mean = denoised(mean, no_gaps, patches)

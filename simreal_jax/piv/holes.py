@@ -5,6 +5,7 @@ only through the edge of the view.
 """
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -52,7 +53,7 @@ def moving_bodies(holes: Marks, standing: Fluid) -> Marks:
     found, holes = np.zeros(holes.shape, bool), holes[seen] & ~large
     edge = ndimage.maximum_filter(large, 3, mode="constant", cval=1)
     # Without its narrow parts, a large body is also followed through the gaps that touch it.
-    thick = ndimage.grey_opening(holes, (1, _THICK, _THICK), mode="constant")
+    thick = _filled_boxes(holes, (1, _THICK, _THICK))
     cores = _lasting(holes & ~standing, edge, holes.sum()) | _lasting(thick, edge, holes.sum())
     if cores.any():
         labels, count = ndimage.label(holes, IN_FRAME)
@@ -64,7 +65,7 @@ def _lasting(holes: Marks, edge: Fluid, total: int) -> Marks:
     """The holes that keep their size for longer than gaps do. `total` is the area of all holes."""
     if not holes.any():
         return holes
-    fits = ndimage.minimum_filter(holes, (1, 2, 2), mode="constant")  # a square of 2×2 fits here
+    fits = _filled_boxes(holes, (1, 2, 2))
     if not fits.any():
         return fits
     labels, count = ndimage.label(holes, IN_FRAME)
@@ -108,12 +109,14 @@ def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
     """
     if not holes.any():
         return holes
-    first, last = (np.logical_and.accumulate(holes[::k])[::k] for k in (1, -1))
-    long = ndimage.grey_opening(holes, (frames + 1, 1, 1), mode="constant") | first | last
-    wide = ndimage.grey_opening(long | ~fluid, (1, points + 1, points + 1), mode="nearest")
+    first, last = (np.array([*accumulate(holes[::k], np.logical_and)])[::k] for k in (1, -1))
+    long = _filled_boxes(holes, (frames + 1, 1, 1)) | first | last
+    before, after = (points + 1) // 2, points // 2  # half of a wide gap may lie outside the view
+    wide = np.pad(long | ~fluid, [(0, 0), (before, after), (before, after)], constant_values=True)
+    wide = _filled_boxes(wide, (1, points + 1, points + 1))[:, before:-after, before:-after]
     found = wide & holes & fluid
-    if found.any():
-        found = ndimage.maximum_filter(found, (1, points // 2, points // 2)) & long
+    some = found.any((1, 2))
+    found[some] = ndimage.maximum_filter(found[some], (1, points // 2, points // 2)) & long[some]
     is_empty = (holes | ~fluid).all((1, 2))
     found[ndimage.binary_opening(is_empty, np.ones(_MOST_EMPTY + 1))] = fluid
     if len(holes) > 2:
@@ -122,6 +125,26 @@ def unfillable(holes: Marks, fluid: Fluid, frames: int, points: int) -> Marks:
             areas = _counts(labels, holes[t], count)
             found[t] |= (areas > max(_END_AREA, _END_SHARE * fluid.sum()))[labels]
     return found
+
+
+def _filled_boxes(marks: Marks, box: tuple[int, int, int]) -> Marks:
+    """The points of all boxes of this size that are wholly marked. It is a quick binary opening."""
+    if np.less(marks.shape, box).any():
+        return np.zeros_like(marks)
+    # Each shift doubles the length that a point stands for, up to that of the box.
+    shifts = [
+        (axis, min(done, size - done))
+        for axis, size in enumerate(box)
+        for done in 2 ** np.arange((size - 1).bit_length())
+    ]
+    for axis, shift in shifts:
+        along = marks.swapaxes(0, axis)
+        marks = (along[:-shift] & along[shift:]).swapaxes(0, axis)
+    marks = np.pad(marks, [(0, size - 1) for size in box])
+    for axis, shift in shifts:
+        along = marks.swapaxes(0, axis)
+        along[shift:] |= along[:-shift]
+    return marks
 
 
 def _counts(labels: Labels, where: Marks, count: int) -> Int[np.ndarray, " label"]:

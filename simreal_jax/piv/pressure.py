@@ -15,6 +15,7 @@ from scipy.sparse.linalg import splu
 
 from simreal_jax.piv.differences import derivative, neighbours, polynomial_fit
 from simreal_jax.piv.regions import IN_FRAME, Fluid, Velocity
+from simreal_jax.threads import in_parallel
 
 AtPoints = Float[np.ndarray, "point time"]
 Regions = Int[np.ndarray, "time y x"]
@@ -113,10 +114,10 @@ def rates(
 
 
 @functools.lru_cache(64)
-def _slopes(count: int, window: int) -> Float[np.ndarray, "count count"]:
+def _slopes(count: int, window: int) -> sparse.csr_array:
     if window and count >= min(window, _WINDOWS[0]):
-        return polynomial_fit(count, min(window, count))[1]
-    return derivative(np.ones(count, bool), 0, 1).toarray()
+        return sparse.csr_array(polynomial_fit(count, min(window, count))[1])
+    return derivative(np.ones(count, bool), 0, 1)
 
 
 def balance(
@@ -131,16 +132,17 @@ def balance(
 
     Where a body moves, the velocity is NaN, and each such frame gets a grid of its own.
     """
-    changes = [rates(q, dt, window) for q in velocity[:2]]
+    changes = in_parallel(lambda q: rates(q, dt, window), velocity[:2])
     found = np.full((3 if rest else 1, *changes[0].shape), np.nan)
     masks = np.isfinite(changes[0]) & grid.fluid
     is_whole = (masks == grid.fluid).all((1, 2))
     whole = np.flatnonzero(is_whole)
     together = np.split(whole, range(_AT_ONCE, len(whole), _AT_ONCE))
     alone = np.flatnonzero(~is_whole)[:, None]
-    for frames in [*together, *alone]:
+
+    def integrate(frames: Int[np.ndarray, " time"]) -> None:
         if not masks[frames].any():
-            continue
+            return
         own = grid
         if not is_whole[frames[0]]:
             own = grid.within(_connected(wide_parts(masks[frames[0]]), grid.regions.max()))
@@ -150,6 +152,8 @@ def balance(
         parts = (p, p_x - own.d_dx @ p, p_y - own.d_dy @ p) if rest else (p,)
         for out, part in zip(found, parts, strict=True):
             out[frames] = own.on_grid(part)
+
+    in_parallel(integrate, [*together, *alone])
     return found
 
 
@@ -181,7 +185,7 @@ def time_window(
         residual = np.mean((potential - potential @ smooth.T) ** 2)
         risks[window] = residual + 2 * variance * np.trace(smooth) / frames
     best = min(risks, key=risks.__getitem__)
-    return best, float(np.sqrt(variance * np.mean(np.sum(_slopes(frames, best) ** 2, 1))))
+    return best, float(np.sqrt(variance * np.mean((_slopes(frames, best) ** 2).sum(1))))
 
 
 def moments(velocity: Velocity) -> Float[np.ndarray, "5 y x"]:

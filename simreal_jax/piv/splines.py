@@ -5,15 +5,20 @@ and frames. This is the penalty of Garcia (2010). Here M links only neighbours t
 so nothing crosses a body.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 from scipy import sparse
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from simreal_jax.piv.regions import Fluid, Velocity
 from simreal_jax.threads import in_parallel
+
+Values = Float[np.ndarray, " point"]
+Points = Int[np.ndarray, "row 7"]  # the flat indexes of a point and of its six neighbours
+Weights = Float[np.ndarray, "row 7"]
 
 _ITERATIONS = 300  # only large holes need so many
 _TOLERANCE = 1e-2  # a smaller one gains nothing, since kriging improves the result
@@ -27,45 +32,69 @@ class Stiffness(NamedTuple):
     decay: float = 1e-3  # with more of it, the middle of a large gap is closer to zero
 
 
-def interpolated(velocity: Velocity, fluid: Fluid, stiffness: Stiffness) -> Velocity:
-    """The velocity with its gaps filled, and with zeros outside the fluid."""
+def interpolated(
+    velocity: Velocity, fluid: Fluid, stiffness: Stiffness, is_rough: bool = False
+) -> Velocity:
+    """The velocity with its gaps filled, and with zeros outside the fluid.
+
+    It starts from the solution of M z = 0, which is far quicker to find. `is_rough` stops there.
+    """
     gaps = np.isnan(velocity[0]) & fluid
-    filled = np.where(gaps | ~fluid, np.float32(0), velocity)
-    if not gaps.any():
+    filled = np.ascontiguousarray(np.where(gaps | ~fluid, np.float32(0), velocity))
+    if not (where := np.flatnonzero(gaps)).size:
         return filled
-    rows = _rows(gaps, fluid, stiffness)
-    touched = np.zeros(gaps.size, bool)
-    touched[rows.indices] = True
-    around = _rows(touched.reshape(gaps.shape), fluid, stiffness)
-    where = np.flatnonzero(gaps)
-    membrane, columns = rows[:, where], around[:, where]
-    plate = columns.T.tocsr() @ columns
+    weights, points = _rows(where, len(gaps), fluid, stiffness)
+    rows = _matrix(weights, points, gaps.size)
+    numbers = np.zeros(gaps.size, np.int32)
+    numbers[where] = np.arange(len(where))
+    membrane = _matrix(weights * gaps.take(points), numbers.take(points), len(where))
+    components = filled.reshape(len(filled), -1)
 
-    def fill(values: Float[np.ndarray, " point"]) -> None:
-        # M z = 0 converges far sooner than MᵀM z = 0, and is a good start for it.
-        values[where] = _solved(membrane, -(rows @ values))
-        values[where] += _solved(plate, -(columns.T @ (around @ values)))
+    def start(values: Values) -> None:
+        values[where] = _solved(membrane.dot, -(rows @ values))
 
-    in_parallel(fill, components := filled.reshape(len(filled), -1))
-    return components.reshape(velocity.shape)
+    in_parallel(start, components)
+    if is_rough:
+        return filled
+    is_touched = np.zeros(gaps.size, bool)  # whether M z at a point depends on a gap
+    is_touched[points] = True
+    touched = np.flatnonzero(is_touched)
+    numbers[touched] = np.arange(len(touched))
+    around = _matrix(*_rows(touched, len(gaps), fluid, stiffness), gaps.size)
+    onto_gaps = _matrix(weights, numbers.take(points), len(touched))
+    from_gaps = onto_gaps.T  # M is symmetric
+
+    def finish(values: Values) -> None:
+        target = -(onto_gaps @ (around @ values))
+        values[where] += _solved(lambda z: onto_gaps @ (from_gaps @ z), target)
+
+    in_parallel(finish, components)
+    return filled
 
 
-def _rows(points: Bool[np.ndarray, "time y x"], fluid: Fluid, by: Stiffness) -> sparse.csr_array:
-    """The rows of M at these points."""
-    frames, height, width = points.shape
-    own = np.flatnonzero(points).astype(np.int32)
-    t, place = np.divmod(own, height * width)
-    wide = np.pad(fluid, 1)
-    beside = np.stack([wide[:-2, 1:-1], wide[1:-1, :-2], fluid, wide[1:-1, 2:], wide[2:, 1:-1]], -1)
-    linked = np.column_stack([t > 0, beside.reshape(-1, 5)[place], t < frames - 1])
+def _rows(
+    own: Int[np.ndarray, " row"], frames: int, fluid: Fluid, by: Stiffness
+) -> tuple[Weights, Points]:
+    """The rows of M at these points. A link that does not exist has a weight of zero."""
+    wide, width = np.pad(fluid, 1), fluid.shape[1]
+    beside = [wide[:-2, 1:-1], wide[1:-1, :-2], fluid, wide[1:-1, 2:], wide[2:, 1:-1]]
+    linked = np.stack([fluid, *beside, fluid], -1).reshape(-1, 7)
+    sizes = np.array([by.along_t, by.along_y, 1, 0, 1, by.along_y, by.along_t], np.float32)
     steps = np.array([-fluid.size, -width, -1, 0, 1, width, fluid.size], np.int32)
-    weights = np.array([by.along_t, by.along_y, 1, 0, 1, by.along_y, by.along_t], np.float32)
-    entries = linked * -weights
-    entries[:, 3] = by.decay + linked @ weights
-    columns = own[:, None] + linked * steps
-    starts = np.arange(0, entries.size + 1, len(steps), dtype=np.int32)
-    return sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(own), points.size))
+    place, table = own % fluid.size, linked * -sizes
+    weights, points = table.take(place, 0), (linked * steps).take(place, 0)
+    second, last = np.searchsorted(own, [fluid.size, (frames - 1) * fluid.size])
+    weights[:second, 0] = weights[last:, -1] = points[:second, 0] = points[last:, -1] = 0
+    weights[:, 3] = by.decay - weights @ np.ones(7, np.float32)
+    return weights, points + own.astype(np.int32)[:, None]
 
 
-def _solved(matrix: sparse.csr_array, target: Float[np.ndarray, " gap"]) -> np.ndarray:
+def _matrix(weights: Weights, points: Points, columns: int) -> sparse.csr_array:
+    """It keeps its zeros, because a product is twice as fast if all rows are equally long."""
+    starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
+    return sparse.csr_array((weights.ravel(), points.ravel(), starts), (len(weights), columns))
+
+
+def _solved(product: Callable[[Values], Values], target: Values) -> Values:
+    matrix = LinearOperator(2 * target.shape, product, dtype=target.dtype)
     return cg(matrix, target, rtol=_TOLERANCE, maxiter=_ITERATIONS)[0]
