@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 _DELAY = 2.0  # in seconds, before a bar appears
-_PAUSE_IN_TERMINAL, _PAUSE_IN_FILE = 0.25, 15.0  # in seconds, between two drawings
+_PAUSE_IN_TERMINAL, _PAUSE_IN_FILE = 0.25, 30.0  # the most seconds between two drawings
 
 
 def progress(
@@ -56,9 +56,9 @@ class _Bar(tqdm):
             super().close()
 
 
-def _draw(reference: "weakref.ref[_Bar]", pause: float) -> None:
-    """Draws the bar until it is closed or no longer used."""
-    time.sleep(_DELAY)
+def _draw(reference: "weakref.ref[_Bar]", longest: float) -> None:
+    """Draws the bar until it is closed or no longer used. The pauses grow up to `longest`."""
+    time.sleep(pause := _DELAY)
     while True:
         with _Bar.get_lock():
             if (bar := reference()) is None or bar.disable:
@@ -66,4 +66,4 @@ def _draw(reference: "weakref.ref[_Bar]", pause: float) -> None:
             bar.last_print_t = time.time()  # `close` erases only a bar that was drawn
             bar.refresh()
             del bar
-        time.sleep(pause)
+        time.sleep(pause := min(1.5 * pause, longest))

@@ -26,13 +26,18 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.screen import without_masks
     from simreal_jax.data.writer import add_trajectories
     from simreal_jax.sources.recordings import all_opened
+    from simreal_jax.waiting import progress
 
     summaries = []
 
     def recordings() -> Iterator[Recording]:
-        for path in args.paths:
+        for place, path in enumerate(args.paths):
             with all_opened(path, **reading_options(args)) as found:
                 for number, recording in enumerate(each() for each in found):
+                    # The estimate takes all later trajectories to be as long as this one.
+                    left = len(found) * (len(args.paths) - place) - number
+                    bar.total = bar.n + left * recording.shape[0]
+                    recording = recording.counted(bar.update)
                     if "none" not in args.invalid:
                         recording = without_masks(recording, zeros=args.domain == "exp")
                     name = f"{args.name}_{number}" if len(found) > 1 else args.name
@@ -40,7 +45,8 @@ def execute(args: argparse.Namespace) -> None:
                     summaries.append(recording.summary())
 
     store, options = local_path(args.store), {"stride": args.stride, "replace": args.replace}
-    added = add_trajectories(store, args.domain, recordings(), **options)
+    with progress(doing="Importing", total=0, unit="frame") as bar:
+        added = add_trajectories(store, args.domain, recordings(), **options)
     previous: list[str] = []
     for t, lines in zip(added, summaries, strict=True):
         step = f", time step {t.dt:g}" if t.dt else ""

@@ -12,6 +12,7 @@ from simreal_jax.data.masks import markers
 from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import in_si
 from simreal_jax.errors import UserError
+from simreal_jax.waiting import progress
 
 Positions = Float[np.ndarray, "2 points"]  # y and x, in the units of the experiment
 Signals = Float[np.ndarray, "time signals"]
@@ -61,8 +62,10 @@ def calibrate(dataset: Dataset) -> Calibration:
             "with names that match, as in `fields='u=Vx,v=Vy'`."
         )
     positions, region = _common_points(*(dataset.trajectories(d)[0] for d in ("sim", "exp")))
-    sim_squares, sim = _statistics(dataset, "sim", velocities, positions)
-    exp_squares, exp = _statistics(dataset, "exp", velocities, positions)
+    domains = progress(("sim", "exp"), doing="Comparing the domains", unit="domain")
+    (sim_squares, sim), (exp_squares, exp) = (
+        _statistics(dataset, domain, velocities, positions) for domain in domains
+    )
     if positions is not None:  # a body or a shadow in one domain is left out of both
         if not (both := np.isfinite(sim_squares + exp_squares)).any():
             raise UserError(f"No point is valid in both domains. {region}")

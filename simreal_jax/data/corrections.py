@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from simreal_jax.data.outliers import VELOCITIES, at_rest
 from simreal_jax.data.recording import Frames
@@ -11,6 +10,7 @@ from simreal_jax.data.screen import Screen
 from simreal_jax.data.store import Correction, Corrections, Store, Trajectory
 from simreal_jax.data.units import Units, factor, in_si, is_convertible, squared, with_partners
 from simreal_jax.errors import listing
+from simreal_jax.waiting import progress
 
 _BLOCK_VALUES = 2**21  # of one field
 _SPREAD_BLOCKS = 4
@@ -27,7 +27,7 @@ def corrections_of(store: Store, wanted: Units | None = None) -> Corrections:
     every = [(d, store.info(d, name)) for d in store.domains for name in store.names(d)]
     units = _common_units([info for _, info in every], with_partners(wanted or {}))
     found: dict[str, dict[str, Correction]] = {}
-    for domain, info in tqdm(every, "Screening", unit="trajectory", leave=False, disable=None):
+    for domain, info in progress(every, doing="Looking for masks and spikes", unit="trajectory"):
         screen = Screen.of(_samples(store, domain, info), is_measured=domain == "exp")
         factors = field_factors(info.fields, info.units, units)
         if screen or factors:

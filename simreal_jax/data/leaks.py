@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from simreal_jax.data.splits import Windows
 from simreal_jax.data.store import Store
+from simreal_jax.waiting import progress
 
 Rows = Float[np.ndarray, "frames values"]
 
@@ -54,7 +55,8 @@ def parts_of(
 ) -> dict[str, list[Part]]:
     """Reads the trajectories of these splits, each once."""
     names = {name for windows in splits.values() for name in windows.names}
-    whole = {name: _whole(store, domain, name, fields) for name in names}
+    bar = progress(names, doing="Looking for repeated frames", unit="trajectory")
+    whole = {name: _whole(store, domain, name, fields) for name in bar}
     return {
         split: [_only(whole[name], numbers) for name, numbers in windows.covered().items()]
         for split, windows in splits.items()

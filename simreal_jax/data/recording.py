@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from simreal_jax.data.units import INDEX, Units
 from simreal_jax.errors import UserError, check_memory, listing
+from simreal_jax.waiting import progress
 
 if TYPE_CHECKING:
     import xarray
@@ -70,8 +71,19 @@ class Recording:
             frames = self.frames.between(start, stop)
         else:
             frames = itertools.islice(self.frames, start, stop)
-        kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in frames]
+        bar = progress(frames, doing="Reading", total=stop - start, unit="frame")
+        kept = [[np.array(frame[n][::stride, ::stride], "f4") for n in names] for frame in bar]
         return dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
+
+    def counted(self, count: Callable[[], object]) -> "Recording":
+        """The same recording, which calls `count` after each frame, as for a progress bar."""
+
+        def frames() -> Iterator[Mapping[str, Plane]]:
+            for frame in self.frames:
+                yield frame
+                count()
+
+        return dataclasses.replace(self, frames=frames())
 
     def labelled(self, fields: Frames, start: int, stride: int, step: int = 1) -> "xarray.Dataset":
         """Gives coordinates and units to fields that hold every `step`-th frame from `start` on."""

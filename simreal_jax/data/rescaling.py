@@ -14,6 +14,7 @@ from simreal_jax.data.store import Store, Trajectory
 from simreal_jax.data.units import INDEX, Units, factor, in_si, is_convertible, with_partners
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError
+from simreal_jax.waiting import progress
 
 _BLOCK_FRAMES = 32
 
@@ -34,11 +35,15 @@ def write_rescaled(store: Store, out: Path, scale: float, clock: float) -> None:
     """
     check_destination(out)
     note = f"simulation rescaled by {scale:.4g} and resampled every {clock:.4g} frames"
+    recordings = [_rescaled(store, name, scale, clock) for name in store.names("sim")]
+    description = "; ".join(filter(None, [note, store.description]))
     with replacing(out) as new:
-        recordings = (_rescaled(store, name, scale, clock) for name in store.names("sim"))
-        description = "; ".join(filter(None, [note, store.description]))
-        add_trajectories(new, "sim", recordings, description=description)
-        shutil.copytree(store.path / "exp", new / "exp")
+        total = sum(each.shape[0] for each in recordings)
+        with progress(doing="Rescaling the simulation", total=total, unit="frame") as bar:
+            counted = (each.counted(bar.update) for each in recordings)
+            add_trajectories(new, "sim", counted, description=description)
+        with progress(doing="Copying the experiment"):
+            shutil.copytree(store.path / "exp", new / "exp")
 
 
 def _rescaled(store: Store, name: str, scale: float, clock: float) -> Recording:

@@ -33,6 +33,7 @@ from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
 from simreal_jax.sources.recordings import opened
 from simreal_jax.threads import one_blas_thread
+from simreal_jax.waiting import progress
 
 if TYPE_CHECKING:
     from simreal_jax.inference.correction import Correction
@@ -125,7 +126,8 @@ class Reconstruction:
             request = Request.of(run, level, store and str(store))
             physics = request.suited(physics) if request else physics
         recording = _velocity_of(recording, stride)
-        screen, sample, raw, example = first_pass(recording)
+        with progress(doing="Reading", total=recording.shape[0], unit="frame") as bar:
+            screen, sample, raw, example = first_pass(recording.counted(bar.update))
         names, verdict = recording.fields, Verdict(Sampling.of(recording))
         if (has_plane := names[:2] == ("u", "v")) and not force:
             verdict = check(sample.stretches[0], recording)
@@ -142,11 +144,12 @@ class Reconstruction:
         recording = dataclasses.replace(recording, dt=verdict.dt or recording.dt)
         if verdict.corrections:
             sample, raw = sample.corrected(corrected), corrected(raw)
-        cleaner, plan = fit_cleaner(sample), None
+        with progress(doing="Choosing the settings"):
+            cleaner, plan = fit_cleaner(sample), None
+            if has_plane:
+                plan = plan_pressure(recording, cleaner, raw, physics, verdict, force)
         if not cleaner.is_time_resolved and recording.shape[0] > 2:
             _log.info("The frames are not time-resolved, or are steady, so each is cleaned alone.")
-        if has_plane:
-            plan = plan_pressure(recording, cleaner, raw, physics, verdict, force)
         chain = Chain(names, cleaner, plan)
         correction = Correction.of(request, recording, chain, raw, force) if request else None
         job = cls(recording, cleaner, plan, verdict.sampling, example, corrections, correction)
@@ -178,12 +181,14 @@ class Reconstruction:
         """Each variable's frames in order. The mean pressure comes last, as one frame."""
         plan, (frames, *grid) = self.plan, self.recording.shape
         length = max(_SHORTEST_BLOCK, min(_BLOCK_POINTS // math.prod(grid), _LONGEST_BLOCK))
-        blocks = _overlapping(vectors(self.recording, "Reconstructing"), length)
+        blocks = _overlapping(vectors(self.recording), length)
         mean = MeanPressure(plan) if plan and not plan.no_mean else None
-        for block in _joined(map(self.of_block, blocks)):
-            yield block
-            if mean:
-                mean.add(block)
+        with progress(doing="Reconstructing", total=frames, unit="frame") as bar:
+            for block in _joined(map(self.of_block, blocks)):
+                yield block
+                if mean:
+                    mean.add(block)
+                bar.update(len(block["measured"]))
         if plan and mean:
             yield {"p_mean": (p := mean.result(self._has_frames))}
             if plan.is_steady:

@@ -11,6 +11,7 @@ import xarray
 from simreal_jax.data.output import scratch
 from simreal_jax.inference import field_files
 from simreal_jax.inference.reconstruction import Reconstruction
+from simreal_jax.waiting import progress
 
 _SLAB_POINTS = 2**21
 
@@ -38,7 +39,7 @@ def write_reconstruction(
             empty += int(np.isnan(block.get(job.recording.fields[0], 0)).sum())
             for name, values in block.items():
                 with (folder / name).open("ab") as file:
-                    file.write(values.astype(outline[name].dtype).tobytes())
+                    file.write(np.ascontiguousarray(values, outline[name].dtype).data)
 
         def read(name: str, start: int, count: int) -> np.ndarray:
             dtype = outline[name].dtype
@@ -46,14 +47,17 @@ def write_reconstruction(
             return np.fromfile(folder / name, dtype, count * points, "", offset).reshape(-1, *grid)
 
         def slabs(name: str) -> Iterator[np.ndarray]:
-            if outline[name].ndim == 2:
-                return iter(read(name, 0, 1))
             count = max(1, _SLAB_POINTS // points)
-            return (read(name, start, count) for start in range(0, frames, count))
+            has_time = outline[name].ndim > 2
+            for start in range(0, frames if has_time else 1, count):
+                slab = read(name, start, count)
+                yield slab if has_time else slab[0]
+                bar.update(slab.nbytes // 2)  # it is read twice
 
         names = list(map(str, outline))
-        checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
-        field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
+        with progress(doing="Writing", total=outline.nbytes, unit="B") as bar:
+            checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
+            field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
         example = {name: read(name, job.example * (outline[name].ndim > 2), 1)[0] for name in names}
     return outline.isel(t=job.example).copy(data=example), Tally(
         accepted, frames * points - accepted - empty, empty

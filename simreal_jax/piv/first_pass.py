@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from simreal_jax.data.recording import Frames, Recording, Stream
 from simreal_jax.data.screen import Screen
@@ -39,7 +38,7 @@ def first_pass(recording: Recording) -> FirstPass:
     counts = np.zeros(grid, int)  # of the frames in which each point is valid
     shares = np.zeros(frames)  # of the valid points in each frame
     screen = Screen()
-    each, times = vectors(recording, "Reading"), itertools.count()
+    each, times = vectors(recording), itertools.count()
     while block := list(itertools.islice(each, max(4, _SCREENED_POINTS // math.prod(grid)))):
         fields = dict(zip(names, np.stack(block, 1), strict=True))
         screen = screen.with_masks_of(fields)
@@ -63,11 +62,11 @@ def first_pass(recording: Recording) -> FirstPass:
     return FirstPass(screen, Sample.of(kept, counts, frames), kept[0], example)
 
 
-def vectors(recording: Recording, title: str) -> Iterator[np.ndarray]:
-    """Each frame as (component, y, x), with a progress bar."""
-    total = recording.shape[0]
-    bar = tqdm(recording.frames, title, total, leave=False, unit="frame", disable=None)
-    return (np.array([frame[name] for name in recording.fields], np.float32) for frame in bar)
+def vectors(recording: Recording) -> Iterator[np.ndarray]:
+    """Each frame as (component, y, x)."""
+    return (
+        np.array([frame[n] for n in recording.fields], np.float32) for frame in recording.frames
+    )
 
 
 def changed(recording: Recording, change: Callable[[Frames], Frames]) -> Recording:

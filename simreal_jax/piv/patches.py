@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage, sparse
+from scipy.linalg import blas, lapack
 
 from simreal_jax.data.outliers import Marks
 from simreal_jax.piv.regions import Fluid, Velocity
@@ -138,9 +139,12 @@ def _kriged(x: Values, lost: Bool[np.ndarray, "patch vector"], patches: Patches)
         rows = patches.precision.take(where[components * start : components * end], 0)
         among = rows.reshape(n, -1, components).take(vectors[start:end], 1, mode="wrap").ravel()
         among[:: n + 1] *= 1 + _TRUST
-        _, step, failed = linalg.lapack.sposv(among.reshape(n, n).T, rows.dot(x[own]), 1, 1)
-        if not failed:
-            steps[components * start : components * end] = step
+        factor, failed = lapack.spotrf(among.reshape(n, n).T, lower=1, clean=0, overwrite_a=1)
+        if not failed:  # LAPACK's own solver takes half as long again
+            half = blas.strsv(factor, rows.dot(x[own]), lower=1)
+            steps[components * start : components * end] = blas.strsv(
+                factor, half, lower=1, trans=1
+            )
     x = x.copy()
     x[patch.repeat(components), where] -= steps
     return x

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
 
 from simreal_jax.data.outliers import Block
 from simreal_jax.data.store import Store
 from simreal_jax.piv.checks import Verdict, check_frames, frames_to_check
+from simreal_jax.waiting import progress
 
 SAMPLE_VALUES = 2**27  # of a larger store, a run surveys a sample of this size
 _BLOCK_VALUES = 2**21
@@ -59,15 +59,17 @@ def survey(store: Store, most_values: float = np.inf) -> Survey:
     every = [(d, store.info(d, name)) for d in store.domains for name in store.names(d)]
     size = sum(len(t.fields) * t.frames * t.grid[0] * t.grid[1] for _, t in every)
     skip = max(1, int(np.ceil(size / most_values)))
-    for domain, info in tqdm(every, "Checking", unit="trajectory", leave=False, disable=None):
-        length = max(8, _BLOCK_VALUES // (info.grid[0] * info.grid[1]) // skip)
-        fields = {field: Summary() for field in info.fields}
-        for start in range(0, info.frames, length * skip):
-            block = store.read(domain, info.name, start, start + length)
-            for field, values in block.items():
-                fields[field] += _summarise(values)
-        first = store.read(domain, info.name, 0, frames_to_check(info.grid))
-        result[domain][info.name] = Found(fields, check_frames(first, info))
+    with progress(doing="Checking", total=sum(t.frames for _, t in every), unit="frame") as bar:
+        for domain, info in every:
+            length = max(8, _BLOCK_VALUES // (info.grid[0] * info.grid[1]) // skip)
+            fields = {field: Summary() for field in info.fields}
+            for start in range(0, info.frames, length * skip):
+                block = store.read(domain, info.name, start, start + length)
+                for field, values in block.items():
+                    fields[field] += _summarise(values)
+                bar.update(min(length * skip, info.frames - start))
+            first = store.read(domain, info.name, 0, frames_to_check(info.grid))
+            result[domain][info.name] = Found(fields, check_frames(first, info))
     return result
 
 

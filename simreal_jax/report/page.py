@@ -1,7 +1,6 @@
 """The report: one self-contained page, with its tables and figures also saved as files."""
 
 import base64
-import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,8 +19,6 @@ from simreal_jax.report.records import Run, read_runs
 from simreal_jax.report.sections import Item, chapters, describe
 from simreal_jax.report.sweeps import fraction_items
 from simreal_jax.report.table import Table
-
-_log = logging.getLogger(__name__)
 
 
 def write_report(
@@ -50,7 +47,6 @@ def _write(
     for number, c in enumerate(comparisons, start=1):
         words = "-".join(re.findall(r"[a-z0-9]+", c.title.lower()))[:40]
         prefix = f"{number}-{words}-" if len(comparisons) > 1 else ""
-        _log.info("Drawing %s.", c.title)
         section: dict[str, Any] = {
             "title": c.title,
             "prefix": prefix,

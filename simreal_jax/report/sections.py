@@ -18,6 +18,7 @@ from simreal_jax.report.score_tables import gap_table, range_table, score_tables
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.sweeps import front_figures
 from simreal_jax.report.table import Table
+from simreal_jax.waiting import progress
 
 Item = Table | Picture | str  # a string is a paragraph
 
@@ -53,14 +54,16 @@ def describe(c: Comparison) -> dict[str, str]:
 
 def chapters(c: Comparison, stores: Sequence[str]) -> dict[str, list[Item]]:
     """The items by chapter. The first two are in every report, and the task names the others."""
-    found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
-    sources = _Sources(c, stores)
-    for title in c.task.chapters:
-        found[title] = []
-        try:
-            found[title] += _CHAPTERS[title](c, sources)  # it keeps what came before an error
-        except UserError as error:
-            found[title].append(f"The pictures of the flow are missing. {error}")
+    sources, count = _Sources(c, stores), 1 + len(c.task.chapters)
+    with progress(doing=f"Drawing {c.title}", total=count, unit="part") as bar:
+        found = {"Scores": list(_scores(c)), "Trade-off and training": list(_trade_off(c))}
+        for title in c.task.chapters:
+            bar.update()
+            found[title] = []
+            try:
+                found[title] += _CHAPTERS[title](c, sources)  # it keeps what came before an error
+            except UserError as error:
+                found[title].append(f"The pictures of the flow are missing. {error}")
     return found
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
-from tqdm import tqdm
 
 from simreal_jax.data.output import made_once
 from simreal_jax.data.recording import Frames, Recording
@@ -19,6 +18,7 @@ from simreal_jax.data.store import cache_folder, open_store
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.sources.sensor import Sensor, window_means
 from simreal_jax.sources.spectral import Box, simulate
+from simreal_jax.waiting import progress
 
 # The cached store is named after this version. Raise it whenever the generated numbers change.
 _VERSION = 1
@@ -63,7 +63,8 @@ def _generate(folder: Path) -> None:
     store, truth = folder / f"turbulence-v{_VERSION}", folder / "truth"
     numbers = range(1, TRAJECTORIES + 1)
     title = "Generating the built-in turbulence (once)"
-    with ThreadPoolExecutor(2) as pool, tqdm(desc=title, total=2 * TRAJECTORIES) as bar:
+    bar = progress(doing=title, total=2 * TRAJECTORIES, unit="flow")
+    with ThreadPoolExecutor(2) as pool, bar:
         for recording in pool.map(simulation, numbers):
             add_trajectories(store, "sim", [recording], description=DESCRIPTION)
             bar.update()

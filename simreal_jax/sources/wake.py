@@ -14,6 +14,7 @@ from simreal_jax.data.store import cache_folder
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.sources.lattice import Channel, simulate
 from simreal_jax.sources.sensor import window_weights
+from simreal_jax.waiting import progress
 
 # The cached store is named after this version. Raise it whenever the generated numbers change.
 _VERSION = 1
@@ -40,7 +41,8 @@ def wake_store() -> Path:
 
 
 def _generate(store: Path) -> None:
-    with tqdm(desc="Generating the built-in wake (once)", total=2 * len(REYNOLDS)) as bar:
+    title = "Generating the built-in wake (once)"
+    with progress(doing=title, total=2 * len(REYNOLDS), unit="flow") as bar:
         for domain in ("sim", "exp"):
             add_trajectories(store, domain, _recordings(domain, bar), description=DESCRIPTION)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from tqdm import tqdm
 
 from simreal_jax.data.units import factor
 from simreal_jax.errors import UserError
@@ -190,7 +189,7 @@ def timed_series(
         order.sort(key=lambda i: times[i] or 0)
 
     def read(numbers: range) -> Iterator[Frame]:
-        return (frame(order[number]) for number in _progress(numbers))
+        return (frame(order[number]) for number in numbers)
 
     series = Series(len(times), read)
     return at_times(origin, series, np.array(times, float)[order], options) if is_timed else series
@@ -248,14 +247,10 @@ def checked_series(count: int, frame: Callable[[int], Frame | None], options: Op
         dt = dt if uneven_step(*clock()) is None else None
 
     def read(numbers: range) -> Iterator[Frame | None]:
-        for number in _progress(numbers):
+        for number in numbers:
             found = noted(number)
             if has_clock and number == numbers[-1]:
                 check()
             yield found
 
     return Series(count, read, dt, t0 if t0 and dt else 0)
-
-
-def _progress(numbers: range) -> Iterator[int]:
-    return iter(tqdm(numbers, "Reading", unit="frame", leave=False, delay=2, disable=None))

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from simreal_jax.config.presets import SCENARIOS as PRESETS
 from simreal_jax.data import writer, zarr
 from simreal_jax.data.json_files import read_json, write_json
@@ -22,6 +20,7 @@ from simreal_jax.errors import UserError, listing, unknown
 from simreal_jax.sources.realpdebench import arrow, hdf5
 from simreal_jax.sources.realpdebench.catalogue import KINDS, SCENARIOS, Part, Shard
 from simreal_jax.sources.realpdebench.origins import Folder, Hub
+from simreal_jax.waiting import progress
 
 _CONVERTED = ".converted"  # a file for each converted shard, with the names of its trajectories
 
@@ -142,7 +141,7 @@ class _Job:
     def convert(self, drop: bool) -> None:
         """Adds the missing trajectories to the store, and then records their shipped splits."""
         total = sum(shard.size for shard in self.pending())
-        with tqdm(desc=f"Converting {self.domain}", total=total, unit="B", unit_scale=True) as bar:
+        with progress(doing=f"Converting {self.domain}", total=total, unit="B") as bar:
             for shard in self.part.shards:
                 if not self._is_converted(shard) and len(self.lengths) < self.most:
                     self._convert_shard(shard)
