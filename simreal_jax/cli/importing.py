@@ -28,7 +28,7 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.sources.recordings import all_opened
     from simreal_jax.waiting import progress
 
-    summaries = []
+    summaries: list[list[str]] = []
 
     def recordings() -> Iterator[Recording]:
         for place, path in enumerate(args.paths):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray
 
-from simreal_jax.data.outliers import VELOCITIES
+from simreal_jax.data.outliers import VELOCITIES, Marks
 from simreal_jax.data.recording import Frames, Recording, strided
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.inference.field_files import checksum
@@ -106,6 +106,7 @@ class Reconstruction:
     example: int  # the number of a frame to show
     corrections: tuple[str, ...]  # what was changed in the input
     correction: "Correction | None" = None
+    whole: tuple[Velocity, Marks] | None = None  # what `cleaned` gives, if there is only one block
 
     @classmethod
     def of(
@@ -144,15 +145,20 @@ class Reconstruction:
         recording = dataclasses.replace(recording, dt=verdict.dt or recording.dt)
         if verdict.corrections:
             sample, raw = sample.corrected(corrected), corrected(raw)
-        with progress(doing="Choosing the settings"):
-            cleaner, plan = fit_cleaner(sample), None
+        with progress(doing="Learning the flow and its noise"):
+            cleaner, plan, whole = fit_cleaner(sample), None, None
+            del sample
+            if not request and raw.shape[1] == recording.shape[0] <= _block_length(recording):
+                whole = cleaned(cleaner, np.stack([*vectors(recording)], 1))
             if has_plane:
-                plan = plan_pressure(recording, cleaner, raw, physics, verdict, force)
+                plan = plan_pressure(recording, cleaner, raw, physics, verdict, force, whole)
         if not cleaner.is_time_resolved and recording.shape[0] > 2:
             _log.info("The frames are not time-resolved, or are steady, so each is cleaned alone.")
         chain = Chain(names, cleaner, plan)
         correction = Correction.of(request, recording, chain, raw, force) if request else None
-        job = cls(recording, cleaner, plan, verdict.sampling, example, corrections, correction)
+        job = cls(
+            recording, cleaner, plan, verdict.sampling, example, corrections, correction, whole
+        )
         for note in job.notes:
             _log.info("%s", note)
         return job
@@ -173,18 +179,20 @@ class Reconstruction:
         if self.correction:
             found = self.correction.of_block(velocity)
             return {n: x for n, x in found.items() if self._has_frames or n[0] != "p"}
-        clean, measured = cleaned(self.cleaner, velocity)
+        return self._with_pressure(*cleaned(self.cleaner, velocity))
+
+    def _with_pressure(self, clean: Velocity, measured: Marks) -> Frames:
         p = {"p": self.plan.of_frames(clean)} if self.plan and self._has_frames else {}
         return {**dict(zip(self.recording.fields, clean, strict=True)), **p, "measured": measured}
 
     def blocks(self) -> Iterator[Frames]:
         """Each variable's frames in order. The mean pressure comes last, as one frame."""
-        plan, (frames, *grid) = self.plan, self.recording.shape
-        length = max(_SHORTEST_BLOCK, min(_BLOCK_POINTS // math.prod(grid), _LONGEST_BLOCK))
-        blocks = _overlapping(vectors(self.recording), length)
+        plan, frames = self.plan, self.recording.shape[0]
+        pieces = _overlapping(vectors(self.recording), _block_length(self.recording))
+        blocks = [self._with_pressure(*self.whole)] if self.whole else map(self.of_block, pieces)
         mean = MeanPressure(plan) if plan and not plan.no_mean else None
         with progress(doing="Reconstructing", total=frames, unit="frame") as bar:
-            for block in _joined(map(self.of_block, blocks)):
+            for block in _joined(blocks):
                 yield block
                 if mean:
                     mean.add(block)
@@ -247,6 +255,12 @@ def _velocity_of(recording: Recording, stride: int) -> Recording:
     x, y = (axis if axis is None else axis[::stride] for axis in (recording.x, recording.y))
     thinned = changed(recording, lambda frame: {n: frame[n][::stride, ::stride] for n in names})
     return dataclasses.replace(thinned, fields=names, shape=shape, x=x, y=y)
+
+
+def _block_length(recording: Recording) -> int:
+    """The most frames that are cleaned together."""
+    frames = _BLOCK_POINTS // math.prod(recording.shape[1:])
+    return max(_SHORTEST_BLOCK, min(frames, _LONGEST_BLOCK))
 
 
 def _overlapping(frames: Iterator[np.ndarray], length: int) -> Iterator[Velocity]:

@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 import xarray
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
+from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -24,6 +24,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.titley": 1,
+    "image.interpolation_stage": "data",
     "axes.formatter.limits": (-3, 5),  # so that the numbers fit beside the panels
 }
 # In inches: the width and the left edges of the panels, and the space round their rows.
@@ -78,7 +79,9 @@ class _Sheet:
         self._height = float(np.clip(_WIDTH * shape, 0.8, 4.0))
         self.figure = Figure((12, rows * (self._height + _BETWEEN) + _TOP + _BOTTOM - _BETWEEN))
 
-    def show(self, row: int, column: int, values: np.ndarray, title: str, **style: Any) -> QuadMesh:
+    def show(
+        self, row: int, column: int, values: np.ndarray, title: str, **style: Any
+    ) -> ScalarMappable:
         panel, x, y = self._axes(row, _LEFTS[column], _WIDTH), self._frame.x, self._frame.y
         panel.set(aspect="equal", title=title)
         if row == self._rows - 1:
@@ -89,9 +92,9 @@ class _Sheet:
             panel.set_ylabel(_label(y))
         else:
             panel.set_yticks([])
-        return panel.pcolormesh(x.values, y.values, values, **style)
+        return panel.pcolorfast(_edges(x.values), _edges(y.values), values, **style)
 
-    def colour_bar(self, row: int, column: int, image: QuadMesh, extend: str) -> Colorbar:
+    def colour_bar(self, row: int, column: int, image: ScalarMappable, extend: str) -> Colorbar:
         place = self._axes(row, _LEFTS[column] + _WIDTH + 0.1, 0.12)
         return self.figure.colorbar(image, place, extend=extend)
 
@@ -99,6 +102,14 @@ class _Sheet:
         bottom = _BOTTOM + (self._rows - 1 - row) * (self._height + _BETWEEN)
         across, up = self.figure.get_size_inches()
         return self.figure.add_axes((left / across, bottom / up, width / across, self._height / up))
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    """Where the cells round these points begin and end."""
+    if len(centres) < 2:
+        return centres + np.array([-0.5, 0.5])
+    wide = np.pad(centres, 1, "reflect", reflect_type="odd")
+    return (wide[1:] + wide[:-1]) / 2
 
 
 def _label(variable: xarray.DataArray) -> str:

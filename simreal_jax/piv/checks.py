@@ -127,7 +127,8 @@ def check(velocity: Velocity, about: "Recording | Trajectory") -> Verdict:
     verdict = Verdict(sampling)
     if not np.isfinite(velocity).any():
         return verdict
-    velocity = liveliest(sampling.factors[:2].astype(np.float32) * velocity[:2])
+    velocity = sampling.factors[:2].astype(np.float32) * velocity[:2]
+    velocity = velocity[:, liveliest(velocity)]
     is_square = velocity.shape[2] == velocity.shape[3]
     found = scales(velocity, sampling.spacing or (1, 1))
     if not found:

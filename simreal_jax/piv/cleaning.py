@@ -172,9 +172,12 @@ def _correlation(stretches: Sequence[Velocity]) -> float:
 
     The sums weaken the noise. Two frames, or a steady flow, give 0.
     """
-    x = np.stack(stretches, 1).astype(float)
+    x = np.stack(stretches, 1)
     if min(x.shape[-2:]) > 1:
-        x = x[..., 1:, 1:] + x[..., 1:, :-1] + x[..., :-1, 1:] + x[..., :-1, :-1]
+        k = 2 if x.size > 2**20 else 1  # a large sample needs no overlapping sums
+        x = x[..., 1::k, :] + x[..., :-1:k, :].astype(float)
+        x = x[..., 1::k] + x[..., :-1:k]
+    x = x.astype(float, copy=False)
     changes, counts = np.diff(x, axis=2) ** 2, np.isfinite(x).sum((1, 2), keepdims=True)
     squares = np.nansum((x - np.nansum(x, (1, 2), keepdims=True) / np.maximum(counts, 1)) ** 2)
     if not np.nansum(changes):
@@ -191,9 +194,7 @@ def _background(
     scale = float(np.sqrt(np.nanmean((every - centre) ** 2, dtype=float))) or 1.0
     if every.shape[1] < _FRAMES_FOR_MEAN:
         return centre * np.ones_like(fluid), scale
-    filled = [
-        interpolated((x - centre) / scale, fluid, stiffness, is_rough=True) for x in stretches
-    ]
+    filled = [interpolated((each - centre) / scale, fluid, stiffness) for each in stretches]
     mean, no_gaps = np.concatenate(filled, 1).mean(1, keepdims=True), ~fluid[None]
     if patches := learn_patches([mean], [no_gaps], fluid, in_time=False):
         mean = denoised(mean, no_gaps, patches)

@@ -87,9 +87,9 @@ def _clustered(velocity: Velocity, lone: Marks, trusted: Velocity, sizes: Outlie
                 break
             found.put(_steep(velocity, excess, odd & frames[:, None, None]), True)
         # Pieces of a cluster may be cut off from it, and have no edge of their own.
-        frames = found.any((1, 2))
-        near = ndimage.maximum_filter(found[frames], (1, 7, 7))
-        found[frames] |= near & ~(excess[frames] <= 2 * least) & (change < np.inf)
+        some = found.any((1, 2))
+        near = ndimage.maximum_filter(found[some], (1, 7, 7))
+        found[some] |= near & ~(excess[some] <= 2 * least) & (change < np.inf)
     found[(found | lone).sum((1, 2)) > _LOST * np.isfinite(velocity[0]).sum((1, 2))] = True
     return found & np.isfinite(velocity[0])
 

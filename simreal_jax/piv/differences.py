@@ -1,5 +1,7 @@
 """Finite differences that never reach into or across a body."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
@@ -16,17 +18,25 @@ def derivative(inside: Bool[np.ndarray, "*grid"], axis: int, step: float) -> spa
     It is of fourth order far from a boundary, and of second order at one. It is zero at a point
     that has no neighbour along the axis.
     """
-    count = int(inside.sum())
     around = np.stack([neighbours(inside, axis, k) for k in range(-_REACH, _REACH + 1)], -1)
-    weights, waiting = np.zeros(around.shape), np.ones(count, bool)
+    weights = _weights().take((around >= 0) @ 2 ** np.arange(2 * _REACH + 1), 0) / step
+    used = np.flatnonzero(weights)
+    starts = np.searchsorted(used, np.arange(0, weights.size + 1, weights.shape[1]))
+    return sparse.csr_array((weights.take(used), around.take(used), starts), 2 * (len(around),))
+
+
+@functools.cache
+def _weights() -> Float[np.ndarray, "pattern offset"]:
+    """The stencil for each pattern of points in the fluid. A pattern has a bit for each offset."""
+    width = 2 * _REACH + 1
+    is_inside = np.arange(2**width)[:, None] >> np.arange(width) & 1
+    weights = np.zeros(is_inside.shape)
     for first, last in _STENCILS:
         offsets, used = np.arange(first, last + 1.0), slice(first + _REACH, last + _REACH + 1)
-        fits = waiting & (around[:, used] >= 0).all(1)
+        fits = is_inside[:, used].all(1) & ~weights.any(1)
         # The slope at 0 of the polynomial through the stencil's points.
-        weights[fits, used] = np.linalg.inv(np.vander(offsets, increasing=True))[1] / step
-        waiting &= ~fits
-    rows, _ = where = np.nonzero(weights)
-    return sparse.csr_array((weights[where], (rows, around[where])), (count, count))
+        weights[fits, used] = np.linalg.inv(np.vander(offsets, increasing=True))[1]
+    return weights
 
 
 def polynomial_fit(count: int, window: int) -> Float[np.ndarray, "2 count count"]:
@@ -43,5 +53,7 @@ def polynomial_fit(count: int, window: int) -> Float[np.ndarray, "2 count count"
 def neighbours(inside: Bool[np.ndarray, "*grid"], axis: int, offset: int) -> np.ndarray:
     """For each point `inside`, the number of the one `offset` further along `axis`, or else −1."""
     numbers = np.where(inside, np.cumsum(inside).reshape(inside.shape) - 1, -1)
-    moved = np.roll(np.pad(numbers, _REACH, constant_values=-1), -offset, axis)
-    return moved[np.pad(inside, _REACH)]
+    places = np.arange(inside.shape[axis]) + offset
+    moved = numbers.take(places, axis, mode="clip")
+    moved.swapaxes(0, axis)[(places < 0) | (places >= len(places))] = -1
+    return moved[inside]

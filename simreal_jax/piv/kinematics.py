@@ -212,14 +212,14 @@ class Scale:
         return Transport(shifts / (speed * lag), found, bool(is_sharp))
 
 
-def liveliest(velocity: Velocity) -> Velocity:
+def liveliest(velocity: Velocity) -> slice:
     """The frames to judge. They are the first ones, unless later ones change far more."""
     changes = np.nansum(np.diff(velocity[..., ::3, ::3], axis=1) ** 2, (0, 2, 3), float)
     if len(changes) < _MOST_FRAMES:
-        return velocity
+        return slice(None)
     usual = np.median(sliding_window_view(changes, _MOST_FRAMES - 1), 1)
     start = int(usual.argmax()) if usual.max() > 4 * usual[0] else 0
-    return velocity[:, start : start + _MOST_FRAMES]
+    return slice(start, start + _MOST_FRAMES)
 
 
 def scales(velocity: Velocity, spacing: tuple[float, float]) -> list[Scale]:

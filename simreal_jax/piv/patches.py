@@ -6,6 +6,7 @@ is carried along, and it has little divergence. For Gaussian patches with that c
 gives the best values in the gaps, and a Wiener filter gives the best values everywhere.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ _TRUST = 0.003  # the weight of a gap's first guess, relative to a measured vect
 _MOST_MISSING = 0.6  # an emptier patch keeps the first guess
 _QUIETEST = 0.02  # the smallest energy of a patch, relative to the average
 _AT_ONCE = 512  # patches; fewer make the matrix products slow, and more leave the cache
+# SciPy's LAPACK keeps Python's lock, so two threads that krige would only interrupt each other.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -130,24 +133,33 @@ def denoised(filled: Velocity, gaps: Marks, patches: Patches) -> Velocity:
 def _kriged(x: Values, lost: Bool[np.ndarray, "patch vector"], patches: Patches) -> Values:
     """Replaces each patch's lost vectors by the most probable ones, given its other vectors."""
     counts, components = np.count_nonzero(lost, 1), len(patches.noise)
-    chosen = (counts > 0) & (counts <= _MOST_MISSING * lost.shape[1])
-    patch, vectors = np.divmod(np.flatnonzero(lost & chosen[:, None]), lost.shape[1])
-    where = (components * vectors[:, None] + np.arange(components)).ravel()
-    steps, end = np.zeros(len(where), np.float32), 0
-    for own, count in zip(np.flatnonzero(chosen).tolist(), counts[chosen].tolist(), strict=True):
-        start, end, n = end, end + count, components * count
-        rows = patches.precision.take(where[components * start : components * end], 0)
-        among = rows.reshape(n, -1, components).take(vectors[start:end], 1, mode="wrap").ravel()
-        among[:: n + 1] *= 1 + _TRUST
-        factor, failed = lapack.spotrf(among.reshape(n, n).T, lower=1, clean=0, overwrite_a=1)
-        if not failed:  # LAPACK's own solver takes half as long again
-            half = blas.strsv(factor, rows.dot(x[own]), lower=1)
-            steps[components * start : components * end] = blas.strsv(
-                factor, half, lower=1, trans=1
-            )
+    chosen = np.flatnonzero((counts > 0) & (counts <= _MOST_MISSING * lost.shape[1]))
+    patch, vectors = np.divmod(np.flatnonzero(lost[chosen]), lost.shape[1])
+    values = components * vectors[:, None] + np.arange(components)
+    steps, ends = np.zeros(values.shape, np.float32), np.cumsum(counts[chosen]).tolist()
+    with _ONE_AT_A_TIME:
+        for own, start, end in zip(chosen.tolist(), [0, *ends], ends, strict=False):
+            rows = patches.precision.take(values[start:end].ravel(), 0)
+            steps[start:end] = _step(rows, vectors[start:end], x[own]).reshape(-1, components)
     x = x.copy()
-    x[patch.repeat(components), where] -= steps
+    x[chosen[patch, None], values] -= steps
     return x
+
+
+def _step(
+    rows: Float[np.ndarray, "lost value"],
+    vectors: Int[np.ndarray, " vector"],
+    x: Float[np.ndarray, " value"],
+) -> Float[np.ndarray, " lost"]:
+    """How far one patch's lost values are too high, from their rows of the precision."""
+    n = len(rows)
+    among = rows.reshape(n, -1, n // len(vectors)).take(vectors, 1, mode="wrap").ravel()
+    among[:: n + 1] *= 1 + _TRUST
+    factor, failed = lapack.spotrf(among.reshape(n, n).T, lower=1, clean=0, overwrite_a=1)
+    if failed:
+        return np.zeros(n)
+    # These two substitutions are quicker than LAPACK's own solver.
+    return blas.strsv(factor, blas.strsv(factor, rows.dot(x), lower=1), lower=1, trans=1)
 
 
 def _wiener(x: Values, patches: Patches) -> Values:

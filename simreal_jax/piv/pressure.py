@@ -21,7 +21,7 @@ AtPoints = Float[np.ndarray, "point time"]
 Regions = Int[np.ndarray, "time y x"]
 
 _WINDOWS = (7, 9, 13, 17, 21)  # the numbers of frames from which ∂u/∂t may be fitted
-_AT_ONCE = 32  # frames; more would only take memory
+_AT_ONCE = 8  # frames; more would leave the cache
 
 
 class Integrator:
@@ -30,20 +30,23 @@ class Integrator:
     def __init__(self, fluid: Fluid, spacing: tuple[float, float]) -> None:
         self.fluid, self.spacing, self.regions = fluid, spacing, ndimage.label(fluid)[0]
         self.d_dy, self.d_dx = (derivative(fluid, axis, h) for axis, h in enumerate(spacing))
-        own = sparse.eye_array(int(fluid.sum()), format="csr")
-        laplacian, self._sources = 0 * own, []
+        count = int(fluid.sum())
+        laplacian, self._sources = sparse.csr_array((count, count)), []
         for axis, (h, slope) in enumerate(zip(spacing, (self.d_dy, self.d_dx), strict=True)):
             ahead = neighbours(fluid, axis, 1)
-            a, b = own[np.flatnonzero(ahead >= 0)], own[ahead[ahead >= 0]]
-            # The gradient's mean from a to b, by the trapezoidal rule with its end correction.
-            along_edge, difference = (a + b) / 2 - h / 12 * (b - a) @ slope, (b - a) / h
-            laplacian += difference.T @ difference
-            self._sources.append((difference.T @ along_edge).tocsr())
+            ends = np.stack([np.flatnonzero(ahead >= 0), ahead[ahead >= 0]], 1)  # of each edge
+            difference, mean = (_of_edges(ends, w, count) for w in ([-1 / h, 1 / h], [0.5, 0.5]))
+            laplacian += (divergence := difference.T.tocsr()) @ difference
+            # The gradient's mean along an edge is the trapezoidal rule with its end correction.
+            self._sources.append((divergence, mean, h * h / 12 * difference, slope))
         labels = self.regions[fluid]
         _, first, self._region = np.unique(labels, return_index=True, return_inverse=True)
-        pins = own[first].T @ own[first] / min(spacing) ** 2  # one for each region's constant
-        matrix = (laplacian + pins).tocsc()
-        self._solve = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve
+        pins = np.bincount(first, minlength=count) / min(spacing) ** 2  # for each region's constant
+        matrix = (laplacian + sparse.diags_array(pins, format="csr")).T  # it is symmetric
+        # The factors are so sparse that SuperLU's usual blocks of columns would only cost time.
+        self._solve = splu(
+            matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=4, panel_size=2
+        ).solve
         members = sparse.eye_array(len(first), format="csr")[self._region].T
         self._means = sparse.diags_array(1 / members.sum(1)) @ members
 
@@ -62,7 +65,13 @@ class Integrator:
 
     def potential(self, p_x: AtPoints, p_y: AtPoints) -> AtPoints:
         """The values whose gradient is nearest to (p_x, p_y), with zero mean in each region."""
-        p = self._solve(self._sources[0] @ p_y + self._sources[1] @ p_x)
+        sources = (
+            divergence @ (mean @ q - correction @ (slope @ q))
+            for q, (divergence, mean, correction, slope) in zip(
+                (p_y, p_x), self._sources, strict=True
+            )
+        )
+        p = self._solve(sum(sources))
         return p - (self._means @ p)[self._region]
 
     def integrated(self, p_x: AtPoints, p_y: AtPoints) -> Float[np.ndarray, "time y x"]:
@@ -78,6 +87,14 @@ class Integrator:
         field = np.full((values.shape[1], *self.fluid.shape), np.nan)
         field[:, self.fluid] = values.T
         return field
+
+
+def _of_edges(
+    ends: Int[np.ndarray, "edge 2"], weights: list[float], points: int
+) -> sparse.csr_array:
+    """The matrix that weighs the values at the two ends of each edge."""
+    entries = np.tile(weights, len(ends)), ends.ravel(), np.arange(0, ends.size + 1, 2)
+    return sparse.csr_array(entries, (len(ends), points))
 
 
 def wide_parts(fluid: Fluid) -> Fluid:
@@ -175,9 +192,12 @@ def time_window(
     """
     frames = noisy.shape[1]
     white = np.random.default_rng(0).normal(size=noisy[:2].shape) * noise[:2, None, None, None]
-    potential, of_noise = (
-        grid.at_points(grid.integrated(*map(grid.at_points, each[:2]))) for each in (noisy, white)
-    )
+
+    def potentials(start: int) -> list[AtPoints]:
+        pieces = (each[:2, start : start + _AT_ONCE] for each in (noisy, white))
+        return [grid.potential(*map(grid.at_points, piece)) for piece in pieces]
+
+    potential, of_noise = np.concatenate(in_parallel(potentials, range(0, frames, _AT_ONCE)), 2)
     variance = np.mean(of_noise**2)
     risks = {0: 2 * variance}
     for window in (window for window in _WINDOWS if window <= frames):

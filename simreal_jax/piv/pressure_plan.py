@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from simreal_jax.data.outliers import Marks
 from simreal_jax.data.recording import Recording
 from simreal_jax.errors import UserError
 from simreal_jax.piv import pressure
@@ -83,16 +84,20 @@ def plan_pressure(
     physics: Physics,
     verdict: Verdict,
     force: bool = False,
+    result: tuple[Velocity, Marks] | None = None,
 ) -> PressurePlan:
     """Judges some consecutive frames of u, v and perhaps w, which `verdict` has corrected.
 
     With `force`, it neither refuses a viscosity nor withholds a pressure that can be computed.
+    `result` is what `cleaned` gives for the sample, if that is already known.
     """
     sampling, fluid = verdict.sampling, pressure.wide_parts(cleaner.fluid)
     reference = _nearest(recording, fluid, physics.reference)
     factors = sampling.factors * np.reshape([1, -1 if verdict.is_mirrored else 1, 1], (3, 1, 1, 1))
-    sample = liveliest(sample)
-    clean, measured = cleaned(cleaner, sample)
+    sample = sample[:, (frames := liveliest(sample))]
+    clean, measured = (
+        (result[0][:, frames], result[1][frames]) if result else cleaned(cleaner, sample)
+    )
     noisy = np.where(measured, sample, clean) * factors[: len(clean)]
     clean = clean * factors[: len(clean)]
     grid = pressure.Integrator(fluid, sampling.spacing or (1, 1))

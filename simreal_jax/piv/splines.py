@@ -21,7 +21,7 @@ Points = Int[np.ndarray, "row 7"]  # the flat indexes of a point and of its six 
 Weights = Float[np.ndarray, "row 7"]
 
 _ITERATIONS = 300  # only large holes need so many
-_TOLERANCE = 1e-2  # a smaller one gains nothing, since kriging improves the result
+_TOLERANCE = 5e-3  # kriging follows, so a smaller one lowers the error in gaps by under 1%
 
 
 class Stiffness(NamedTuple):
@@ -32,30 +32,16 @@ class Stiffness(NamedTuple):
     decay: float = 1e-3  # with more of it, the middle of a large gap is closer to zero
 
 
-def interpolated(
-    velocity: Velocity, fluid: Fluid, stiffness: Stiffness, is_rough: bool = False
-) -> Velocity:
-    """The velocity with its gaps filled, and with zeros outside the fluid.
-
-    It starts from the solution of M z = 0, which is far quicker to find. `is_rough` stops there.
-    """
+def interpolated(velocity: Velocity, fluid: Fluid, stiffness: Stiffness) -> Velocity:
+    """The velocity with its gaps filled, and with zeros outside the fluid."""
     gaps = np.isnan(velocity[0]) & fluid
     filled = np.ascontiguousarray(np.where(gaps | ~fluid, np.float32(0), velocity))
     if not (where := np.flatnonzero(gaps)).size:
         return filled
     weights, points = _rows(where, len(gaps), fluid, stiffness)
-    rows = _matrix(weights, points, gaps.size)
     numbers = np.zeros(gaps.size, np.int32)
     numbers[where] = np.arange(len(where))
     membrane = _matrix(weights * gaps.take(points), numbers.take(points), len(where))
-    components = filled.reshape(len(filled), -1)
-
-    def start(values: Values) -> None:
-        values[where] = _solved(membrane.dot, -(rows @ values))
-
-    in_parallel(start, components)
-    if is_rough:
-        return filled
     is_touched = np.zeros(gaps.size, bool)  # whether M z at a point depends on a gap
     is_touched[points] = True
     touched = np.flatnonzero(is_touched)
@@ -64,11 +50,13 @@ def interpolated(
     onto_gaps = _matrix(weights, numbers.take(points), len(touched))
     from_gaps = onto_gaps.T  # M is symmetric
 
-    def finish(values: Values) -> None:
+    def fill(values: Values) -> None:
+        # M z = 0 converges far sooner than MᵀM z = 0, and is a good start for it.
+        values[where] = _solved(membrane.dot, -(around @ values)[numbers[where]])
         target = -(onto_gaps @ (around @ values))
         values[where] += _solved(lambda z: onto_gaps @ (from_gaps @ z), target)
 
-    in_parallel(finish, components)
+    in_parallel(fill, filled.reshape(len(filled), -1))
     return filled
 
 

@@ -8,7 +8,10 @@ from benchmarks.reconstruction import hidden_errors, potential_flow, velocity
 from simreal_jax import read
 from simreal_jax.data.outliers import spurious, tolerance
 from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
+from simreal_jax.piv.clusters import Outliers
+from simreal_jax.piv.holes import _filled_boxes
 from simreal_jax.piv.regions import fluid_points
+from simreal_jax.piv.splines import Stiffness, interpolated
 from simreal_jax.sources.sensor import RandomFaults, Sensor
 from tests.support import shared, vortices
 
@@ -51,6 +54,37 @@ def test_a_large_hole_that_drifts_and_closes_is_filled():
     hole = np.hypot(x - 23 + t, y - 10) < 6 * np.sin(np.pi * (t - 3) / 17)
     raw = np.where(hole, np.nan, np.random.default_rng(0).normal(true, NOISE))
     assert rms((cleaned(fit_cleaner(Sample.of([raw])), raw)[0] - true)[:, hole]) < NOISE
+
+
+def test_the_spline_minimises_its_penalty(monkeypatch):
+    monkeypatch.setattr("simreal_jax.piv.splines._TOLERANCE", 1e-6)
+    rng, shape = np.random.default_rng(0), (4, 5, 6)
+    x, gaps = rng.normal(size=(1, *shape)).astype("f4"), rng.random(shape) < 0.3
+    points = np.eye(gaps.size).reshape(*shape, -1)
+    steps = (np.diff(points, axis=axis).reshape(-1, gaps.size) for axis in range(3))
+    m = 0.1 * np.eye(gaps.size) + sum(w * d.T @ d for w, d in zip((0.3, 2, 1), steps, strict=True))
+    expected = np.linalg.lstsq(m[:, gaps.ravel()], -m[:, ~gaps.ravel()] @ x[0, ~gaps])[0]
+    found = interpolated(
+        np.where(gaps, np.nan, x), np.ones(shape[1:], bool), Stiffness(0.3, 2, 0.1)
+    )
+    np.testing.assert_allclose(found[0, gaps], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("box", [(1, 2, 2), (1, 5, 5), (4, 1, 1), (3, 6, 1), (13, 1, 1)])
+def test_the_quick_opening_is_that_of_scipy(box):
+    marks = np.random.default_rng(0).random((12, 14, 16)) < 0.93
+    expected = ndimage.binary_opening(marks, np.ones(box))
+    np.testing.assert_array_equal(_filled_boxes(marks, box), expected)
+
+
+def test_wrong_vectors_do_not_depend_on_the_pieces_of_the_work(monkeypatch):
+    raw = Sensor(NOISE).measure(truth(10), np.random.default_rng(0)).astype("f4")
+    raw[0, 4:6, 5:11, 5:11] += 4
+    together = (outliers := Outliers.of(raw)).wrong(raw)
+    for name in ("data.outliers._POINTS", "data.outliers._SUSPECTS", "piv.clusters."):
+        monkeypatch.setattr(f"simreal_jax.{name}_AT_ONCE", 16)
+    assert together[4:6, 5:11, 5:11][np.isfinite(raw[0, 4:6, 5:11, 5:11])].all()
+    np.testing.assert_array_equal(outliers.wrong(raw), together)
 
 
 def test_nothing_crosses_a_thin_wall():

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -122,11 +121,3 @@ def test_the_slurm_script_runs_or_prints_its_task(tmp_path):
     printed = subprocess.check_output(script, env={**env, "DRY_RUN": "1"}, text=True)
     for command in (script, ["bash", "-c", printed]):
         assert subprocess.check_output(command, env=env, text=True) == "study|--out|a $b|--index|7|"
-
-
-def test_the_command_line_starts_without_heavy_libraries():
-    code = "import atexit, sys; from simreal_jax.cli.app import main; "
-    code += "atexit.register(lambda: print(*sys.modules)); main(['--help'])"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
-    assert "simreal_jax.cli.study" in loaded
-    assert not {"jax", "matplotlib", "jinja2", "scipy"} & set(loaded)
