@@ -52,6 +52,11 @@ def execute(args: argparse.Namespace) -> None:
     print(aligned(cells))
     fitting = all(fit.fits for fit in fits)
     print("It fits." if fitting else "It does not fit. Lower --config.micro_batch, or add devices.")
+    if args.memory and args.device == "h100" and workload.spec.precision == "auto":
+        print(
+            "This is for bfloat16. An older GPU, such as a T4, a V100 or an RTX 20, would train in "
+            "float32 and need more memory. For those, add --config.precision=float32."
+        )
     if args.json:
         about = {"device": args.device, "count": args.count, **vars(environment())}
         print(json.dumps({"fits": fitting, "stages": rows, **about}))

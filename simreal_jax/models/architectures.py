@@ -1,6 +1,7 @@
 """Building the network that a config names, whether it is built in or the user's own."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -10,6 +11,8 @@ from simreal_jax.config.presets import ARCHITECTURES
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.models.network import Network
+
+_AMPERE = 8  # the compute capability of the first NVIDIA GPUs that multiply in bfloat16
 
 
 def network_class(name: str) -> type[Network]:
@@ -37,11 +40,18 @@ def build_network(spec: ModelSpec, frames: int, planes: int, precision: str = "a
         if name not in own:
             raise unknown(f"option of {spec.architecture}:", name, own)
         options[name] = parse(f"The option {name}", text, own[name])
-    network = kind(spec, precision_on(jax.default_backend(), precision), **options)
+    network = kind(spec, precision_on(jax.local_devices()[0], precision), **options)
     network.check()
     return network
 
 
-def precision_on(platform: str, precision: str) -> str:
-    """Resolves "auto" to float32 on a CPU, and to bfloat16 elsewhere. Training may differ."""
-    return precision if precision != "auto" else "float32" if platform == "cpu" else "bfloat16"
+def precision_on(device: Any, precision: str) -> str:
+    """Resolves "auto": float32 on a CPU or an old GPU, such as a T4, and bfloat16 elsewhere.
+
+    Training on a CPU may choose bfloat16; see `training/arithmetic.py`.
+    """
+    if precision != "auto":
+        return precision
+    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    is_old = generation.isdigit() and int(generation) < _AMPERE
+    return "float32" if device.platform == "cpu" or is_old else "bfloat16"

@@ -27,7 +27,7 @@ def settled(workload: Workload, precision: str = "", kernels: str = "") -> Workl
     spec, device = workload.spec, jax.local_devices()[0]
     if not precision and spec.precision == "auto" and device.platform == "cpu":
         precision = "bfloat16" if hosts.all_agree(_cpu_gains(spec.model)) else "float32"
-    precision = precision or precision_on(device.platform, spec.precision)
+    precision = precision or precision_on(device, spec.precision)
     workload = workload.using(precision=precision)
     wanted = fused_if_possible(workload, device).spec.kernels == "fused"
     if spec.kernels != "auto":
@@ -70,7 +70,7 @@ def _obstacle(spec: RunSpec, device: Any) -> str:
         return f"{spec.model.architecture} has none"
     if not shapes.covers(spec.model):
         return "they need heads of 64 features, and a model.mlp_dim that 128 divides"
-    if precision_on(device.platform, spec.precision) != "bfloat16":
+    if precision_on(device, spec.precision) != "bfloat16":
         return "they need bfloat16"
     return ""
 

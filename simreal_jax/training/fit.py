@@ -77,7 +77,7 @@ def check_fit(
         fits.append(
             Fit(
                 stage.name,
-                precision_on(devices[0].platform, workload.spec.precision),
+                precision_on(devices[0], workload.spec.precision),
                 parts,
                 (held + memory.temp_size_in_bytes) / 1e9,
                 available,

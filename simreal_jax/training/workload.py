@@ -98,7 +98,7 @@ class Workload:
     def step(self, stage: Stage, devices: list | None = None, memory: float = 0) -> Step:
         """The stage's step on this process's devices, or on others with `memory` bytes each."""
         spec, devices = self.spec, devices or jax.devices()
-        network = self.using(precision=precision_on(devices[0].platform, spec.precision)).network()
+        network = self.using(precision=precision_on(devices[0], spec.precision)).network()
         objective = Objective(
             self.task.model(network, self.statistics),
             self.task.scales(self.statistics),

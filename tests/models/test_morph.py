@@ -1,4 +1,5 @@
 import math
+import types
 
 import flax.linen as nn
 import jax
@@ -74,10 +75,23 @@ def test_bfloat16_is_close_to_float32_but_not_equal(sequence):
     assert 1e-4 < relative_error(prediction, cases["sim_prediction"]) < 2e-2
 
 
-@pytest.mark.parametrize(("backend", "precision"), [("cpu", "float32"), ("tpu", "bfloat16")])
-def test_default_precision_follows_the_device(monkeypatch, backend, precision):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+@pytest.mark.parametrize(
+    ("platform", "capability", "precision"),
+    [
+        ("cpu", None, "float32"),
+        ("tpu", None, "bfloat16"),
+        ("gpu", "7.0", "float32"),  # V100
+        ("gpu", "7.5", "float32"),  # T4
+        ("gpu", "8.0", "bfloat16"),  # A100
+        ("gpu", "12.0", "bfloat16"),  # RTX 5090
+        ("gpu", "gfx90a", "bfloat16"),  # AMD MI250
+    ],
+)
+def test_default_precision_follows_the_device(monkeypatch, platform, capability, precision):
+    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert build_network(ModelSpec(), 20, 3).precision == precision
+    assert build_network(ModelSpec(), 20, 3, "bfloat16").precision == "bfloat16"
 
 
 def test_an_odd_grid_is_padded_with_zeros_and_cropped(sequence):

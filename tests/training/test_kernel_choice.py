@@ -152,3 +152,10 @@ def test_the_precision_that_auto_picks_on_a_cpu(monkeypatch, words, units, recor
     monkeypatch.setattr(arithmetic, "cpu_bfloat16", lambda: units)
     workload = Workload(check(get_config("exp_only", words)), WORKLOAD.grids, WORKLOAD.fields)
     assert arithmetic.settled(workload, *recorded).spec.precision == expected
+
+
+@pytest.mark.parametrize(("capability", "expected"), [("7.5", "float32"), ("8.6", "bfloat16")])
+def test_the_precision_that_auto_picks_on_a_gpu(monkeypatch, capability, expected):
+    gpu = types.SimpleNamespace(platform="gpu", device_kind="GPU", compute_capability=capability)
+    monkeypatch.setattr(arithmetic.jax, "local_devices", lambda: [gpu])
+    assert arithmetic.settled(WORKLOAD.using(precision="auto")).spec.precision == expected

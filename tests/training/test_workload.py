@@ -67,7 +67,8 @@ def test_fit_compares_the_compiled_step_with_the_memory(monkeypatch, capsys, pai
     assert stage["needed_gb"] - stage["temporaries_gb"] > 3 * 4 * 43_448 / 1e9  # weights and Adam
     with pytest.raises(SystemExit, match="1"):
         main([*arguments, f"--memory={stage['needed_gb']}"])  # of which JAX takes three quarters
-    assert "does not fit" in capsys.readouterr().out
+    assert "does not fit" in (said := capsys.readouterr().out)
+    assert "--config.precision=float32" in said  # the smaller GPU may be an old one
 
 
 def test_only_a_failure_to_tile_a_matmul_is_compiled_again():
