@@ -2,6 +2,7 @@ import gc
 import itertools
 import os
 import shutil
+import types
 
 import jax
 import pytest
@@ -119,6 +120,14 @@ def trained(pair, once):
         return once(protocol.replace(":", "-"), lambda run: main(command(protocol, pair, run)))
 
     return workdir
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """After it is called, networks are built for an A100. They still run here."""
+    gpu = types.SimpleNamespace(platform="gpu", compute_capability="8.0")
+    stand_in = types.SimpleNamespace(local_devices=lambda: [gpu])
+    return lambda: monkeypatch.setattr("simreal_jax.models.architectures.jax", stand_in)
 
 
 @pytest.fixture

@@ -116,13 +116,19 @@ class Task:
     def predictor(self, weights: Weights) -> Predict:
         """The finished model, which is scored and used."""
         statistics = weights.fitted.statistics
-        model = self.model(self.network(statistics), statistics)
+        model = self.model(self.trained_network(weights), statistics)
         return functools.partial(Compiled(model), weights.params)
 
     def network(self, statistics: Statistics) -> Network:
         """The config's network, with room for these fields."""
         planes = self.planes(statistics, statistics.names)
         return build_network(self.spec.model, self.spec.data.frames, planes, self.spec.precision)
+
+    def trained_network(self, weights: Weights) -> Network:
+        """The network for using these weights. A float32 run stays in float32 on every device."""
+        network = self.network(weights.fitted.statistics)
+        is_float32 = weights.manifest.precision == "float32"
+        return network.clone(precision="float32") if is_float32 else network
 
     def initial_params(self, statistics: Statistics, seed: int) -> Params:
         """Random weights for the network, without LoRA."""

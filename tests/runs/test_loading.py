@@ -1,10 +1,12 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from simreal_jax import UserError, load
+from simreal_jax.tasks import task_of
 from tests.support import waves
 
 WINDOW = waves("uvp", frames=4)
@@ -15,6 +17,15 @@ def test_a_checkpoint_works_alone_under_any_name(trained, tmp_path):
     alone = shutil.copytree(run / "checkpoints" / "10", tmp_path / "best")
     np.testing.assert_array_equal(load(alone)(WINDOW)["p"], load(run, step=10)(WINDOW)["p"])
     assert not np.array_equal(load(alone)(WINDOW)["p"], load(run)(WINDOW)["p"])
+
+
+def test_a_float32_run_stays_in_float32_on_a_gpu(trained, as_on_a_gpu):
+    expected = load(run := trained("joint:morph"))(WINDOW)["u"]
+    as_on_a_gpu()
+    np.testing.assert_array_equal(load(run)(WINDOW)["u"], expected)
+    weights = load(run).weights
+    rounded = replace(weights, manifest=replace(weights.manifest, precision="bfloat16"))
+    assert task_of(weights.manifest.config).trained_network(rounded).precision == "bfloat16"
 
 
 def test_experiment_only_gives_no_pressure(trained):

@@ -17,6 +17,8 @@ from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.cleaning import Sample, fit_cleaner
 from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.sources.datasets import open_dataset
+from simreal_jax.tasks import task_of
+from simreal_jax.tasks.loading import load_weights
 from simreal_jax.tasks.reconstruct.pairs import pairs_of
 from simreal_jax.training.workload import Workload
 from tests.support import results, vortices
@@ -52,6 +54,13 @@ def run(store):
     flags = (f"--config.{key}" for key in keys.split())
     main(["train", "joint:reconstruct", *flags, f"--workdir={store.with_name('run')}"])
     return store.with_name("run")
+
+
+def test_a_float32_run_has_the_same_model_on_a_gpu(run, as_on_a_gpu):
+    task = task_of((weights := load_weights(run)).manifest.config)
+    expected = task.true_flow(weights).func
+    as_on_a_gpu()
+    assert task.true_flow(weights).func == expected
 
 
 def test_the_experiments_targets_are_measured_vectors_that_the_input_lacks(store):

@@ -104,8 +104,7 @@ class Forecasting(Task):
 
     def network_alone(self, weights: Weights) -> Model:
         """The finished model without its ensemble."""
-        statistics = weights.fitted.statistics
-        return model.for_use(self.spec, self.network(statistics), statistics)
+        return model.for_use(self.spec, self.trained_network(weights), weights.fitted.statistics)
 
     @property
     def fits_each_domain(self) -> bool:

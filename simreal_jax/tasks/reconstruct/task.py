@@ -87,17 +87,16 @@ class Reconstruction(Task):
 
     def predictor(self, weights: Weights) -> Predict:
         statistics = weights.fitted.statistics
-        model = Compiled(AsMeasured(self._true_flow(statistics), statistics))
+        model = Compiled(AsMeasured(self._true_flow(weights), statistics))
         return functools.partial(model, weights.params)
 
     def true_flow(self, weights: Weights) -> Predict:
         """The estimate of the true fields, with NaN outside the fluid."""
-        return functools.partial(
-            Compiled(self._true_flow(weights.fitted.statistics)), weights.params
-        )
+        return functools.partial(Compiled(self._true_flow(weights)), weights.params)
 
-    def _true_flow(self, statistics: Statistics) -> Model:
-        model: Model = Corrector(self.network(statistics), statistics)
+    def _true_flow(self, weights: Weights) -> Model:
+        statistics = weights.fitted.statistics
+        model: Model = Corrector(self.trained_network(weights), statistics)
         if self.spec.lab.symmetries:
             model = MeanOverMirrors(model, Mirrors.of(statistics, SUFFIXES))
         return InFluid(model)
