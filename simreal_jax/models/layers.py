@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from simreal_jax.models.derivatives import with_backward
@@ -63,7 +64,7 @@ def linear(
 
     def whole(x: Array, kernel: Array, bias: Array | None) -> Array:
         y = jnp.matmul(x, kernel.astype(x.dtype), precision=precision_of(x))
-        return y if bias is None else y + bias.astype(x.dtype)
+        return y if bias is None else add_bias(y, bias)
 
     def flat(x: Array, kernel: Array, bias: Array | None) -> Array:
         rows = x.reshape(-1, x.shape[-1])
@@ -75,6 +76,33 @@ def linear(
 
     # On a CPU the gradient is a quarter faster on a flat matrix. A TPU does not need flattening.
     return jax.lax.platform_dependent(x, kernel, bias, cpu=flat, default=whole)
+
+
+def add_bias(x: Float[Array, "... outputs"], bias: Bias) -> Float[Array, "... outputs"]:
+    """`x + bias` in the dtype of `x`. The gradient of the bias is summed in float32."""
+
+    def backward(_: None, g: Array) -> tuple[Array, Array]:
+        # This changes no value. Without it, XLA would store `g` in float32 for the sum.
+        g_again = jax.lax.reduce_precision(g, (kind := jnp.finfo(g.dtype)).nexp, kind.nmant)
+        return g, g_again.sum(range(g.ndim - 1), jnp.float32).astype(bias.dtype)
+
+    if x.dtype == jnp.float32:
+        return x + bias
+    return with_backward(lambda x, bias: (x + bias.astype(x.dtype), None), backward)(x, bias)
+
+
+@jax.jit
+def stored(x: Array) -> Array:
+    """`x` itself. A GPU writes it and its gradient to memory once, as they are.
+
+    Otherwise XLA may compute them again from several arrays, or keep them in a wider dtype.
+    """
+    return jax.lax.platform_dependent(x, cuda=jax.lax.optimization_barrier, default=lambda x: x)
+
+
+def with_stored_gradient(x: Array) -> Array:
+    """Like `stored`, but only for the gradient."""
+    return with_backward(lambda x: (x, None), lambda _, g: [stored(g)])(x)
 
 
 def _cpu_product(a: Array, b: Array) -> Array:
@@ -158,15 +186,26 @@ def _normalise(x: Array) -> tuple[Array, Array]:
     return centred * gain, gain
 
 
+def _normalise_to_bfloat16(x: Array) -> tuple[Array, Array]:
+    """Takes both sums in one pass. That costs digits, but far fewer than the result's rounding."""
+    mean, square = (stored(each.mean(-1, keepdims=True)) for each in (x, x**2))
+    gain = jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + 1e-5)
+    return stored(((x - mean) * gain).astype(jnp.bfloat16)), gain
+
+
 def _normalise_backward(y: Array, gain: Array, g: Array) -> Array:
+    y, g = y.astype(gain.dtype), g.astype(gain.dtype)
     return gain * (g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True))
 
 
-def normalise(x: Array) -> Array:
-    """Scales the last axis to zero mean and unit variance, with PyTorch's epsilon."""
+def normalise(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    """Scales the last axis of float32 values to zero mean and unit variance, as PyTorch does.
+
+    The result has this `dtype`, and the backward pass keeps it in place of `x`.
+    """
 
     def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        y, gain = _by_rows(_normalise, x)
+        y, gain = _by_rows(_normalise if jnp.dtype(dtype) == x.dtype else _normalise_to_bfloat16, x)
         return y, (y, gain)
 
     return with_backward(forward, lambda saved, g: [_by_rows(_normalise_backward, *saved, g)])(x)

@@ -1,5 +1,6 @@
 """The hand-written backward passes, in both modes, and the precision of every matmul."""
 
+import math
 import re
 
 import jax
@@ -11,7 +12,7 @@ from simreal_jax.config.presets import ARCHITECTURES
 from simreal_jax.config.specs import DataSpec, ModelSpec, RunSpec
 from simreal_jax.data.statistics import Scale, Statistics
 from simreal_jax.models.derivatives import with_backward
-from simreal_jax.models.layers import linear
+from simreal_jax.models.layers import add_bias, linear, normalise
 from simreal_jax.tasks import task_of
 from tests.support import batch_of, jit_as_for_users, relative_error
 
@@ -78,15 +79,34 @@ def test_a_linear_layers_gradients_match_numpy(inputs, outputs):
         assert relative_error(ours, theirs) < 1e-5
 
 
+def test_the_gradient_of_a_bias_keeps_the_digits_that_bfloat16_lacks():
+    x, ones = jnp.zeros((1001, 2), jnp.bfloat16), jnp.ones((1001, 2), jnp.bfloat16)
+    assert jax.vjp(add_bias, x, jnp.zeros(2))[1](ones)[1].tolist() == [1001, 1001]
+
+
+@pytest.mark.parametrize("mean", [0, 30])
+def test_a_norm_in_bfloat16_errs_only_by_its_rounding(mean):
+    x, g = np.random.default_rng(0).standard_normal((2, 5, 256), np.float32)
+    x, g = x + mean, jnp.asarray(g, jnp.bfloat16)
+    y, backward = jax.vjp(lambda x: normalise(x, jnp.bfloat16), x)
+    exact, exact_backward = jax.vjp(lambda x: jax.nn.standardize(x - mean), x)
+    assert relative_error(np.float32(y), exact) < 2**-8
+    assert relative_error(backward(g), exact_backward(np.float32(g))) < 2**-8
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("architecture", NETWORKS)
-def test_no_float32_matmul_is_rounded_on_an_accelerator(architecture, precision):
+def test_an_accelerator_rounds_no_float32_matmul_and_no_long_sum(architecture, precision):
     forecast, point = forecast_function(architecture, precision)
     gradient = jax.jit(jax.grad(lambda *point: (forecast(*point) ** 2).sum()))
     text = jax.export.export(gradient, platforms=["cuda", "tpu"])(*point).mlir_module()
     matmuls = re.findall(r"dot_general(.*): \(tensor<(?:\d+x)*(\w+)>", text)
     found = {(dtype, "HIGHEST" in attributes) for attributes, dtype in matmuls}
     assert found == {("f32", True), *[("bf16", False)] * (precision == "bfloat16")}
+    sums = re.findall(r"stablehlo.add across .*: \(tensor<(\S*)bf16>.* -> tensor<(\S*)bf16>", text)
+    for sizes in sums:
+        terms, results = (math.prod(map(int, size.split("x")[:-1])) for size in sizes)
+        assert terms <= 4 * results  # the U-Net adds up pairs of neighbours
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads a program compiled for a CPU")

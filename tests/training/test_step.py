@@ -77,8 +77,16 @@ def flat(leaves):
     return np.concatenate([np.ravel(leaves[name]) for name in sorted(leaves)])
 
 
-def test_the_joint_gradient_matches_the_original():
-    ours, risks = gradient(reference(JOINT, micro_batch=1), BATCHES, jit_as_for_users)
+def jit_as_on_a_gpu(function):
+    """Runs here the program that a GPU would get, in which several layers take another form."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    export = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=anywhere)
+    return lambda *arguments: export(*arguments).call(*arguments)
+
+
+@pytest.mark.parametrize("jit", [jit_as_for_users, jit_as_on_a_gpu])
+def test_the_joint_gradient_matches_the_original(jit):
+    ours, risks = gradient(reference(JOINT, micro_batch=1), BATCHES, jit)
     theirs = flatten_dict(convert(np.load(REFERENCE / "sequence_joint_gradient.npz")))
     for domain in BATCHES:
         assert risks[domain] == pytest.approx(float(CASES[f"{domain}_risk"]), rel=1e-5)

@@ -1,12 +1,15 @@
 """Self-attention along several axes of the token grid, in plain JAX."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import drop
+from simreal_jax.models.kernels import strided
 from simreal_jax.models.kernels.heads import mix, scores
 from simreal_jax.models.kernels.mlp import Tokens
 from simreal_jax.models.layers import Kernel, Layer, linear, softmax
@@ -25,10 +28,31 @@ class Axis(NamedTuple):
 
 def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[Tokens]:
     """Terms that add up to the attention along all the axes."""
-    terms = []
-    for axis, query, key, value, output, seeds in axes:
-        projected = linear(x, *query), linear(x, key), linear(x, *value)
-        q, k, v = (jnp.moveaxis(y, axis, -2) for y in projected)
-        weights = drop(softmax(scores(q, k, heads)), seeds, rate)
-        terms.append(linear(jnp.moveaxis(mix(weights, v, heads), -2, axis), *output))
-    return terms
+    return [_along(x, *weights, axis=axis, heads=heads, rate=rate) for axis, *weights in axes]
+
+
+@functools.partial(jax.jit, static_argnames=("axis", "heads", "rate"))
+def _along(*arrays: Any, **settings: Any) -> Tokens:
+    forms = {"cuda": strided.attention, "default": _attention}
+    return jax.lax.platform_dependent(
+        *arrays, **{name: functools.partial(form, **settings) for name, form in forms.items()}
+    )
+
+
+def _attention(
+    x: Tokens,
+    query: Layer,
+    key: Kernel,
+    value: Layer,
+    output: Layer,
+    seeds: Seeds,
+    *,
+    axis: int,
+    heads: int,
+    rate: float,
+) -> Tokens:
+    """The attention along `axis`."""
+    projected = linear(x, *query), linear(x, key), linear(x, *value)
+    q, k, v = (jnp.moveaxis(y, axis, -2) for y in projected)
+    weights = drop(softmax(scores(q, k, heads)), seeds, rate)
+    return linear(jnp.moveaxis(mix(weights, v, heads), -2, axis), *output)

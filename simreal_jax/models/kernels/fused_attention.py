@@ -24,7 +24,7 @@ from simreal_jax.models.kernels.attention import Axis
 from simreal_jax.models.kernels.hopper import Ref, Tile
 from simreal_jax.models.kernels.mlp import Tokens
 from simreal_jax.models.kernels.shapes import TILE
-from simreal_jax.models.layers import linear
+from simreal_jax.models.layers import add_bias, linear
 
 
 def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[Tokens]:
@@ -44,7 +44,7 @@ def attention(x: Tokens, axes: Sequence[Axis], heads: int, rate: float) -> list[
     y = _attend(qkv, bias, stacked, tuple(a.axis for a in axes), rate if seeds else 0)
     kernels, biases = zip(*(a.output for a in axes), strict=True)
     y = jax.lax.optimization_barrier(linear(y, jnp.concatenate(kernels)))
-    return [(y + jnp.stack(biases).sum(0)).astype(y.dtype)]
+    return [add_bias(y, jnp.stack(biases).sum(0))]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))

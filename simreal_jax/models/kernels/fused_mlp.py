@@ -19,7 +19,7 @@ from simreal_jax.models.kernels import hopper
 from simreal_jax.models.kernels.hopper import Ref
 from simreal_jax.models.kernels.mlp import Tokens
 from simreal_jax.models.kernels.shapes import TILE
-from simreal_jax.models.layers import Kernel, Layer, linear
+from simreal_jax.models.layers import Kernel, Layer, add_bias, linear
 
 _SIDE = 2 * TILE  # of the square of the hidden layer that one run of a kernel computes
 _STAGES = 3  # the pairs of tiles being copied at once. Two such kernels fit one multiprocessor.
@@ -31,7 +31,7 @@ def mlp(x: Tokens, widen: Layer, narrow: Layer, seeds: Seeds, rate: float) -> To
     if seeds is None:
         seeds, rate = jnp.zeros((len(x), 2), jnp.uint32), 0
     y = _layers(x.reshape(len(x), -1, x.shape[-1]), widen, narrow[0], seeds, rate)
-    return (y.reshape(x.shape) + narrow[1]).astype(x.dtype)  # so its gradient sums in float32
+    return add_bias(y.reshape(x.shape), narrow[1])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))

@@ -1,8 +1,8 @@
 """The two products of multi-head attention, which make up its forward and its backward pass.
 
-Each has two forms with equal results. CPUs and GPUs split the features into heads. A TPU would pad
+Each has two forms with equal results. A CPU splits the features into heads. A TPU would pad
 those narrow heads to its tiles and copy them. So on a TPU every head spans all features, and the
-features of the other heads are set to zero.
+features of the other heads are set to zero. GPUs use `strided.py`.
 """
 
 import functools

@@ -17,7 +17,7 @@ from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.errors import UserError
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames, padded
-from simreal_jax.models.layers import Affine, gelu, linear
+from simreal_jax.models.layers import Affine, add_bias, gelu, linear
 from simreal_jax.models.network import Network, Planes, Prediction, check_heads
 
 Tokens = Float[Array, "batch rows columns dim"]
@@ -52,7 +52,7 @@ class DPOT(Network):
         kernel = self.param("spread", nn.initializers.lecun_normal(), (spec.dim, side**2 * wide))
         x = linear(x.astype(self.precision), kernel)
         x = rearrange(x, "b y x (i j c) -> b (y i) (x j) c", i=side, j=side)[:, :height, :width]
-        x = gelu(x + self.param("spread_bias", nn.initializers.zeros, (wide,)).astype(x.dtype))
+        x = gelu(add_bias(x, self.param("spread_bias", nn.initializers.zeros, (wide,))))
         x = gelu(linear(x, *Affine(wide, wide, name="head")()))
         return as_frames(ToFields(spec, frames, name="decoder")(x, slots))
 

@@ -1,6 +1,5 @@
 """A Fourier neural operator (Li et al., 2021) in space, with frames as channels."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ from jaxtyping import Complex, Float
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames
-from simreal_jax.models.layers import gelu, precision_of
+from simreal_jax.models.layers import Affine, gelu, linear
 from simreal_jax.models.network import Network, Planes, Prediction
 
 _LAYERS = 4
@@ -70,11 +69,16 @@ class FNO(Network):
         spec, (_, frames, height, width, _) = self.spec, x.shape
         channels, modes = _sizes(spec)
         place = (np.indices((height, width)).transpose(1, 2, 0) + 0.5) / (height, width) - 0.5
+
+        def dense(x: Array | np.ndarray, number: int) -> Array:
+            starts = nn.initializers.lecun_normal(), nn.initializers.zeros
+            layer = Affine(x.shape[-1], channels, *starts, name=f"Dense_{number}")()
+            return linear(jnp.asarray(x, self.precision), *layer)
+
         x = as_channels(x.astype(self.precision))
-        dense = functools.partial(nn.Dense, dtype=x.dtype, precision=precision_of(x))
-        x = FromFields(spec, channels, name="embedding")(x, slots) + dense(channels)(place)
-        for _ in range(_LAYERS):
-            x += gelu(Spectral(modes)(x) + dense(channels)(x))
+        x = FromFields(spec, channels, name="embedding")(x, slots) + dense(place, 0)
+        for i in range(_LAYERS):
+            x += gelu(Spectral(modes)(x) + dense(x, i + 1))
         return as_frames(ToFields(spec, frames, name="decoder")(x, slots))
 
     def multiplications(self, frames: int, grid: tuple[int, ...], planes: int) -> float:

@@ -63,7 +63,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens, seeds: Seeds) -> Tokens:
         spec, rate = self.spec, self.spec.dropout
-        weights = AxialAttention(spec, axis=1, name="attention").weights(seeds)
+        weights = AxialAttention(spec, axis=1, name="attention")(seeds)
         y = _norm(x, "attention_norm").astype(self.precision)
         x += Dropout(rate)(attention(y, [weights], spec.heads, rate)[0], seeds)
         widen = Affine(spec.dim, spec.mlp_dim, name="mlp_in")()

@@ -11,10 +11,22 @@ from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.kernels import mlp, shapes
-from simreal_jax.models.layers import Affine, Norm, fold_norm, normalise
+from simreal_jax.models.kernels.attention import Axis, attention
+from simreal_jax.models.layers import (
+    Affine,
+    Norm,
+    fold,
+    fold_norm,
+    linear,
+    normalise,
+    stored,
+    with_stored_gradient,
+)
 from simreal_jax.models.networks.morph.attention import AxialAttention
 
 Tokens = Float[Array, "batch time depth rows columns dim"]
+
+_SPACE = {2: "d", 3: "h", 4: "w"}  # the spatial axes of the tokens, and their names
 
 
 class Block(nn.Module):
@@ -27,19 +39,21 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Tokens, seeds: Seeds) -> Tokens:
-        spec = self.spec
-        scale, bias = Norm(spec.dim, name="attention_norm")()
-        y = normalise(x) * scale + bias
+        spec, x = self.spec, with_stored_gradient(x)
+        norm, normalised = Norm(spec.dim, name="attention_norm")(), normalise(x, self.dtype)
+        y = normalised * norm[0] + norm[1]
         # With one frame the original skips this layer but still owns its weights.
         if self.over_time and (x.shape[1] > 1 or self.is_initializing()):
-            (along_time,) = self._attention(y, "t", seeds)
-            y = y + along_time if x.shape[1] > 1 else y
-        x = sum(self._attention(y, "dhw", seeds), x + y)
+            weights = AxialAttention(spec, 1, name="attention_t")(seeds, norm)
+            y = sum(self._attention(normalised, [weights]), y) if x.shape[1] > 1 else y
+        y = stored(y.astype(self.dtype))
+        axes = [AxialAttention(spec, i, name=f"attention_{n}")(seeds) for i, n in _SPACE.items()]
+        x = sum(self._attention(y, axes), x + y)
 
         norm = Norm(spec.dim, name="mlp_norm")()
         widen = fold_norm(norm, Affine(spec.dim, spec.mlp_dim, name="mlp_in")())
         narrow = Affine(spec.mlp_dim, spec.dim, name="mlp_out")()
-        y, kernel = normalise(x).astype(self.dtype), mlp.mlp
+        y, kernel = stored(normalise(x, self.dtype)), mlp.mlp
         if self.fused:
             from simreal_jax.models.kernels import fused_mlp  # Pallas is slow to import
 
@@ -48,15 +62,16 @@ class Block(nn.Module):
         return x + Dropout(spec.dropout)(y, seeds)
 
     @nn.nowrap
-    def _attention(self, y: Tokens, names: str, seeds: Seeds) -> list[Tokens]:
-        """Terms that add up to the attention along all the named axes."""
-        terms, together, y = [], [], y.astype(self.dtype)
-        for name in names:
-            layer = AxialAttention(self.spec, 1 + "tdhw".index(name), name=f"attention_{name}")
-            if self.fused and 1 < y.shape[layer.axis] <= shapes.TILE:
-                together.append(layer.weights(seeds))
+    def _attention(self, y: Tokens, axes: Sequence[Axis]) -> list[Tokens]:
+        """Terms that add up to the attention along all these axes."""
+        terms, together = [], []
+        for weights in axes:
+            if (length := y.shape[weights.axis]) == 1:  # each token attends to itself alone
+                terms.append(linear(y, *fold(weights.value, weights.output)))
+            elif self.fused and length <= shapes.TILE:
+                together.append(weights)
             else:
-                terms.append(layer(y, seeds))
+                terms += attention(y, [weights], self.spec.heads, self.spec.dropout)
         if together:
             from simreal_jax.models.kernels import fused_attention
 

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
-from simreal_jax.models.layers import Affine, Layer, fold, linear, uniform
+from simreal_jax.models.layers import Affine, Layer, fold, linear, stored, uniform
 
 Volumes = Float[Array, "batch time fields components z y x"]
 Cells = Float[Array, "*lead z y x channels"]
@@ -129,18 +129,37 @@ class FieldFusion(nn.Module):
         # The query is constant, so each head's logit is a linear function of the features. Biases
         # add the same to every field's logit, and the softmax ignores them.
         to_logits = (k[0] * query).reshape(dim, heads, -1).sum(-1) / math.sqrt(dim // heads)
+        # `stored` keeps a GPU from merging this matmul with that of the values.
+        by_field = linear(stored(x), projection[0] @ to_logits).astype(jnp.float32)
         # The softmax goes field by field, since a CPU is slow to reduce along an early axis.
-        logits = jnp.unstack(linear(x, projection[0] @ to_logits).astype(jnp.float32), axis=1)
+        logits = jnp.unstack(by_field, axis=1)
         largest = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits))
         powers = [jnp.exp(logit - largest) for logit in logits]
         total = sum(powers)
         weights = jnp.stack([power / total for power in powers], 1).astype(x.dtype)
-        # A matmul repeats each head's weight faster than a reshape. The weights add up to one, so
-        # the values' bias can join the output's.
-        weights = linear(weights, jnp.repeat(np.eye(heads, dtype=np.float32), dim // heads, 1))
+        # The weights add up to one, so the values' bias can join the output's.
         kernel, bias = fold(projection, v)
-        fused = functools.reduce(jnp.add, jnp.unstack(weights * linear(x, kernel), axis=1))
-        return linear(fused, output[0], linear(bias, *output))
+        return linear(_weighted_sum(weights, linear(x, kernel)), output[0], linear(bias, *output))
+
+
+@jax.jit
+def _weighted_sum(
+    weights: Float[Array, "batch fields *lead heads"],
+    values: Float[Array, "batch fields *lead dim"],
+) -> Float[Array, "batch *lead dim"]:
+    """The sum over the fields, in which each head's features have that head's weight."""
+    heads, width = weights.shape[-1], values.shape[-1] // weights.shape[-1]
+
+    def by_matmul(weights: Array, values: Array) -> Array:
+        weights = linear(weights, jnp.repeat(np.eye(heads, dtype=np.float32), width, 1))
+        return functools.reduce(jnp.add, jnp.unstack(weights * values, axis=1))
+
+    def by_broadcast(weights: Array, values: Array) -> Array:
+        terms = weights.astype(jnp.float32)[..., None] * values.reshape(*weights.shape, width)
+        return terms.sum(1).astype(values.dtype).reshape(values[:, 0].shape)
+
+    # Elsewhere a matmul repeats the weights faster, but a GPU would write them all to memory.
+    return jax.lax.platform_dependent(weights, values, cuda=by_broadcast, default=by_matmul)
 
 
 def position_term(

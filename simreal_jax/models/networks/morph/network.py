@@ -13,7 +13,15 @@ from einops import rearrange
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.models.dropout import Dropout
-from simreal_jax.models.layers import Affine, Norm, fold_norm, linear, normalise
+from simreal_jax.models.layers import (
+    Affine,
+    Norm,
+    fold_norm,
+    linear,
+    normalise,
+    stored,
+    with_stored_gradient,
+)
 from simreal_jax.models.network import Network, Planes, Prediction, check_heads
 from simreal_jax.models.networks.morph.blocks import Block, block_multiplications
 from simreal_jax.models.networks.morph.embedding import (
@@ -80,7 +88,8 @@ class Morph(Network):
         kernel, bias = Affine(spec.dim, outputs, name="decoder")()
         # The decoder is a small share of the work, and bfloat16 would quantise the forecast.
         norm = Norm(spec.dim, name="decoder_norm")()
-        y = linear(normalise(tokens), *fold_norm(norm, (kernel[:, columns], bias[columns])))
+        tokens = stored(normalise(with_stored_gradient(tokens)))
+        y = linear(tokens, *fold_norm(norm, (kernel[:, columns], bias[columns])))
         sizes = dict(zip("cdhw", (components, *patch), strict=True))
         y = rearrange(y, "b t D H W (f c d h w) -> b t f c (D d) (H h) (W w)", **sizes)
         return y[..., : grid[0], : grid[1], : grid[2]]
