@@ -23,7 +23,7 @@ from typing import Any
 from report import peak_host_bytes, show
 
 from simreal_jax.cli.arguments import grid, positive
-from simreal_jax.cli.pages import use_huge_pages
+from simreal_jax.cli.process import set_up_process
 from simreal_jax.config import get_config
 from simreal_jax.config.checking import check
 from simreal_jax.config.presets import SIZES
@@ -139,7 +139,7 @@ def child(case: dict[str, Any], args: argparse.Namespace) -> None:
         print(original.device(), flush=True)
         result = theirs(args.morph, workload_of(case), mode, args.seconds)
     else:
-        use_huge_pages()  # as the `simreal` command does
+        set_up_process()  # as the `simreal` command does
         import jax
 
         print(jax.default_backend(), flush=True)

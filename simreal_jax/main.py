@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from simreal_jax.cli import app, train
-from simreal_jax.cli.pages import use_huge_pages
+from simreal_jax.cli.process import set_up_process
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -15,5 +15,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    use_huge_pages()
+    set_up_process()
     main()

@@ -1,5 +1,6 @@
 """Progress bars, which say what is being done during a long wait."""
 
+import logging
 import math
 import sys
 import threading
@@ -21,12 +22,14 @@ def progress(
 
     Loop over it, or use it in a `with` block and call its `update`. The remaining time comes from
     the mean speed so far. Without an iterable or a total, it shows only the time that has passed.
+    A process that logs no warnings, such as any but the first of several hosts, shows no bar.
     """
     bar = _Bar(
         iterable,
         doing,
         total,
         leave=False,
+        disable=not logging.getLogger(__name__).isEnabledFor(logging.WARNING),
         unit=unit,
         unit_scale=unit == "B",
         dynamic_ncols=True,

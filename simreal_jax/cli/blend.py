@@ -20,9 +20,11 @@ def execute(args: argparse.Namespace) -> None:
     if not 0 <= args.share <= 1:
         raise UserError(f"--share is {args.share:g}. Give a number from 0 to 1.")
 
+    from simreal_jax.parallel.compilation import cache_compilations
     from simreal_jax.runs.loading import find_checkpoints
     from simreal_jax.training.run import complete
 
+    cache_compilations()
     spec = find_checkpoints(run := local_path(args.run))[-1].manifest.config
     stages = spec.stages or PROTOCOLS[spec.protocol]
     if len(stages) < 2 or "blend" in stages:

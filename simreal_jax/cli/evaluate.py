@@ -44,8 +44,10 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.evaluation import tidy
     from simreal_jax.evaluation.comparisons import Scored
+    from simreal_jax.parallel.compilation import cache_compilations
     from simreal_jax.tasks.scoring import evaluate
 
+    cache_compilations()
     out = args.out and output_path(args.out, tidy.SUFFIXES, [], tidy.is_tidy)
     scored, failures = [], []
     for run, other, split, mode in itertools.product(

@@ -20,11 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path, replacing
+    from simreal_jax.parallel.compilation import cache_compilations
     from simreal_jax.runs.torch_export import torch_checkpoint
     from simreal_jax.runs.torch_writer import is_torch_export, write_torch_file
     from simreal_jax.runs.weights import is_export, write_weights
     from simreal_jax.tasks.loading import calibrated, load_weights
 
+    cache_compilations()
     source = Path(args.run).expanduser()
     is_npz, inputs = args.out.lower().endswith(".npz"), [source] if source.is_file() else []
     ours = is_export if is_npz else is_torch_export

@@ -39,7 +39,9 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.data.output import output_path
     from simreal_jax.inference import field_files, forecast_file
     from simreal_jax.inference.predictor import load
+    from simreal_jax.parallel.compilation import cache_compilations
 
+    cache_compilations()
     weights = Path(args.run).expanduser()
     inputs = [args.input, weights] if weights.is_file() else [args.input]
     out = output_path(args.out, field_files.SUFFIXES, inputs, forecast_file.is_forecast)

@@ -42,6 +42,10 @@ def execute(args: argparse.Namespace) -> None:
     from simreal_jax.piv.fluids import Physics
     from simreal_jax.sources.recordings import opened
 
+    if args.run:
+        from simreal_jax.parallel.compilation import cache_compilations
+
+        cache_compilations()
     out = output_path(args.out, field_files.SUFFIXES, [args.input], is_reconstruction)
     field_files.check_writable(out)
     physics = Physics.of(args.fluid, args.density, args.viscosity, args.reference)

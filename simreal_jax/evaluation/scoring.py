@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-from tqdm import tqdm
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.splits import Windows
@@ -14,6 +13,7 @@ from simreal_jax.evaluation.probes import Probes
 from simreal_jax.evaluation.rollouts import rollout_batches
 from simreal_jax.models.model import Predict
 from simreal_jax.models.rollouts import rolled_out
+from simreal_jax.waiting import progress
 
 # Numbers by metric. A domain's scores also have "by_lead", and "fields" with each field's scores.
 Scores = dict[str, Any]
@@ -41,8 +41,7 @@ def score_domain(
     batch_size += -batch_size % jax.device_count()  # so that no device idles
     batches = rollout_batches(dataset, domain, windows, batch_size, blocks)
     total = math.ceil(len(windows) / batch_size)
-    quiet = True if jax.process_index() > 0 else None  # None shows the bar only in a terminal
-    for batch in tqdm(batches, f"Scoring {domain}", total, leave=False, delay=5, disable=quiet):
+    for batch in progress(batches, doing=f"Scoring {domain}", total=total, unit="batch"):
         for key, predict in entrants.items():
             predicted = rolled_out(predict, batch, blocks)
             fields[key] = [field for field in order if field in predicted]

@@ -17,6 +17,7 @@ from simreal_jax.inference.likeness import slowed
 from simreal_jax.inference.pressure import Inference
 from simreal_jax.models.model import Predict
 from simreal_jax.models.rollouts import blocks_ahead
+from simreal_jax.waiting import progress
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Rollout:
         size = 4 * len(field_of) * count * math.prod(grid)
         check_memory(f"A forecast of {count:,} frames", size, "Ask for fewer.")
         outputs = {part: np.full((count, *grid), np.nan, np.float32) for part in field_of}
-        for start, block in zip(range(0, count, length), self._blocks(), strict=False):
+        starts = progress(range(0, count, length), doing="Forecasting", unit="block")
+        for start, block in zip(starts, self._blocks(), strict=False):
             for part, x in block.items():
                 outputs[part][start : start + length] = x[: count - start]
         unseen = {name: ~np.isfinite(x).any(0) for name, x in inputs.items()}

@@ -1,5 +1,7 @@
 """The 3×3 convolution of the convolutional networks."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from einops import rearrange
@@ -7,7 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from simreal_jax.models.derivatives import with_backward
-from simreal_jax.models.layers import linear, precision_of
+from simreal_jax.models.layers import add_bias, linear, precision_of
 
 Image = Float[Array, "batch y x channels"]
 
@@ -18,9 +20,9 @@ def convolve(
 ) -> Float[Array, "batch y x outputs"]:
     """A linear layer on each point's 3×3 neighbours, in the dtype of `x`. Outside, they are 0."""
 
-    def plain(x: Image, kernel: Array, bias: Array, function=_convolution) -> Array:
+    def plain(x: Image, kernel: Array, bias: Array, function: Callable = _convolution) -> Array:
         square = kernel.astype(x.dtype).reshape(3, 3, x.shape[-1], -1)
-        return (function(x, square) + bias).astype(x.dtype)
+        return add_bias(function(x, square), bias)
 
     def on_cpu(x: Image, kernel: Array, bias: Array) -> Array:
         if x.dtype != jnp.float32:  # only a matmul uses a CPU's bfloat16 instructions

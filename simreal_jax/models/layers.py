@@ -130,17 +130,6 @@ def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
 _cpu_matmul = with_backward(lambda *pair: (_cpu_product(*pair), pair), _cpu_backward)
 
 
-def neighbourhoods(x: Float[Array, "batch y x channels"]) -> Float[Array, "batch y x 9*channels"]:
-    """Each point's 3×3 neighbours, so that a linear layer on them is a convolution.
-
-    Inside a loop, such as that over micro-batches, a CPU's own convolution is ten times slower.
-    """
-    _, rows, columns, _ = x.shape
-    wide = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    near = [wide[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
-    return jnp.concatenate(near, -1)
-
-
 def fold(first: Layer, second: Layer) -> Layer:
     """The single linear layer that equals `first` followed by `second`."""
     return first[0] @ second[0], first[1] @ second[0] + second[1]

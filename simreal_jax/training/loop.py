@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,11 +28,10 @@ from simreal_jax.training.progress import Progress
 from simreal_jax.training.protocols import batches_drawn, run_stages
 from simreal_jax.training.step import Losses, State, Step
 from simreal_jax.training.workload import Workload
+from simreal_jax.waiting import progress
 
 _VALIDATION_METRICS = ("rmse", "rel_l2", "frmse")
 _PROFILED_UPDATES = 3
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -62,10 +60,10 @@ class Loop:
         if not stage.weights:
             return self._blend(self._start(step, params, done, resume)[0], end)
         try:
-            _log.info("Compiling stage %s.", stage.name)
-            step = self.workload.grouped(step)
-            update = self.workload.compiled(step)  # first, so that less is in memory meanwhile
-            state, losses = self._start(step, params, done, resume)
+            with progress(doing=f"Compiling stage {stage.name}"):
+                step = self.workload.grouped(step)
+                update = self.workload.compiled(step)  # first, so that less is in memory meanwhile
+                state, losses = self._start(step, params, done, resume)
             return self._updates(step, update, state, losses, range(done + 1, end + 1))
         except jax.errors.JaxRuntimeError as error:
             raise step.layout.explained(error, self.manifest.config.batch_size) from None
@@ -99,11 +97,9 @@ class Loop:
         spec, stage, mesh = self.manifest.config, plan.stage, plan.layout.mesh
         losses, groups = empty, _groups(spec, steps, plan.group)
         with stop_requests() as should_stop, contextlib.ExitStack() as stack:
-            progress = Progress(
-                stage, stage.steps - len(steps), self.log, self.workload.flops(stage)
-            )
+            bar = Progress(stage, stage.steps - len(steps), self.log, self.workload.flops(stage))
             profiler = stack.enter_context(contextlib.ExitStack())
-            stack.callback(progress.close)
+            stack.callback(bar.close)
             streams = {}
             for domain in stage.weights:
                 shift = int(state.drawn[domain]) - steps[0]
@@ -120,27 +116,27 @@ class Loop:
                     for every in (spec.log_every, spec.validate_every, spec.checkpoint_every)
                 )
                 if group[0] == spec.profile_step:
-                    with progress.paused():
+                    with bar.paused():
                         profiler.enter_context(jax.profiler.trace(self.log.tensorboard))
-                with progress.reading():
+                with bar.reading():
                     batches = {domain: next(stream) for domain, stream in streams.items()}
                 state, losses = update(state, losses, batches, *count)
-                progress.queued(group, losses, report)
+                bar.queued(group, losses, report)
                 if report:
                     losses = empty
                 if spec.profile_step and step == spec.profile_step + _PROFILED_UPDATES - 1:
-                    with progress.paused():
+                    with bar.paused():
                         profiler.close()
                 stop = any([*map(should_stop, group)])
                 if check or keep:
-                    with progress.paused():
+                    with bar.paused():
                         weights = self._refitted(step, state)
                         if check:
-                            progress.validated(step, self._validate(weights))
+                            bar.validated(step, self._validate(weights))
                         if keep or stop:
                             self._save(weights, state)
                 elif stop:  # there may be no time to refit
-                    with progress.paused():
+                    with bar.paused():
                         self._save(Weights(self.manifest, step, state.params, self.fitted), state)
                 if stop:
                     raise KeyboardInterrupt

@@ -45,7 +45,7 @@ def test_every_transformed_window_still_solves_the_euler_equations():
         for part in (slice(3), slice(3, 6))
     )
     keys = jax.random.split(jax.random.key(0), 64)
-    batch = jax.jit(RandomSymmetry(Mirrors({"sim": ("y", "x")}), True, True).__call__)(
+    batch = jax.jit(RandomSymmetry(Mirrors({"sim": ("y", "x")}), True, ("sim",)).__call__)(
         batch_of(*halves), keys
     )
     assert batch.inputs["u"].shape == (64, 3, 12, 22)

@@ -63,13 +63,15 @@ def complex_multiplications(jaxpr):
 @pytest.mark.parametrize("architecture", OTHERS)
 def test_model_flops_are_near_the_compilers_count(architecture):
     network = build_network(ModelSpec(architecture=architecture, depth=2), 10, 3, "float32")
-    x = jax.ShapeDtypeStruct((1, 10, 32, 64, 3), np.float32)
+    # XLA leaves out a convolution's taps beyond the edge. On a large grid they are few.
+    grid = (256, 256) if network.is_convolutional else (32, 64)
+    x = jax.ShapeDtypeStruct((1, 10, *grid, 3), np.float32)
     forward = jax.jit(lambda p, x: network.apply({"params": p}, x, [0, 1, 2]))
     shapes = jax.eval_shape(lambda: initial_params(network, 0))
     counted = forward.lower(shapes, x).cost_analysis()["flops"]
     # XLA counts a complex multiply-add as 2 FLOPs, and it takes 8.
     counted += 6 * complex_multiplications(forward.trace(shapes, x).jaxpr.jaxpr)
-    assert 0.85 < 2 * network.multiplications(10, (32, 64), 3) / counted < 1.02
+    assert 0.85 < 2 * network.multiplications(10, grid, 3) / counted < 1.02
 
 
 def test_a_network_that_gives_no_cost_gets_the_compilers():

@@ -107,8 +107,8 @@ def test_it_resumes_bit_for_bit(run, twins, tmp_path):
 
 
 def test_an_interrupted_run_keeps_its_latest_ensemble(run, twins, tmp_path, monkeypatch):
-    def queued(self, step, *_):
-        if step == 5:
+    def queued(self, steps, *_):
+        if 5 in steps:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Progress, "queued", queued)

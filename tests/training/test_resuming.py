@@ -76,7 +76,7 @@ def test_a_signal_saves_and_exits(trained, pair, tmp_path, monkeypatch, number):
         patch.setattr(Progress, "queued", lambda *_: signal.raise_signal(number))
         main(command("exp_only", pair, tmp_path))
     main(command("exp_only", pair, tmp_path))
-    assert results(tmp_path)["resumed_at"] == [1]
+    assert results(tmp_path)["resumed_at"] == [2]  # where the first group of updates ends
     assert_same_weights(simreal_jax.load(tmp_path), expected)
 
 

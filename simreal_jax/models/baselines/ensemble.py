@@ -8,23 +8,21 @@ On clean data the linear regression has huge gains, and in a rollout it amplifie
 a second set of weights, without it, serves when the input is itself a forecast.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import einops
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Float
-from scipy.optimize import nnls
 
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.statistics import Statistics
 from simreal_jax.models.baselines.methods import METHODS, arrays_of
-from simreal_jax.models.baselines.regression import fluctuations
+from simreal_jax.models.baselines.regression import fluctuations, uses_numpy
 from simreal_jax.models.baselines.sampler import Sampler
-from simreal_jax.models.gaps import Arrays
+from simreal_jax.models.gaps import Arrays, Either
 from simreal_jax.models.model import Model
 
 # Stored runs hold a weight for each member, in this order. Rollouts leave out the last.
@@ -32,7 +30,7 @@ MEMBERS = ("network", "mean", "dmd", "taylor", "linear")
 _FITTED = {name: METHODS[name] for name in MEMBERS[2:]}
 _ALIKE = 3.0  # in RMS fluctuations; frames that are further from the mean field show another flow
 
-Forecasts = Float[Array, "member batch field time y x"]
+Forecasts = Float[Either, "member batch field time y x"]
 Products = Float[np.ndarray, "field time member member"]
 Weights = Float[np.ndarray, "field time member"]
 
@@ -53,10 +51,8 @@ class Ensemble:
         forecast, known = self.network(params, batch), self.statistics.of(batch.domain)
         if not known or batch.grid != known.grid or {*forecast} != {s.name for s in known.fields}:
             return forecast
-        arrays = by_domain[known.name]
-        return _mixed(
-            arrays, *_members(arrays, batch.inputs, forecast), bool(batch.fed_back), forecast
-        )
+        mixed = _mixed(by_domain[known.name], batch.inputs, forecast, bool(batch.fed_back))
+        return {name: jax.device_put(x, forecast[name].sharding) for name, x in mixed.items()}
 
 
 def fit(sampler: Sampler) -> dict[str, np.ndarray]:
@@ -69,35 +65,47 @@ def fit(sampler: Sampler) -> dict[str, np.ndarray]:
     return {key: x.astype(np.float32) for key, x in (arrays | weights_from(unknown)).items()}
 
 
-@jax.jit
-def _mixed(
-    arrays: Arrays, members: Forecasts, is_alike: Array, fed_back: bool, like: Fields
-) -> Fields:
-    weights = jnp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
-    weights = jnp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
-    x = jnp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
+def _quickly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs a function of arrays in NumPy or compiled, whichever suits the devices."""
+    compiled = jax.jit(function)
+
+    def call(*arguments: Any) -> Any:
+        return function(*jax.device_get(arguments)) if uses_numpy() else compiled(*arguments)
+
+    return call
+
+
+@_quickly
+def _mixed(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool) -> Fields:
+    members = _members(arrays, inputs, network)
+    xp = members.__array_namespace__()
+    weights = xp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
+    weights = xp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
+    is_alike = _distance(arrays, inputs) < _ALIKE
+    x = xp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
     return {
         name: arrays["mean"][i] + arrays["scale"][i] * x[:, i]
-        for i, name in enumerate(sorted(like))
+        for i, name in enumerate(sorted(inputs))
     }
 
 
-def _distance(arrays: Arrays, inputs: Fields) -> Float[Array, " batch"]:
+def _distance(arrays: Arrays, inputs: Fields) -> Float[Either, " batch"]:
     """How far the input is from the mean field, in RMS fluctuations. Spikes do not count."""
-    x = jnp.abs(_fluctuations(arrays, inputs))
-    return jnp.nanmean(jnp.minimum(x, 2 * _ALIKE), (1, 2, 3, 4))
+    x = abs(_fluctuations(arrays, inputs)).clip(max=2 * _ALIKE)
+    xp, axes = x.__array_namespace__(), (1, 2, 3, 4)
+    count = (~xp.isnan(x)).sum(axes)
+    return xp.where(count > 0, xp.nansum(x, axes) / xp.maximum(count, 1), np.inf)
 
 
-def error_products(arrays: Arrays, inputs: Fields, network: Fields, targets: Fields) -> Array:
+@_quickly
+def error_products(arrays: Arrays, inputs: Fields, network: Fields, targets: Fields) -> Either:
     """For each field and lead time, the sum of the product of each two members' errors."""
-    return _products(arrays, _members(arrays, inputs, network)[0], targets)
-
-
-@jax.jit
-def _products(arrays: Arrays, members: Forecasts, targets: Fields) -> Array:
     truth = _fluctuations(arrays, targets)
-    errors = jnp.where(jnp.isnan(truth), 0, members - truth)
-    return jnp.einsum("mbftyx,nbftyx->ftmn", errors, errors, precision="highest")
+    xp = truth.__array_namespace__()
+    errors = xp.where(xp.isnan(truth), 0, _members(arrays, inputs, network) - truth)
+    errors = einops.rearrange(errors, "member b f t y x -> f t member (b y x)")
+    with jax.default_matmul_precision("highest"):
+        return errors @ errors.mT
 
 
 def weights_from(products: Products) -> dict[str, Weights]:
@@ -108,6 +116,8 @@ def weights_from(products: Products) -> dict[str, Weights]:
 
 def best_weights(products: Products) -> Weights:
     """The weights with the least squared error. Without any valid target, the network gets all."""
+    from scipy.optimize import nnls  # slow to import, and a forecast does not need it
+
     weights = np.zeros(products.shape[:-1], np.float32)
     weights[..., 0] = 1
     for index in np.ndindex(products.shape[:-2]):
@@ -122,17 +132,17 @@ def best_weights(products: Products) -> Weights:
     return weights
 
 
-@jax.jit
-def _members(arrays: Arrays, inputs: Fields, network: Fields) -> tuple[Forecasts, Array]:
-    """Each member's forecast as fluctuations, and for each window whether it shows this flow."""
+def _members(arrays: Arrays, inputs: Fields, network: Fields) -> Forecasts:
+    """Each member's forecast as fluctuations."""
     x = fluctuations(arrays, inputs)
     members = [_fluctuations(arrays, network), 0 * x]
     for name, method in _FITTED.items():
         own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
         members.append(method.bounded(own, x))
-    return jnp.stack(members), _distance(arrays, inputs) < _ALIKE
+    return x.__array_namespace__().stack(members)
 
 
-def _fluctuations(arrays: Arrays, fields: Fields) -> Float[Array, "batch field time y x"]:
-    frames = jnp.stack([fields[name] for name in sorted(fields)], 1)
+def _fluctuations(arrays: Arrays, fields: Fields) -> Float[Either, "batch field time y x"]:
+    xp = fields[min(fields)].__array_namespace__()
+    frames = xp.stack([fields[name] for name in sorted(fields)], 1)
     return (frames - arrays["mean"][:, None]) / arrays["scale"][:, None, None, None]

@@ -5,7 +5,7 @@ Those in `METHODS` are also the choices for `predict --method`.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -19,10 +19,11 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.models.baselines import dmd, linear, taylor
-from simreal_jax.models.baselines.regression import Regression, fluctuations
+from simreal_jax.models.baselines.regression import Regression, fluctuations, uses_numpy
 from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.gaps import Arrays
 from simreal_jax.models.model import Compiled, Predict
+from simreal_jax.waiting import progress
 
 Means = Mapping[str, Float[np.ndarray, "y x"] | float]  # the weights of the two simple baselines
 
@@ -49,10 +50,12 @@ def arrays_of(name: str, sampler: Sampler) -> Arrays:
     return cached(f"baselines-{_VERSION}", [name, sampler.fingerprint], fit)
 
 
-def fitted(sampler: Sampler, names: Iterable[str]) -> dict[str, Predict]:
-    """These methods with their weights. On one CPU device they use NumPy, which compiles nothing."""
-    weights = {name: arrays_of(name, sampler) for name in names}
-    if jax.device_count() > 1 or jax.default_backend() != "cpu":
+def fitted(sampler: Sampler, names: Collection[str]) -> dict[str, Predict]:
+    """These methods with their weights."""
+    weights = {
+        name: arrays_of(name, sampler) for name in progress(names, doing="Fitting baselines")
+    }
+    if not uses_numpy():
         return {n: functools.partial(Compiled(METHODS[n]), each) for n, each in weights.items()}
     latest: list[Any] = [None, None]  # the methods take turns on a batch, which is cleaned once
 

@@ -36,3 +36,8 @@ def fluctuations(arrays: Arrays, inputs: Fields) -> Fluctuations:
     """The cleaned input, which is the same for every method."""
     xp = inputs[min(inputs)].__array_namespace__()
     return cleaned(arrays, xp.stack([inputs[name] for name in sorted(inputs)], 1))[0]
+
+
+def uses_numpy() -> bool:
+    """On one CPU device NumPy is about as fast as JAX, and it has nothing to compile."""
+    return jax.device_count() == 1 and jax.default_backend() == "cpu"

@@ -11,7 +11,8 @@ from jax import Array
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.models.channels import FromFields, ToFields, as_channels, as_frames, padded
-from simreal_jax.models.layers import Affine, gelu, linear, neighbourhoods, normalise
+from simreal_jax.models.convolution import convolve
+from simreal_jax.models.layers import Affine, gelu, linear, normalise
 from simreal_jax.models.network import Network, Planes, Prediction
 
 
@@ -34,11 +35,11 @@ class UNet(Network):
         def dense(x: Array, channels: int) -> Array:
             return linear(x.astype(self.precision), *Affine(x.shape[-1], channels)())
 
-        def convolve(x: Array) -> Array:
-            return dense(neighbourhoods(x), x.shape[-1])
+        def local(x: Array) -> Array:
+            return convolve(x.astype(self.precision), *Affine(9 * x.shape[-1], x.shape[-1])())
 
         def level(x: Array) -> Array:
-            return x + convolve(gelu(convolve(normalise(x.astype(jnp.float32)))))
+            return x + local(gelu(local(normalise(x.astype(jnp.float32)))))
 
         x = padded(as_channels(x.astype(self.precision)), 2**spec.depth)
         x, skips = level(FromFields(spec, first, name="embedding")(x, slots)), []

@@ -1,6 +1,7 @@
 """Forecasting, with the recipes `paper`, `tuned` and `lab`."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -29,6 +30,7 @@ from simreal_jax.tasks.forecast.error_models import error_models, saved_error_mo
 from simreal_jax.tasks.forecast.scales import describe
 from simreal_jax.tasks.forecast.traits import usual_inputs
 from simreal_jax.tasks.forecast.trials import Trials
+from simreal_jax.waiting import progress
 
 _ENSEMBLE_WINDOWS = 48  # of the validation split
 # Playing a viscous flow backwards is not exact. It pays only after this many passes over the data.
@@ -113,7 +115,7 @@ class Forecasting(Task):
     def fit(self, examples: Dataset, statistics: Statistics) -> Fitted:
         domains, baselines = [], {}
         if self.fits_each_domain:
-            for domain in examples.fields:
+            for domain in progress(examples.fields, doing="Fitting the baselines", unit="domain"):
                 found = describe(domain, sampler := Sampler(examples, domain))
                 drawn, windows = self.spec.steps * self.spec.batch_size, examples.windows[domain]
                 is_scarce = drawn > _PASSES_FORWARDS * len(windows["train"])
@@ -132,7 +134,11 @@ class Forecasting(Task):
         for domain in sorted(baselines.keys() & weights.manifest.domains_by(weights.step)):
             network, arrays, products = self.network_alone(weights), baselines[domain], []
             windows = examples.windows[domain]["val"].thinned(_ENSEMBLE_WINDOWS)
-            for batch in ordered_batches(examples, domain, windows, size, mesh):
+            batches, total = (
+                ordered_batches(examples, domain, windows, size, mesh),
+                math.ceil(len(windows) / size),
+            )
+            for batch in progress(batches, doing=f"Weighing the ensemble of {domain}", total=total):
                 forecast = network(weights.params, batch)
                 found = ensemble.error_products(arrays, batch.inputs, forecast, batch.targets)
                 products.append(np.asarray(found, float))
@@ -142,7 +148,7 @@ class Forecasting(Task):
     def calibrate(self, examples: Dataset, weights: Weights) -> tuple[tuple[Any, ...], list[str]]:
         """For an input of all a domain's fields, and for one from which the others are inferred."""
         found, reasons = [], []
-        for domain, fields in examples.fields.items():
+        for domain, fields in progress(examples.fields.items(), doing="Calibrating", unit="domain"):
             known = tuple(name for name in fields if name in weights.fields)
             measured = tuple(name for name in known if name not in weights.inferable)
             usual = usual_inputs(examples, domain)

@@ -17,6 +17,7 @@ from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
 from simreal_jax.models.model import Predict
 from simreal_jax.models.rollouts import blocks_ahead
+from simreal_jax.waiting import progress
 
 _VALUES_IN_MEMORY = 2**24
 _FEWEST_WINDOWS = 16  # however large they are
@@ -67,7 +68,8 @@ class Trials:
                 if (target := self._target(name, start + lead + np.arange(windows.frames), only))
             }
             going = {place: going[place] for place in targets}
-            forecasts = on_host({b: next(ahead[b]) for b in sorted({b for b, _ in going})})
+            left = progress(sorted({b for b, _ in going}), doing="Forecasting", unit="batch")
+            forecasts = {b: on_host(next(ahead[b])) for b in left}
             yield [
                 Trial(_row(inputs[b], row), _row(forecasts[b], row), target)
                 for (b, row), target in targets.items()

@@ -40,6 +40,7 @@ from simreal_jax.piv.sampling import Sampling
 from simreal_jax.piv.sensor import Measurement, clusters, estimated_sensor, spread
 from simreal_jax.sources.sensor import Sensor
 from simreal_jax.tasks.reconstruct.model import input_names
+from simreal_jax.waiting import progress
 
 _VERSION = 3  # of the cached stores; raise it whenever their content changes
 _SENSOR = "sensor.json"
@@ -130,9 +131,7 @@ class _Maker:
 
     def write(self, path: Path) -> None:
         total = sum(len(each) for splits in self._pieces.values() for each in splits.values())
-        with tqdm(
-            desc="Reconstructing the training frames (once)", total=total, mininterval=5
-        ) as bar:
+        with progress(doing="Reconstructing the training frames (once)", total=total) as bar:
             self._sensor = self._estimated_sensor()
             self._pressure_scale = self._matched_pressure()
             for domain in self._pieces:
