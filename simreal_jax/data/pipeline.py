@@ -23,6 +23,7 @@ from simreal_jax.data.store import fill
 _READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
 # More than any run needs. With a truly endless repeat, Grain overflows on batches of one.
 _EPOCHS = 2**28
+_MOST_SCORED, _SCORED_VALUES = 8, 2**17  # windows in a batch, and their values of one field
 
 Fields = dict[str, Float[Array, "batch time y x"]]  # by name, with NaN where a value is invalid
 Parameters = dict[str, Float[Array, " batch"]]  # flow parameters by name, such as "Re"
@@ -140,6 +141,13 @@ def training_groups(
 def _shuffled(windows: Windows, domain: str, seed: int) -> grain.MapDataset:
     shuffle_seed = len(DOMAINS) * seed + DOMAINS.index(domain)
     return grain.MapDataset.range(len(windows)).shuffle(shuffle_seed).repeat(_EPOCHS)
+
+
+def scoring_size(dataset: Dataset, domain: str, batch_size: int) -> int:
+    """How many windows to score at a time: more if they are small, and as many on every device."""
+    values = dataset.windows[domain]["train"].frames * math.prod(dataset.grid(domain))
+    size = max(batch_size, min(_MOST_SCORED, _SCORED_VALUES // values))
+    return size + -size % jax.device_count()
 
 
 def ordered_batches(

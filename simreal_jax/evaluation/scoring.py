@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.pipeline import scoring_size
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import Scorer
 from simreal_jax.evaluation.probes import Probes
@@ -38,7 +37,7 @@ def score_domain(
     velocity = (shared.index("u"), shared.index("v")) if {"u", "v"} <= set(shared) else None
     scorers = {key: Scorer(range(len(shared)), velocity, probes, full_spectrum) for key in entrants}
     fields = {}
-    batch_size += -batch_size % jax.device_count()  # so that no device idles
+    batch_size = scoring_size(dataset, domain, batch_size)
     batches = rollout_batches(dataset, domain, windows, batch_size, blocks)
     total = math.ceil(len(windows) / batch_size)
     for batch in progress(batches, doing=f"Scoring {domain}", total=total, unit="batch"):

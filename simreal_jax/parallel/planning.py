@@ -15,7 +15,8 @@ from simreal_jax.models.network import Network
 _ACTIVATIONS = 45
 _FRAMES_AS_CHANNELS = 8  # a U-Net keeps as much as this many frames of tokens
 _USABLE_MEMORY = 0.85
-_CACHED = 2**15  # numbers in the residual stream of a micro-batch on a CPU
+# The numbers in the residual stream of a micro-batch on a CPU, if frames are channels or tokens.
+_CACHED, _CACHED_TOKENS = 2**15, 2**17
 # The FLOPs that are worth one call from Python. A CPU runs some operations far slower in a loop.
 _CALL_ON_CPU, _CALL_ON_ACCELERATOR = 5e7, 2e11
 _LARGEST_GROUP, _GROUP_BYTES = 20, 2**24
@@ -35,10 +36,10 @@ def updates_in_a_call(flops: float, batch_bytes: int, platform: str) -> int:
     return max(1, min(_LARGEST_GROUP, int(worth / max(flops, 1)), _GROUP_BYTES // batch_bytes))
 
 
-def windows_in_cache(network: Network, points: int) -> int:
+def windows_in_cache(network: Network, frames: int, points: int) -> int:
     """How many windows of this many grid points a CPU should work on at a time."""
     stream = points * network.spec.dim // network.spec.patch**2
-    return 1 if network.frames_are_tokens else max(1, _CACHED // stream)
+    return max(1, (_CACHED_TOKENS // frames if network.frames_are_tokens else _CACHED) // stream)
 
 
 def windows_in_memory(

@@ -13,7 +13,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-Moments = Float[Array, "6 y x"]  # the excess density, u, v, and the viscous stresses xx, xy and yy
+Plane = Float[Array, "y x"]
+# The excess density, u, v, and the viscous stresses xx and xy. They are not stacked,
+# since XLA computes a stack one value at a time.
+Moments = tuple[Plane, ...]
 
 _VELOCITIES = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _WEIGHTS = (4 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 36, 1 / 36, 1 / 36, 1 / 36)
@@ -80,8 +83,8 @@ def simulate(
         density, u, v = moments[:3]
         return moments, jnp.stack([u / _SPEED, v / _SPEED, density / (3 * _SPEED**2)])
 
-    start = jnp.zeros((6, len(channel.y), len(channel.x)))
-    start = start.at[1].set(_SPEED * channel.inflow[:, None])
+    zero = jnp.zeros((len(channel.y), len(channel.x)))
+    start = zero, zero + _SPEED * channel.inflow[:, None], zero, zero, zero
     return jax.lax.scan(frame, start, jnp.arange(len(gusts) - 1))[1]
 
 
@@ -89,15 +92,12 @@ def _step(channel: Channel, moments: Moments, relaxation: float, gust: Array, sp
     """One time step of streaming and collision."""
     # One ring of ghost cells carries the boundary conditions: a mirror image that puts the wall
     # half-way, the inflow on the left, and a copy of the last column on the right.
-    padded = jnp.pad(moments, ((0, 0), (1, 1), (1, 1)), mode="edge")
-    density, u, v, sxx, sxy, syy = padded
-    rows, columns = np.indices(density.shape, sparse=True)
-    wall, inlet = (rows == 0) | (rows == rows.max()), columns == 0
-    inflow = _SPEED * np.pad(channel.inflow, 1, mode="edge")[:, None]
-    wall_speed = _SPEED if channel.profile is None else 0.0
-    u = jnp.where(wall, 2 * wall_speed - u, jnp.where(inlet, inflow * (1 + gust[0]), u))
-    v = jnp.where(wall, -v, jnp.where(inlet, inflow * gust[1], v))
-    flux = u * u + sxx, u * v + sxy, v * v + syy
+    density, u, v, sxx, sxy = map(_with_ghosts, moments)
+    inflow, wall_speed = _SPEED * channel.inflow, _SPEED if channel.profile is None else 0.0
+    for row in 0, -1:
+        u, v = u.at[row].set(2 * wall_speed - u[row]), v.at[row].set(-v[row])
+    u, v = u.at[1:-1, 0].set(inflow * (1 + gust[0])), v.at[1:-1, 0].set(inflow * gust[1])
+    flux = u * u + sxx, u * v + sxy, v * v - sxx
 
     arrived = []
     for (cx, cy), weight in zip(_VELOCITIES, _WEIGHTS, strict=True):
@@ -120,6 +120,13 @@ def _step(channel: Channel, moments: Moments, relaxation: float, gust: Array, sp
     viscous = 1 / relaxation - 0.5
     solid = covered * viscous / (1 - covered + viscous)
     sponge = 0.2 * np.clip((x - channel.downstream) / _SPONGE + 1, 0, 1) ** 3
-    u += solid * (-2 * spin * y - u) + sponge * (_SPEED * channel.inflow[:, None] - u)
+    u += solid * (-2 * spin * y - u) + sponge * (inflow[:, None] - u)
     v += solid * (2 * spin * x - v) - sponge * v
-    return jnp.stack([density * (1 - sponge), u, v, normal, shear, -normal])
+    return density * (1 - sponge), u, v, normal, shear
+
+
+def _with_ghosts(x: Plane) -> Plane:
+    """Pads with the values at the edges. With `mode="edge"`, XLA's code is several times slower."""
+    x = jnp.pad(x, 1)
+    x = x.at[0].set(x[1]).at[-1].set(x[-2])
+    return x.at[:, 0].set(x[:, 1]).at[:, -1].set(x[:, -2])

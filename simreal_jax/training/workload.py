@@ -127,7 +127,8 @@ class Workload:
         spec, pmap = self.spec, self.spec.parallelism == "pmap"
         mesh = planning.choose_mesh(network, spec.batch_size, spec.data.frames, devices, pmap)
         if devices[0].platform == "cpu":
-            most = planning.windows_in_cache(network, max(map(math.prod, self.grids.values())))
+            points = max(map(math.prod, self.grids.values()))
+            most = planning.windows_in_cache(network, spec.data.frames, points)
         elif memory := memory or planning.device_memory():
             weights = sum(x.size for x in jax.tree.leaves(self.shapes()))
             frames = spec.data.frames // mesh.shape["frames"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from simreal_jax.config.specs import LabSpec
 from simreal_jax.data.dataset import Dataset, unmeasured_fields
-from simreal_jax.data.pipeline import data_mesh, ordered_batches
+from simreal_jax.data.pipeline import data_mesh, ordered_batches, scoring_size
 from simreal_jax.data.splits import Framing, Windows
 from simreal_jax.data.statistics import Statistics
 from simreal_jax.errors import UserError
@@ -130,14 +130,12 @@ class Forecasting(Task):
     def refit(self, examples: Dataset, weights: Weights) -> Weights:
         """A domain that has not been trained on keeps the network alone, to be scored zero-shot."""
         baselines, mesh = dict(weights.fitted.baselines), data_mesh()
-        size = self.spec.batch_size + -self.spec.batch_size % mesh.size
         for domain in sorted(baselines.keys() & weights.manifest.domains_by(weights.step)):
             network, arrays, products = self.network_alone(weights), baselines[domain], []
             windows = examples.windows[domain]["val"].thinned(_ENSEMBLE_WINDOWS)
-            batches, total = (
-                ordered_batches(examples, domain, windows, size, mesh),
-                math.ceil(len(windows) / size),
-            )
+            size = scoring_size(examples, domain, self.spec.batch_size)
+            batches = ordered_batches(examples, domain, windows, size, mesh)
+            total = math.ceil(len(windows) / size)
             for batch in progress(batches, doing=f"Weighing the ensemble of {domain}", total=total):
                 forecast = network(weights.params, batch)
                 found = ensemble.error_products(arrays, batch.inputs, forecast, batch.targets)

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import data_mesh, ordered_batches
+from simreal_jax.data.pipeline import data_mesh, ordered_batches, scoring_size
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
@@ -51,7 +50,7 @@ class Trials:
         """
         size = windows.frames * len(self.given) * math.prod(self.dataset.grid(self.domain))
         windows = windows.thinned(min(most, max(_FEWEST_WINDOWS, _VALUES_IN_MEMORY // size)))
-        batch_size = self.batch_size + -self.batch_size % jax.device_count()
+        batch_size = scoring_size(self.dataset, self.domain, self.batch_size)
         batches = [
             batch.replace(inputs={name: batch.inputs[name] for name in self.given}, targets={})
             for batch in ordered_batches(

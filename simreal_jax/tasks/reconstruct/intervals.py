@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.json_files import parsed
-from simreal_jax.data.pipeline import data_mesh, ordered_batches
+from simreal_jax.data.pipeline import data_mesh, ordered_batches, scoring_size
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation import conformal
@@ -115,7 +114,7 @@ def _samples(
     stds = {s.name: s.std for s in scales if s.name in examples.fields[domain]}
     parts: dict[str, list] = {name: [] for name in stds}
     windows, rng = windows.thinned(_MOST_WINDOWS), np.random.default_rng(0)
-    size += -size % jax.device_count()
+    size = scoring_size(examples, domain, size)
     for batch in ordered_batches(examples, domain, windows, size, data_mesh()):
         whole = on_host((batch.inputs, predict(batch), batch.targets))
         for row in range(batch.windows):
