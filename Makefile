@@ -21,5 +21,5 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: add PYTHON=python3.11")'
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --editable '.[$(EXTRAS)]'
+	.venv/bin/pip install --quiet $(PIP_FLAGS) --editable '.[$(EXTRAS)]'
 	touch $@

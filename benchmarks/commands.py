@@ -17,16 +17,19 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import h5py
 import numpy as np
-from reconstruction import synthetic_turbulence, write_long_recording
+from reconstruction import synthetic_turbulence
 
 from simreal_jax.cli.app import main as simreal
 from simreal_jax.cli.tables import aligned
 from simreal_jax.runs.environment import environment
+from simreal_jax.sources.sensor import Sensor
 from simreal_jax.sources.turbulence import turbulence_store
 
 COSTS = "CPU seconds", "wall seconds", "peak MB"
 SCORES = "test RMSE, sim", "test RMSE, exp"
+PARTS = "run", "lab", "corrector", "predict", "reconstruct"
 UNITS = "--units=u=m/s,x=mm,t=s"
 # Linux counts a parent's memory in its child's peak, so a small process starts the command.
 MEASURE = """
@@ -72,7 +75,8 @@ class Bench:
         if not (store := self.folder / flow).exists():
             for domain in "sim", "exp":
                 file = self.data / "wake_pairs" / f"{flow}_{domain}.npz"
-                simreal(["import", str(file), f"--store={store}", f"--domain={domain}", *IMPORT])
+                flags = f"--store={store}", f"--domain={domain}", "--stride=2"
+                simreal(["import", str(file), *flags])
         return store
 
     def recipe(self, name: str) -> Iterator[list[str]]:
@@ -83,10 +87,8 @@ class Bench:
 
     def measured(self) -> Path:
         """A recording of the synthetic turbulence that training holds out."""
-        np.savez(
-            file := self.folder / "turbulence.npz",
-            **synthetic_turbulence("synthetic_run4")[0].variables,
-        )
+        file = self.folder / "turbulence.npz"
+        np.savez(file, **synthetic_turbulence("synthetic_run4")[0].variables)
         return file
 
     def run(self) -> Iterator[list[str]]:
@@ -117,8 +119,22 @@ class Bench:
             yield self.costs(f"reconstruct, {title}", "reconstruct", *arguments, "--out=out.npz")
 
 
-IMPORT = ["--stride=2"]
-PARTS = "run", "lab", "corrector", "predict", "reconstruct"
+def write_long_recording(path, frames, points):
+    """Random travelling waves without divergence, as the synthetic sensor measures them."""
+    rng, axis = np.random.default_rng(0), np.arange(points)
+    (ky, kx), phase = rng.normal(0, 0.2, (2, 200)), rng.uniform(0, 7, 200)
+    waves = np.exp(1j * (ky * axis[:, None, None] + kx * axis[:, None] + phase))
+    waves = waves.astype(np.complex64).reshape(-1, 200)
+    frequency = 0.5 * kx + rng.normal(0, 0.05, 200)
+    with h5py.File(path, "w") as file:
+        file.update({"x": axis, "y": axis, "dt": 1.0})
+        u, v = (file.create_dataset(name, (frames, points, points), "f4") for name in "uv")
+        for start in range(0, frames, 250):
+            turn = np.exp(-1j * np.outer(start + np.arange(250), frequency)) / 4
+            true = np.stack([((turn * k).astype(np.complex64) @ waves.T).real for k in (ky, -kx)])
+            true = true.reshape(2, 250, points, points)
+            true[0] += 0.5
+            u[start : start + 250], v[start : start + 250] = Sensor().measure(true, rng)
 
 
 def row(title: str, theirs: list[float], ours: list[float]) -> list[str]:

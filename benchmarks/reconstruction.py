@@ -1,21 +1,16 @@
 """Prints the tables of docs/results.md.
 
 Usage: python benchmarks/reconstruction.py [PART...] [--data DIR]
-The parts are exact, turbulence, wake, hidden and speed. `wake` and `hidden` need the real data.
-With `--against OTHER/bin/simreal`, it only times the command beside that of another version.
+The parts are exact, turbulence, wake and hidden. `wake` and `hidden` need the real data.
 """
 
 import argparse
 import logging
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import h5py
 import numpy as np
 import xarray
 from scipy import interpolate, ndimage
@@ -28,7 +23,6 @@ from simreal_jax.sources import turbulence
 from simreal_jax.sources.sensor import RandomFaults, Sensor
 
 AXES = ("t", "y", "x")
-OURS = [sys.executable, "-m", "simreal_jax"]
 TEST = [f"synthetic_run{n}" for n in (4, 8, 12)]  # the turbulence that training holds out
 
 
@@ -208,100 +202,21 @@ def hidden(data):
             yield [name, title, *numbers(hidden_errors(later, faults))]
 
 
-def write_long_recording(path, frames, points):
-    """Random travelling waves without divergence, as the synthetic sensor measures them."""
-    rng, axis = np.random.default_rng(0), np.arange(points)
-    (ky, kx), phase = rng.normal(0, 0.2, (2, 200)), rng.uniform(0, 7, 200)
-    waves = np.exp(1j * (ky * axis[:, None, None] + kx * axis[:, None] + phase))
-    waves = waves.astype(np.complex64).reshape(-1, 200)
-    frequency = 0.5 * kx + rng.normal(0, 0.05, 200)
-    with h5py.File(path, "w") as file:
-        file.update({"x": axis, "y": axis, "dt": 1.0})
-        u, v = (file.create_dataset(name, (frames, points, points), "f4") for name in "uv")
-        for start in range(0, frames, 250):
-            turn = np.exp(-1j * np.outer(start + np.arange(250), frequency)) / 4
-            true = np.stack([((turn * k).astype(np.complex64) @ waves.T).real for k in (ky, -kx)])
-            true = true.reshape(2, 250, points, points)
-            true[0] += 0.5
-            u[start : start + 250], v[start : start + 250] = Sensor().measure(true, rng)
-
-
-# Linux counts a parent's memory in its child's peak, so a small process starts the command.
-MEASURE = """
-import os, subprocess, sys
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=sys.stderr).pid, 0)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3)
-sys.exit(bool(status))
-"""
-
-
-def cost(program, source, *flags):
-    """The whole command's CPU seconds, wall seconds and peak MB, without any thread setting."""
-    plain = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    if program != OURS:
-        plain.pop("PYTHONPATH", None)
-    with tempfile.TemporaryDirectory() as folder:
-        call, start = (
-            [*program, "reconstruct", source, *flags, "--out=out.npz"],
-            time.perf_counter(),
-        )
-        output = subprocess.check_output(
-            [sys.executable, "-c", MEASURE, *call], cwd=folder, env=plain
-        )
-        cpu, memory = map(float, output.split())
-        return np.array([cpu, time.perf_counter() - start, memory])
-
-
-def speed(_):
-    yield ["frames", "grid", "CPU seconds", "wall seconds", "peak MB"]
-    for frames, points in (1000, 128), (1000, 64), (10_000, 64):
-        with tempfile.TemporaryDirectory() as folder:
-            write_long_recording(source := Path(folder, "in.h5"), frames, points)
-            yield [f"{frames}", f"{points}×{points}", *(f"{x:.0f}" for x in cost(OURS, source))]
-
-
-def against(other, data):
-    """Each cell has the other version's figure, ours, and their ratio."""
-    yield ["input", "CPU seconds", "wall seconds", "peak MB"]
-    data, units = data.resolve(), "--units=u=m/s,x=mm,t=s"
-    with tempfile.TemporaryDirectory() as folder:
-        measured = turbulence.synthetic_experiment(4)[0]
-        measured = measured.labelled(measured.window("uv", 0, measured.shape[0], 1), 0, 1)
-        np.savez(noisy := Path(folder, "turbulence.npz"), **measured.variables)
-        write_long_recording(long := Path(folder, "long.h5"), 1000, 128)
-        cases = {
-            "PIV jet": [data / "piv_jet.npz", units],
-            "CFD wake": [data / "cfd_cylinder_wake.npz", "--viscosity=0.01"],
-            "PIV of a lamprey": [data / "troubles" / "lamprey_small.npz", units],
-            "turbulence with noise and gaps": [noisy],
-            "1,000 frames of 128×128 with noise and gaps": [long],
-        }
-        for title, arguments in cases.items():
-            if arguments[0].exists():
-                theirs, ours = (cost(p, *arguments) for p in ([Path(other).absolute()], OURS))
-                pairs = zip(theirs, ours, strict=True)
-                yield [title, *(f"{a:.3g} → {b:.3g} ({b / a:.2f})" for a, b in pairs)]
-
-
 PARTS = {
     "exact": exact,
     "turbulence": on_turbulence,
     "wake": wake,
     "hidden": hidden,
-    "speed": speed,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--against", metavar="SIMREAL", help="another version's executable")
     parser.add_argument("--picture", metavar="FILE", help="only draw the picture of the README")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    if args.against:
-        print(aligned(list(against(args.against, args.data))))
-    elif args.picture:
+    if args.picture:
         draw(args.picture)
     else:
         for part in args.parts:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import xarray
 
-from simreal_jax import UserError, add_trajectory, load, open_store, reconstruct
+from simreal_jax import UserError, add_trajectory, load, open_store, reconstruct, train
 from simreal_jax.cli.app import main
+from simreal_jax.config import get_config
 from simreal_jax.config.specs import RunSpec
 from simreal_jax.inference.forecast_file import is_forecast
 from simreal_jax.report.records import find_runs, read_runs
@@ -115,8 +116,13 @@ def test_released_runs_of_the_lab_and_reconstruct_recipes_are_used_and_resume(tm
     assert np.nanmedian(widths[0] / widths[1]) == pytest.approx(1, abs=0.1)
 
     saved = results(run)
-    saved["config"]["data"]["store"] = str(store.path)
-    resumed = complete(RunSpec.from_dict(saved["config"]), unfinished(run, tmp_path / "copy", 2))
+    # The command that began the run did not name these keys, whose defaults have changed.
+    config = get_config("joint", saved["config"]["words"])
+    changed = {key: config[key] for key in ("optimizer", "beta2", "learning_rate")}
+    assert changed["optimizer"] != saved["config"]["optimizer"]
+    config.update(saved["config"] | changed)
+    config.data.store = str(store.path)
+    resumed = train(config, unfinished(run, tmp_path / "copy", 2))
     assert resumed["resumed_at"] == [2]
     assert resumed["stages"][0]["balanced"] == pytest.approx(
         saved["stages"][0]["balanced"], rel=0.02

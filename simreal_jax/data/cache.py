@@ -15,7 +15,8 @@ from simreal_jax.data.store import cache_folder
 
 def fingerprint(dataset: Dataset, domain: str, splits: Sequence[str]) -> list:
     """All that decides the values in the windows of these splits."""
-    corrections, found = dataset.store.corrections.get(domain, {}), [dataset.fields[domain]]
+    corrections = dataset.store.corrections.get(domain, {})
+    found: list = [dataset.fields[domain]]
     for windows in (dataset.windows[domain][split] for split in splits):
         sources = [(dataset.contents[domain][n], repr(corrections.get(n))) for n in windows.names]
         found += [

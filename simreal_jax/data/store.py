@@ -23,7 +23,7 @@ from simreal_jax.data.units import INDEX, Units, factor
 from simreal_jax.errors import UserError, local_path, location, unknown
 
 FORMAT = 2
-_VALUES_IN_MEMORY = 2**26
+_VALUES_IN_MEMORY = 2**27  # 0.5 GB
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,10 @@ def simulate(
     steps = round(dt * channel.cells / _SPEED)
     relaxation = 1 / (3 * _SPEED * channel.cells / reynolds + 0.5)
 
-    def frame(moments: Array, index: Array) -> tuple[Array, Array]:
+    def frame(moments: Moments, index: Array) -> tuple[Moments, Array]:
         spin = jnp.where(index * dt < _KICK, _SPEED, 0.0)
 
-        def step(i: Array, moments: Array) -> Array:
+        def step(i: Array, moments: Moments) -> Moments:
             gust = gusts[index] + (gusts[index + 1] - gusts[index]) * i / steps
             return _step(channel, moments, relaxation, gust, spin)
 
@@ -84,11 +84,13 @@ def simulate(
         return moments, jnp.stack([u / _SPEED, v / _SPEED, density / (3 * _SPEED**2)])
 
     zero = jnp.zeros((len(channel.y), len(channel.x)))
-    start = zero, zero + _SPEED * channel.inflow[:, None], zero, zero, zero
+    start: Moments = zero, zero + _SPEED * channel.inflow[:, None], zero, zero, zero
     return jax.lax.scan(frame, start, jnp.arange(len(gusts) - 1))[1]
 
 
-def _step(channel: Channel, moments: Moments, relaxation: float, gust: Array, spin: Array) -> Array:
+def _step(
+    channel: Channel, moments: Moments, relaxation: float, gust: Array, spin: Array
+) -> Moments:
     """One time step of streaming and collision."""
     # One ring of ghost cells carries the boundary conditions: a mirror image that puts the wall
     # half-way, the inflow on the left, and a copy of the last column on the right.

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,8 @@ from simreal_jax.training.protocols import batches_drawn, run_stages
 from simreal_jax.training.step import Losses, State, Step
 from simreal_jax.training.workload import Workload
 from simreal_jax.waiting import progress
+
+_log = logging.getLogger(__name__)
 
 _VALIDATION_METRICS = ("rmse", "rel_l2", "frmse")
 _PROFILED_UPDATES = 3
@@ -59,8 +62,9 @@ class Loop:
         done = resume.step if resume else end - stage.steps
         if not stage.weights:
             return self._blend(self._start(step, params, done, resume)[0], end)
+        _log.info("Compiling stage %s.", stage.name)
         try:
-            with progress(doing=f"Compiling stage {stage.name}"):
+            with progress(doing="Compiling"):
                 step = self.workload.grouped(step)
                 update = self.workload.compiled(step)  # first, so that less is in memory meanwhile
                 state, losses = self._start(step, params, done, resume)

@@ -11,7 +11,7 @@ from simreal_jax.config.specs import DataSpec
 from simreal_jax.data.mean_fields import mean_fields
 from simreal_jax.data.store import Store
 from simreal_jax.models.baselines import sampler
-from simreal_jax.models.baselines.methods import METHODS
+from simreal_jax.models.baselines.methods import METHODS, arrays_of
 from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.gaps import cleaned
 from simreal_jax.models.model import Compiled
@@ -161,3 +161,14 @@ def test_a_line_of_six_frames_with_a_constant_field_and_a_lost_frame(tmp_path):
         found = in_jax(method, fit(method, dataset), past)
         assert np.isfinite(found["u"]).all()
         np.testing.assert_allclose(found["rho"], 1.2, rtol=1e-6)
+
+
+def test_cached_weights_are_used_only_for_the_same_windows(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    flow = waves("uv", frames=60)
+    changed = flow | {"v": flow["v"][::-1]}
+    for n, (fields, frames) in enumerate([(flow, 4), (changed, 4), (flow, 3), (flow, 4)]):
+        dataset = dataset_of(tmp_path / f"store{n}", fields, frames)
+        found, expected = arrays_of("dmd", Sampler(dataset, "exp")), fit(dmd, dataset)
+        jax.tree.map(np.testing.assert_array_equal, found, dict(expected))
+    assert len([*(tmp_path / "cache").rglob("baselines-*/*.npz")]) == 3

@@ -10,6 +10,7 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config import checking, get_config
 from simreal_jax.runs.loading import find_weights
+from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks import task_of
 from simreal_jax.training.progress import Progress
 from simreal_jax.training.sharing import shared_stages
@@ -20,6 +21,7 @@ from tests.support import (
     command,
     drifting,
     results,
+    statistics_of,
     unfinished,
     waves,
     write_store,
@@ -60,6 +62,27 @@ def test_a_predictor_finds_the_domain_and_gives_the_scored_forecast(run, twins, 
     ]
     scored = results(run)["stages"][0][domain]["fields"]["v"]["rmse"]
     assert np.sqrt(np.nanmean(np.square(errors))) == pytest.approx(scored, rel=1e-3)
+
+
+def test_the_ensemble_of_an_accelerator_gives_the_same_forecast(run, monkeypatch):
+    model, past = simreal_jax.load(run), waves("uv", frames=4)
+    past["u"][-1, 2, 3] = np.nan
+    expected = model(past, frames=8)
+    monkeypatch.setattr("simreal_jax.models.baselines.ensemble.uses_numpy", lambda: False)
+    assert_fields(model(past, frames=8), expected, atol=1e-3)
+
+
+def test_windows_are_played_backwards_only_if_they_are_used_many_times(twins):
+    def is_reversed(steps):
+        config = get_config("joint", "lab")
+        config.data.store, config.data.frames, config.steps = str(twins), 4, steps
+        config.lab.ensemble = False
+        task = task_of(spec := checking.check(config))
+        dataset = open_dataset(spec.data, framing=task.framing())
+        fitted = task.fit(dataset, statistics_of(dataset))
+        return {domain.reversed for domain in fitted.statistics.domains}
+
+    assert is_reversed(20) == {False} and is_reversed(2000) == {True}
 
 
 def test_a_spike_in_the_input_hardly_changes_the_forecast(run):
@@ -114,8 +137,8 @@ def test_an_interrupted_run_keeps_its_latest_ensemble(run, twins, tmp_path, monk
     monkeypatch.setattr(Progress, "queued", queued)
     with pytest.raises(SystemExit, match="130"):
         main(command("joint:lab", twins, tmp_path, *FLAGS))
-    stopped, before = (
-        find_weights(tmp_path, step=n).fitted.baselines["exp"]["weights"] for n in (5, 4)
+    stopped, before = (  # the group of updates that holds step 5 ends at 6
+        find_weights(tmp_path, step=n).fitted.baselines["exp"]["weights"] for n in (6, 4)
     )
     assert (stopped == before).all() and before[..., 0].min() < 0.5
 
