@@ -81,9 +81,8 @@ class Bench:
 
     def recipe(self, name: str) -> Iterator[list[str]]:
         for flow in "turbulence", "cylinder":
-            words = f"{name},{flow}" if flow == "turbulence" else name
             store = f"--config.data.store={self.store(flow)}"
-            yield self.training(f"{name}-{flow}", f"joint:{words}", store)
+            yield self.training(f"{name}-{flow}", f"joint:{name}", store)
 
     def measured(self) -> Path:
         """A recording of the synthetic turbulence that training holds out."""
