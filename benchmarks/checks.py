@@ -221,7 +221,7 @@ def sound(args):
 def cost(args):
     """The share of the function's time in the checks, and in the search for wrong values."""
     parts = {
-        "readings": {("checks", "check"), ("forces", "of"), ("pressure_plan", "_noisy")},
+        "readings": {("checks", "check"), ("forces", "of")},
         "wrong values": {
             ("screen", "with_masks_of"),
             ("clusters", "_clustered"),

@@ -33,7 +33,9 @@ def add_reading_arguments(parser: argparse.ArgumentParser, receiver: str) -> Non
     add("--units", metavar="u=m/s,x=mm,t=s", help="the units after any --scale", **many)
     add("--stride", type=positive, default=1, metavar="K", help="keep every K-th point in space")
     add("--time-stride", type=positive, default=1, metavar="K", help="keep every K-th frame")
-    add("--plane", metavar="z=0.1", help="where to cut a volume, in the file's own unit")
+    add(
+        "--plane", metavar="z=0.1", help="where to cut a volume; several values give several planes"
+    )
     add("--grid", metavar="HxW|sim|exp", help="resample onto this grid")
     add("--view", default="", metavar="X0,X1,Y0,Y1", help="the extent of --grid HxW")
 

@@ -18,8 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--density", type=number, help="in kg/m³; without it, the pressure is kinematic")
     add("--viscosity", type=number, help="kinematic, in m²/s if the units are known")
     add("--reference", type=_point, metavar="X,Y", help="where p is zero; default: its mean is")
+    add("--body", metavar="FILE", help="outlines or a mask of the bodies, if they are not NaN")
     add("--run", metavar="RUN", help="a run of joint:reconstruct, which corrects the result")
-    add("--level", type=number, metavar="P", help="with --run: add bounds, such as 0.9")
+    add("--level", type=number, metavar="P", help="add bounds that hold this share, such as 0.9")
     add("--force", action="store_true", help="take the input as it is, without the checks")
     add(
         "--store",
@@ -53,19 +54,24 @@ def execute(args: argparse.Namespace) -> None:
     picture = next(path for path in pictures if is_replaceable(path, is_picture))
     with opened(args.input, **reading_options(args)) as recording:
         job = Reconstruction.of(
-            recording, physics, args.stride, args.run, args.level, args.force, args.store
+            recording, physics, args.stride, args.run, args.level, args.force, args.store, args.body
         )
         example, tally = write_reconstruction(out, job, args.input)
         draw(picture, job, example, recording.name)
     frames, rows, columns = job.recording.shape
+    vectors = frames * rows * columns
     print(f"{args.out}: {listing(example)}; {frames} frame(s) of {rows}×{columns}")
-    print(f"  {tally.filled / sum(tally):.1%} of the vectors were missing or wrong, and are filled")
+    print(f"  {tally.filled / vectors:.1%} of the vectors were missing or wrong, and are filled")
     if tally.empty:
         why = "they are in bodies, in shadows, or in gaps that are too large to fill"
-        print(f"  {tally.empty / sum(tally):.1%} stay NaN: {why}")
+        print(f"  {tally.empty / vectors:.1%} stay NaN: {why}")
     if (noise := job.cleaner.noise) is None:
         print("  the noise is not removed, because the fluid has too few points to estimate it")
     else:
         levels = zip(noise, job.recording.fields, strict=True)
         print(f"  estimated noise: {listing(f'{level:.2g} in {name}' for level, name in levels)}")
+    if tally.pressure:
+        (size, error), unit = tally.pressure, f" {example.p.attrs.get('units', '')}".rstrip()
+        share = f", or {error / size:.0%} of it" if size else ""
+        print(f"  p has an RMS of {size:.2g}{unit}, and an estimated error of {error:.2g}{share}")
     print(f"Picture: {Path(args.out).with_name(picture.name)}")

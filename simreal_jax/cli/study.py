@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = f"{__doc__} The report is DIR/index.html."
     parser.epilog = (
         "--config.KEY=VALUE sets a key in every run, as for `simreal train`. Without a scenario or "
-        "data.store, a built-in data set is used: the wake, or the preset turbulence."
+        "data.store, a built-in data set is used: the wake, turbulence or turbulence3d."
     )
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the runs and the report")

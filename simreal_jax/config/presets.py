@@ -22,7 +22,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 PAPER_SCENARIOS = ("cylinder", "controlled_cylinder", "fsi", "foil")
 
 # The data sets that a run without a store can use. sources/datasets.py makes them.
-BUILTINS = {name: {"data.builtin": name} for name in ("wake", "turbulence")}
+BUILTINS = {name: {"data.builtin": name} for name in ("wake", "turbulence", "turbulence3d")}
 
 
 def _size(dim: int, heads: int, depth: int) -> dict[str, Any]:

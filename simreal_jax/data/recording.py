@@ -54,6 +54,7 @@ class Recording:
     summary: Callable[[], list[str]] = list  # how the source was understood, once it has been read
     # The step by the file's own times, like `dt` and in its unit, if a given `dt` contradicts it.
     recorded_dt: float | None = None
+    is_reordered: bool = False  # whether the source has its points in another order
 
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any], **known: Any) -> "Recording":

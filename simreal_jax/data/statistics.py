@@ -47,6 +47,7 @@ class DomainStatistics:
     mirrors: tuple[str, ...]  # the axes, "y" or "x", along which the flow may be mirrored
     averaging: float = 0.0  # the variance of the sensor's window, in points², if it was estimated
     reversed: bool = True  # whether training may play a window backwards
+    kind: str = "planar series"  # of the recordings whose pressure it corrects; see `piv/chain.py`
 
 
 @dataclass(frozen=True)

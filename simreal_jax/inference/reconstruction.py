@@ -20,17 +20,20 @@ import xarray
 from simreal_jax.data.outliers import VELOCITIES, Marks
 from simreal_jax.data.recording import Frames, Recording, strided
 from simreal_jax.errors import UserError, check_memory, listing
+from simreal_jax.evaluation.conformal import check_level
 from simreal_jax.inference.field_files import checksum
-from simreal_jax.inference.reconstruction_notes import pressure_notes, pressure_unit
+from simreal_jax.inference.reconstruction_notes import force_unit, pressure_notes, pressure_unit
 from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.checks import Verdict, check
 from simreal_jax.piv.cleaning import Cleaner, cleaned, fit_cleaner
 from simreal_jax.piv.first_pass import changed, first_pass, vectors
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.piv.means import MeanPressure
-from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
+from simreal_jax.piv.pressure_plan import FORCES, PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
 from simreal_jax.piv.sampling import Sampling
+from simreal_jax.piv.uncertainty import half_width
+from simreal_jax.sources.bodies import Body, covered, masks_of
 from simreal_jax.sources.recordings import opened
 from simreal_jax.threads import one_blas_thread
 from simreal_jax.waiting import progress
@@ -38,7 +41,7 @@ from simreal_jax.waiting import progress
 if TYPE_CHECKING:
     from simreal_jax.inference.correction import Correction
 
-FORMAT = "simreal_jax reconstruction 2"
+FORMAT = "simreal_jax reconstruction 3"
 
 _BLOCK_POINTS = 2**21
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 36, 512  # in frames
@@ -57,21 +60,24 @@ def reconstruct(
     density: float | None = None,
     viscosity: float | None = None,
     reference: Sequence[float] | None = None,
+    body: Body | None = None,
     stride: int = 1,
     level: float | None = None,
     force: bool = False,
     **options: Any,
 ) -> xarray.Dataset:
-    """The frames without gaps, spurious vectors and noise, with their pressure and `measured`.
+    """The frames without gaps, spurious vectors and noise, with their pressure and its error.
 
     `dataset` may also be a path, and `options` are those of `read`. `fluid` is "water" or "air",
-    `viscosity` is kinematic, and `reference` is the (x, y) at which the pressure is zero. A `run`
-    of the reconstruction task corrects the result, and a `level` such as 0.9 adds its bounds.
-    `force` takes the input as it is, without the checks. See `docs/reconstructing.md`.
+    `viscosity` is kinematic, and `reference` is the (x, y) at which the pressure is zero. `body`
+    gives outlines or a mask. A `run` of the reconstruction task corrects the result. A `level`
+    such as 0.9 adds bounds. `force` takes the input as it is, without the checks. See
+    `docs/reconstructing.md`.
     """
     physics = Physics.of(fluid, density, viscosity, reference)
     with one_blas_thread(), opened(dataset, **options) as recording:
-        job = Reconstruction.of(recording, physics, stride, run, level, force, options.get("store"))
+        store = options.get("store")
+        job = Reconstruction.of(recording, physics, stride, run, level, force, store, body)
         result = job.outline(dataset)
         check_memory("The result", result.nbytes, "`simreal reconstruct` writes it to a file.")
         result, written = result.copy(deep=True), dict.fromkeys(result, 0)
@@ -105,6 +111,7 @@ class Reconstruction:
     sampling: Sampling
     example: int  # the number of a frame to show
     corrections: tuple[str, ...]  # what was changed in the input
+    level: float | None = None  # of the bounds
     correction: "Correction | None" = None
     whole: tuple[Velocity, Marks] | None = None  # what `cleaned` gives, if there is only one block
 
@@ -118,17 +125,27 @@ class Reconstruction:
         level: float | None = None,
         force: bool = False,
         store: str | None = None,
+        body: Body | None = None,
     ) -> "Reconstruction":
         """Reads the recording once, checks it, chooses the settings, and logs what it finds."""
         request = None
-        if run is not None or level is not None:
+        if level is not None:
+            check_level(level)
+        if run is not None:
             from simreal_jax.inference.correction import Correction, Request  # it loads JAX
 
             request = Request.of(run, level, store and str(store))
-            physics = request.suited(physics) if request else physics
+            physics = request.suited(physics)
+        masks = None if body is None else masks_of(body, recording)
         recording = _velocity_of(recording, stride)
+
+        def with_bodies(value: float) -> Recording:
+            if masks is None:
+                return recording
+            return covered(recording, lambda frame: masks(frame)[::stride, ::stride], value)
+
         with progress(doing="Reading", total=recording.shape[0], unit="frame") as bar:
-            screen, sample, raw, example = first_pass(recording.counted(bar.update))
+            screen, sample, raw, example = first_pass(with_bodies(np.nan).counted(bar.update))
         names, verdict = recording.fields, Verdict(Sampling.of(recording))
         if (has_plane := names[:2] == ("u", "v")) and not force:
             verdict = check(sample.stretches[0], recording)
@@ -142,7 +159,7 @@ class Reconstruction:
             return np.stack([*verdict.corrected(dict(zip(names, velocity, strict=True))).values()])
 
         recording = changed(recording, lambda frame: verdict.corrected(screen(frame)))
-        recording = dataclasses.replace(recording, dt=verdict.dt or recording.dt)
+        recording = dataclasses.replace(with_bodies(np.inf), dt=verdict.dt or recording.dt)
         if verdict.corrections:
             sample, raw = sample.corrected(corrected), corrected(raw)
         with progress(doing="Learning the flow and its noise"):
@@ -157,7 +174,15 @@ class Reconstruction:
         chain = Chain(names, cleaner, plan)
         correction = Correction.of(request, recording, chain, raw, force) if request else None
         job = cls(
-            recording, cleaner, plan, verdict.sampling, example, corrections, correction, whole
+            recording,
+            cleaner,
+            plan,
+            verdict.sampling,
+            example,
+            corrections,
+            level,
+            correction,
+            whole,
         )
         for note in job.notes:
             _log.info("%s", note)
@@ -166,24 +191,30 @@ class Reconstruction:
     @property
     def notes(self) -> list[str]:
         """What the pressure is, or why it is withheld."""
-        is_learned = bool(self.correction and self.correction.request.has_pressure)
+        is_learned = bool(self.correction and self.correction.corrects_pressure)
         return pressure_notes(self.plan, self.sampling, is_learned)
-
-    @property
-    def _has_frames(self) -> bool:
-        """Whether each frame's pressure is computed from the frames around it."""
-        return bool(self.plan and self.plan.dt and not self.plan.no_frames)
 
     def of_block(self, velocity: Velocity) -> Frames:
         """The components, `measured`, and the pressure of each frame if the plan allows it."""
         if self.correction:
-            found = self.correction.of_block(velocity)
-            return {n: x for n, x in found.items() if self._has_frames or n[0] != "p"}
+            return self.correction.of_block(velocity)
         return self._with_pressure(*cleaned(self.cleaner, velocity))
 
     def _with_pressure(self, clean: Velocity, measured: Marks) -> Frames:
-        p = {"p": self.plan.of_frames(clean)} if self.plan and self._has_frames else {}
+        p = self.plan.of_frames(clean) if self.plan and self.plan.has_frames else {}
         return {**dict(zip(self.recording.fields, clean, strict=True)), **p, "measured": measured}
+
+    def _with_force(self, block: Frames) -> Frames:
+        if not (self.plan and self.plan.has_force and "p" in block):
+            return block
+        velocity = np.stack([block["u"], block["v"]])
+        return block | self.plan.force(velocity, block["p"], block["p_error"])
+
+    def _with_bounds(self, block: Frames) -> Frames:
+        if self.level is None or "p" not in block:
+            return block
+        width = np.float32(half_width(self.level)) * block["p_error"]
+        return block | {"p_lower": block["p"] - width, "p_upper": block["p"] + width}
 
     def blocks(self) -> Iterator[Frames]:
         """Each variable's frames in order. The mean pressure comes last, as one frame."""
@@ -192,20 +223,21 @@ class Reconstruction:
         blocks = [self._with_pressure(*self.whole)] if self.whole else map(self.of_block, pieces)
         mean = MeanPressure(plan) if plan and not plan.no_mean else None
         with progress(doing="Reconstructing", total=frames, unit="frame") as bar:
-            for block in _joined(blocks):
-                yield block
+            for block in _joined(map(self._with_force, blocks)):
+                yield self._with_bounds(block)
                 if mean:
                     mean.add(block)
                 bar.update(len(block["measured"]))
         if plan and mean:
-            yield {"p_mean": (p := mean.result(self._has_frames))}
+            yield {"p_mean": (p := mean.result())}
             if plan.is_steady:
-                yield from itertools.repeat({"p": p}, frames)
+                frame = self._with_bounds(mean.steady_frame(p))
+                yield from itertools.repeat(frame, frames)
 
     def outline(self, source: object) -> xarray.Dataset:
         """The result's coordinates, units and attributes. Its values take no memory."""
         recording, plan = self.recording, self.plan
-        names = [*recording.fields, *["p"] * bool(plan and not plan.no_frames)]
+        names = [*recording.fields, *("p", "p_error") * bool(plan and not plan.no_frames)]
         units = {name: unit for name, unit in recording.units.items() if name != "p"}
         is_file = isinstance(source, str | os.PathLike)
         about: dict[str, Any] = {"source": Path(str(source)).name if is_file else recording.name}
@@ -222,9 +254,9 @@ class Reconstruction:
             label = pressure_unit(plan.physics, self.sampling)
         if correction := self.correction:
             about["correction"] = " ".join(correction.notes)
-        if correction and (level := correction.request.level):
-            about["level"] = float(level)
-            for name in [n for n in correction.request.fields if n in names]:
+        if self.level is not None:
+            about["level"] = float(self.level)
+            for name in [n for n in names if n == "p" or (correction and n in recording.fields)]:
                 names += (ends := [f"{name}_lower", f"{name}_upper"])
                 units |= dict.fromkeys(ends, units[name]) if name in units else {}
         types: dict[str, type] = {**dict.fromkeys(names, np.float32), "measured": bool}
@@ -234,8 +266,12 @@ class Reconstruction:
         outline = dataclasses.replace(recording, units=units).labelled(zeros, 0, 1)
         if plan and not plan.no_mean:
             outline["p_mean"] = ("y", "x"), zeros["u"][0]
-        for name in {"p", "p_mean", "p_lower", "p_upper"}.intersection(outline):
+        for name in {"p", "p_error", "p_mean", "p_lower", "p_upper"}.intersection(outline):
             outline[name].attrs.update(label)
+        for name in FORCES if plan and plan.has_force else ():
+            outline[name] = "t", zeros["u"][:, 0, 0], force_unit(label)
+        if "p_error" in outline:
+            outline.p_error.attrs["long_name"] = f"standard error of the {label['long_name']}"
         return outline.assign_attrs(format=FORMAT, **about)
 
 

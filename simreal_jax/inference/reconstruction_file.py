@@ -17,11 +17,12 @@ _SLAB_POINTS = 2**21
 
 
 class Tally(NamedTuple):
-    """The numbers of vectors in all frames."""
+    """Sums over all frames. The first three count vectors."""
 
     accepted: int
     filled: int
     empty: int  # NaN, in bodies and in gaps that are too large to fill
+    pressure: tuple[float, float] | None  # the RMS values of p and of p_error
 
 
 def write_reconstruction(
@@ -33,8 +34,12 @@ def write_reconstruction(
     """
     outline, (frames, *grid) = job.outline(source), job.recording.shape
     points, accepted, empty = math.prod(grid), 0, 0
+    squares, pressures = np.zeros(2), 0
     with scratch(path.parent) as folder:
         for block in job.blocks():
+            if "p" in block:
+                squares += [np.nansum(np.square(block[n], dtype=float)) for n in ("p", "p_error")]
+                pressures += int(np.isfinite(block["p"]).sum())
             accepted += int(np.sum(block.get("measured", 0)))
             empty += int(np.isnan(block.get(job.recording.fields[0], 0)).sum())
             for name, values in block.items():
@@ -42,13 +47,16 @@ def write_reconstruction(
                     file.write(np.ascontiguousarray(values, outline[name].dtype).data)
 
         def read(name: str, start: int, count: int) -> np.ndarray:
-            dtype = outline[name].dtype
-            offset = start * points * dtype.itemsize
-            return np.fromfile(folder / name, dtype, count * points, "", offset).reshape(-1, *grid)
+            dtype, shape = outline[name].dtype, grid if "x" in outline[name].dims else []
+            size = math.prod(shape)
+            values = np.fromfile(
+                folder / name, dtype, count * size, "", start * size * dtype.itemsize
+            )
+            return values.reshape(-1, *shape)
 
         def slabs(name: str) -> Iterator[np.ndarray]:
             count = max(1, _SLAB_POINTS // points)
-            has_time = outline[name].ndim > 2
+            has_time = "t" in outline[name].dims
             for start in range(0, frames if has_time else 1, count):
                 slab = read(name, start, count)
                 yield slab if has_time else slab[0]
@@ -58,10 +66,13 @@ def write_reconstruction(
         with progress(doing="Writing", total=outline.nbytes, unit="B") as bar:
             checksum = field_files.checksum([*map(slabs, names), *([outline[a]] for a in "tyx")])
             field_files.write_fields(path, outline.assign_attrs(checksum=checksum), slabs)
-        example = {name: read(name, job.example * (outline[name].ndim > 2), 1)[0] for name in names}
-    return outline.isel(t=job.example).copy(data=example), Tally(
-        accepted, frames * points - accepted - empty, empty
-    )
+        example = {
+            name: read(name, job.example * ("t" in outline[name].dims), 1)[0] for name in names
+        }
+    size, error = np.sqrt(squares / max(pressures, 1))
+    sizes = (size, error) if pressures else None
+    tally = Tally(accepted, frames * points - accepted - empty, empty, sizes)
+    return outline.isel(t=job.example).copy(data=example), tally
 
 
 def is_reconstruction(path: Path) -> bool:

@@ -17,8 +17,9 @@ from simreal_jax.inference.reconstruction import Reconstruction
 
 _CREATOR = "simreal_jax reconstruct"
 _STATES = {"accepted": "white", "gap": "tab:blue", "spurious": "tab:red", "not filled": "lightgrey"}
-_VELOCITY, _PRESSURE = (
-    matplotlib.colormaps[name].with_extremes(bad="lightgrey") for name in ("viridis", "RdBu_r")
+_VELOCITY, _PRESSURE, _ERROR = (
+    matplotlib.colormaps[name].with_extremes(bad="lightgrey")
+    for name in ("viridis", "RdBu_r", "Reds")
 )
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -37,7 +38,7 @@ def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> 
     names = job.recording.fields
     before = job.recording.window(names, job.example, job.example + 1, 1)
     with matplotlib.rc_context(_STYLE):
-        sheet = _Sheet(after, len(names))
+        sheet = _Sheet(after, len(names) + ("p_error" in after))
         sheet.figure.suptitle(
             f"{title}, frame {job.example}. Arrows mark colour scales that are clipped.",
             y=1 - 0.05 / sheet.figure.get_figheight(),
@@ -56,11 +57,17 @@ def draw(path: Path, job: Reconstruction, after: xarray.Dataset, title: str) -> 
             image = sheet.show(row, 2, p.values, heading, cmap=_PRESSURE, vmin=-limit, vmax=limit)
             sheet.colour_bar(row, 2, image, "both")
             row += 1
-        is_gap = np.isnan([before[name][0] for name in names]).any(0)
+            if "p_error" in after:
+                error = after.p_error
+                heading = f"its standard error, with an RMS of {np.sqrt((error**2).mean()):.2g}"
+                image = sheet.show(row, 2, error.values, heading, cmap=_ERROR, vmin=0)
+                sheet.colour_bar(row, 2, image, "neither")
+        is_gap = ~np.isfinite([before[name][0] for name in names]).all(0)
         states = np.select([after[names[0]].isnull(), after.measured.values, is_gap], [3, 0, 1], 2)
         style = {"cmap": ListedColormap(list(_STATES.values())), "vmin": -0.5, "vmax": 3.5}
-        image = sheet.show(row, 2, states, "measured vectors", **style)
-        sheet.colour_bar(row, 2, image, "neither").set_ticks(range(4), labels=list(_STATES))
+        place = (len(names), 0) if "p_error" in after else (row, 2)
+        image = sheet.show(*place, states, "measured vectors", **style)
+        sheet.colour_bar(*place, image, "neither").set_ticks(range(4), labels=list(_STATES))
         with replacing(path) as partial:
             sheet.figure.savefig(partial, dpi=100, metadata={"Creator": _CREATOR})
 

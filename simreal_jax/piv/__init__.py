@@ -6,9 +6,12 @@
     checks          asks whether the file is read correctly, by two laws of a flow (kinematics)
     cleaning        rejects wrong vectors (clusters), fills gaps (holes, splines), and removes
                     noise (patches)
-    pressure_plan   decides which pressure the recording allows (fluids, forces)
+    pressure_plan   decides which pressure the recording allows (withholding, fluids, forces)
+    estimator       gives each frame's pressure (jitter, convection, edges) and its error
+                    (uncertainty)
     pressure        integrates the momentum equation (differences, means)
+    loads           gives the force on bodies
 
-`chain` joins the last three for a network that corrects them, and `sensor` estimates what the PIV
-system did to the flow. `survey`, `refusals`, `problems` and `sizes` check a store before training.
+`chain` joins cleaning and pressure for a network that corrects them, and `sensor` estimates what
+the PIV system did. `survey`, `refusals`, `problems` and `sizes` check a store before training.
 """

@@ -67,6 +67,7 @@ class Verdict:
     step: float | None = None  # the time step that the motion shows, in the units of `sampling`
     pace: float | None = None  # the spacings in x that a velocity of 1 moves the eddies in a frame
     is_planar: bool = True
+    is_axisymmetric: bool = False  # it then counts as planar, although it has divergence
     corrections: tuple[str, ...] = ()  # a sentence for each
     refusal: str = ""  # why no result would be right, and the cure
     no_pressure: str = ""  # why even the mean pressure would be wrong
@@ -238,13 +239,14 @@ def _with_divergence(verdict: Verdict, found: Sequence[Scale], components: Compo
     """Judges whether the flow stays in its plane. An axisymmetric one obeys the same equations."""
     lasting = [x for scale in found if (x := scale.lasting_divergence(components)) is not None]
     share = min(lasting or [scale.divergence(components) for scale in found])
-    if share < _PLANAR or _is_axisymmetric(found, components):
+    if share > _PLANAR / 10 and _is_axisymmetric(found, components):
+        return dataclasses.replace(verdict, is_axisymmetric=True)
+    if share < _PLANAR:
         return verdict
     if min(scale.divergence(components) for scale in found) > _IMPOSSIBLE:
         why = "the vectors are far from free of divergence. Mark any wrong ones with `invalid`"
         return dataclasses.replace(verdict, is_planar=False, no_pressure=why)
-    no_time = "the flow crosses the plane, so the measured ∂u/∂t is not its acceleration"
-    return dataclasses.replace(verdict, is_planar=False, no_time=no_time if lasting else "")
+    return dataclasses.replace(verdict, is_planar=False)
 
 
 def _with_clock(
@@ -256,7 +258,7 @@ def _with_clock(
     """Compares the motion of the eddies with the direction and the size of the time step."""
     dt, recorded = verdict.sampling.dt, getattr(about, "recorded_dt", None)
     if not (transport and transport.misfit < _CLEAR):
-        if recorded and recorded != 1 and not verdict.no_time and _changes(found):
+        if recorded and recorded != 1 and _changes(found):
             why = (
                 f"`dt` gives {about.dt:g} between frames, the file records {recorded:g}, and the "
                 "flow does not show which is true. Leave out `dt`, or add `force=True`"

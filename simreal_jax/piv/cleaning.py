@@ -110,9 +110,10 @@ def cleaned(cleaner: Cleaner, velocity: Velocity) -> tuple[Velocity, Marks]:
     """The clean velocity, and where a measured vector was accepted.
 
     It is NaN in bodies, whether they stand or move, and in gaps that are too large to fill.
+    An infinite velocity marks a body that is known.
     """
-    velocity = _in_fluid(velocity, cleaner.fluid)
-    moving = holes.moving_bodies(np.isnan(velocity[0]), cleaner.standing)
+    known, velocity = np.isinf(velocity[0]), _in_fluid(velocity, cleaner.fluid)
+    moving = known | holes.moving_bodies(np.isnan(velocity[0]), cleaner.standing)
     absent = moving | ~cleaner.fluid
     velocity[:, absent] = np.nan
     measured = np.isfinite(velocity[0]) & ~cleaner.outliers.wrong(velocity)

@@ -8,6 +8,7 @@ from simreal_jax.piv.pressure_plan import Pressure, PressurePlan
 from simreal_jax.piv.regions import Velocity
 
 _MOSTLY = 0.9  # with this share of frames that have no hole, the others are left out
+_MEASURED = 0.3  # the largest share of Taylor's hypothesis in frames whose mean is used
 _WINDOW = 5  # frames, for a ∂u/∂t that is as accurate at the ends as in the middle
 
 
@@ -16,6 +17,8 @@ class MeanPressure:
 
     def __init__(self, plan: PressurePlan) -> None:
         self._plan, grid = plan, plan.grid.fluid.shape
+        # Taylor's hypothesis adds nothing to a mean, so the mean equations are then better.
+        self._is_of_frames = plan.has_frames and max(plan.estimator.taylor) < _MEASURED
         self._pressure = _Mean(grid)  # over the frames that have any value
         self._pressure_without_holes = _Mean(grid)
         self._moments = _Mean((5, *grid))  # see `pressure.moments`
@@ -23,7 +26,7 @@ class MeanPressure:
 
     def add(self, block: Frames) -> None:
         """Adds the next clean frames, with their pressure if they have one."""
-        if "p" in block:
+        if self._is_of_frames:
             self._add_pressure(block["p"])
         else:
             self._add_velocity(self._plan.factors * np.stack([block["u"], block["v"]]))
@@ -38,15 +41,15 @@ class MeanPressure:
         is_seen = np.isfinite(velocity[0]).any((1, 2))
         self._moments.add(pressure.moments(velocity[:, is_seen]), is_seen.sum())
         if self._plan.step and len(is_seen):
-            window = self._plan.window or _WINDOW
+            window = self._plan.estimator.window or _WINDOW
             rates = np.stack([pressure.rates(q, self._plan.step, window) for q in velocity])
             has_rate = np.isfinite(rates[0]).any((1, 2))
             self._rates.add(rates[:, has_rate].sum(1), has_rate.sum())
 
-    def result(self, of_frames: bool) -> Pressure:
+    def result(self) -> Pressure:
         """The mean as one frame, of the frames' own pressure or else from the mean equations."""
         plan = self._plan
-        if of_frames:
+        if self._is_of_frames:
             mean = self._pressure
             if self._pressure_without_holes.count > _MOSTLY * mean.count:
                 mean = self._pressure_without_holes
@@ -54,6 +57,13 @@ class MeanPressure:
             return plan.relative(p[None], density=1)  # the frames have the density already
         means = np.concatenate([self._moments.value, self._rates.value])
         return plan.of_mean(np.where(plan.grid.fluid & (self._moments.count > 0), means, np.nan))
+
+    def steady_frame(self, p: Pressure) -> Frames:
+        """What each frame of a steady flow gets, if p is the `result`."""
+        plan, velocity = self._plan, self._moments.value[:2, None]
+        error = plan.error_of_steady(velocity) + 0 * p
+        force = plan.force(velocity / plan.factors, p, error) if plan.has_force else {}
+        return {"p": p, "p_error": error, **force}
 
 
 class _Mean:

@@ -7,6 +7,7 @@ take the measured gradient. Every function returns p / density, with zero mean i
 """
 
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -18,9 +19,13 @@ from simreal_jax.piv.regions import IN_FRAME, Fluid, Velocity
 from simreal_jax.threads import in_parallel
 
 AtPoints = Float[np.ndarray, "point time"]
+Pair = Float[
+    np.ndarray, "2 point time"
+]  # a potential and a stream function; see `Integrator.split`
 Regions = Int[np.ndarray, "time y x"]
 
 _WINDOWS = (7, 9, 13, 17, 21)  # the numbers of frames from which ∂u/∂t may be fitted
+_LARGE_SCALE = 4  # in points; see `Integrator.smoothed`
 _AT_ONCE = 8  # frames; more would leave the cache
 
 
@@ -42,11 +47,7 @@ class Integrator:
         labels = self.regions[fluid]
         _, first, self._region = np.unique(labels, return_index=True, return_inverse=True)
         pins = np.bincount(first, minlength=count) / min(spacing) ** 2  # for each region's constant
-        matrix = (laplacian + sparse.diags_array(pins, format="csr")).T  # it is symmetric
-        # The factors are so sparse that SuperLU's usual blocks of columns would only cost time.
-        self._solve = splu(
-            matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=4, panel_size=2
-        ).solve
+        self._laplacian, self._solve = laplacian, _solver(laplacian, pins)
         members = sparse.eye_array(len(first), format="csr")[self._region].T
         self._means = sparse.diags_array(1 / members.sum(1)) @ members
 
@@ -71,8 +72,30 @@ class Integrator:
                 (p_y, p_x), self._sources, strict=True
             )
         )
-        p = self._solve(sum(sources))
-        return p - (self._means @ p)[self._region]
+        return self.poisson(np.add(*sources))
+
+    def poisson(self, sources: AtPoints) -> AtPoints:
+        """The solution of −∇²p = sources, which must sum to zero in each region."""
+        p = self._solve(sources)
+        return p - self.mean(p)
+
+    def mean(self, q: AtPoints) -> AtPoints:
+        """For each point, the mean over its region."""
+        return (self._means @ q)[self._region]
+
+    def split(self, x: AtPoints, y: AtPoints) -> Pair:
+        """The `potential` p of a vector, and the stream function of the rest, vector − ∇p."""
+        p = self.potential(x, y)
+        return np.stack([p, self.potential(self.d_dy @ p - y, x - self.d_dx @ p)])
+
+    def smoothed(self, q: AtPoints) -> AtPoints:
+        """The large scales of q. It diffuses through the fluid only, and so never across a body."""
+        return self._diffused(q) / (_LARGE_SCALE**2 * np.prod(self.spacing))
+
+    @functools.cached_property
+    def _diffused(self) -> Callable[[AtPoints], AtPoints]:
+        rate = 1 / (_LARGE_SCALE**2 * np.prod(self.spacing))
+        return _solver(self._laplacian, np.full(len(self._region), rate))
 
     def integrated(self, p_x: AtPoints, p_y: AtPoints) -> Float[np.ndarray, "time y x"]:
         """The `potential` on the grid, with NaN outside the fluid."""
@@ -87,6 +110,14 @@ class Integrator:
         field = np.full((values.shape[1], *self.fluid.shape), np.nan)
         field[:, self.fluid] = values.T
         return field
+
+
+def _solver(
+    laplacian: sparse.csr_array, diagonal: Float[np.ndarray, " point"]
+) -> Callable[[AtPoints], AtPoints]:
+    matrix = (laplacian + sparse.diags_array(diagonal, format="csr")).T  # it is symmetric
+    # The factors are so sparse that SuperLU's usual blocks of columns would only cost time.
+    return splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=4, panel_size=2).solve
 
 
 def _of_edges(
@@ -143,34 +174,52 @@ def balance(
     dt: float,
     viscosity: float = 0.0,
     window: int = 0,
-    rest: bool = False,
-) -> Float[np.ndarray, "part time y x"]:
-    """The pressure of consecutive frames. `rest` adds the x and y parts of ∇p that it misses.
+) -> Float[np.ndarray, "3 time y x"]:
+    """The pressure from the measured ∂u/∂t, and the x and y parts of ∇p that it misses."""
 
-    Where a body moves, the velocity is NaN, and each such frame gets a grid of its own.
-    """
+    def parts(own: Integrator, u: AtPoints, v: AtPoints, *changes: AtPoints) -> list[AtPoints]:
+        p = own.potential(*(gradient := momentum(own, u, v, changes, viscosity)))
+        return [p, gradient[0] - own.d_dx @ p, gradient[1] - own.d_dy @ p]
+
     changes = in_parallel(lambda q: rates(q, dt, window), velocity[:2])
-    found = np.full((3 if rest else 1, *changes[0].shape), np.nan)
-    masks = np.isfinite(changes[0]) & grid.fluid
+    return in_each_frame(grid, [*velocity[:2], *changes], parts, 3)
+
+
+def momentum(
+    grid: Integrator, u: AtPoints, v: AtPoints, changes: Sequence[AtPoints], viscosity: float
+) -> list[AtPoints]:
+    """∇p / density, if ∂u/∂t and ∂v/∂t are these `changes`."""
+    return [-q_t - grid.carried(u, v, q, viscosity) for q, q_t in zip((u, v), changes, strict=True)]
+
+
+def in_each_frame(
+    grid: Integrator,
+    fields: Sequence[Float[np.ndarray, "time y x"]],
+    function: Callable[..., Sequence[AtPoints]],
+    results: int,
+) -> Float[np.ndarray, "result time y x"]:
+    """Calls `function` with a grid and the fields at its points, for a few frames at a time.
+
+    Where a body moves, the last field is NaN, and each such frame gets a grid of its own.
+    """
+    found = np.full((results, *fields[-1].shape), np.nan)
+    masks = np.isfinite(fields[-1]) & grid.fluid
     is_whole = (masks == grid.fluid).all((1, 2))
     whole = np.flatnonzero(is_whole)
     together = np.split(whole, range(_AT_ONCE, len(whole), _AT_ONCE))
     alone = np.flatnonzero(~is_whole)[:, None]
 
-    def integrate(frames: Int[np.ndarray, " time"]) -> None:
+    def compute(frames: Int[np.ndarray, " time"]) -> None:
         if not masks[frames].any():
             return
         own = grid
         if not is_whole[frames[0]]:
             own = grid.within(_connected(wide_parts(masks[frames[0]]), grid.regions.max()))
-        u, v, u_t, v_t = (own.at_points(q[frames]) for q in (*velocity[:2], *changes))
-        p_x, p_y = (-q_t - own.carried(u, v, q, viscosity) for q, q_t in ((u, u_t), (v, v_t)))
-        p = own.potential(p_x, p_y)
-        parts = (p, p_x - own.d_dx @ p, p_y - own.d_dy @ p) if rest else (p,)
+        parts = function(own, *(own.at_points(q[frames]) for q in fields))
         for out, part in zip(found, parts, strict=True):
             out[frames] = own.on_grid(part)
 
-    in_parallel(integrate, [*together, *alone])
+    in_parallel(compute, [*together, *alone])
     return found
 
 
@@ -181,10 +230,8 @@ def centred(p: Float[np.ndarray, "time y x"]) -> tuple[Float[np.ndarray, "time y
     return p - (sums / np.maximum(sizes, 1))[regions], regions
 
 
-def time_window(
-    grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]
-) -> tuple[int, float]:
-    """The best `window` for frames with noise of this size, and the noise left in p, times dt.
+def time_window(grid: Integrator, noisy: Velocity, noise: Float[np.ndarray, " component"]) -> int:
+    """The best `window` for frames with noise of this size.
 
     Only the potential part of ∂u/∂t enters the pressure, and its noise is at the largest scales,
     which no smoothing in space removes. So this minimises Mallows's estimate of the error in the
@@ -204,8 +251,7 @@ def time_window(
         smooth = polynomial_fit(frames, window)[0]
         residual = np.mean((potential - potential @ smooth.T) ** 2)
         risks[window] = residual + 2 * variance * np.trace(smooth) / frames
-    best = min(risks, key=risks.__getitem__)
-    return best, float(np.sqrt(variance * np.mean((_slopes(frames, best) ** 2).sum(1))))
+    return min(risks, key=risks.__getitem__)
 
 
 def moments(velocity: Velocity) -> Float[np.ndarray, "5 y x"]:

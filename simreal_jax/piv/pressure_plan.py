@@ -9,29 +9,30 @@ from jaxtyping import Float
 from scipy import ndimage
 
 from simreal_jax.data.outliers import Marks
-from simreal_jax.data.recording import Recording
+from simreal_jax.data.recording import Frames, Recording
 from simreal_jax.errors import UserError
-from simreal_jax.piv import pressure
+from simreal_jax.piv import pressure, withholding
 from simreal_jax.piv.checks import Verdict
 from simreal_jax.piv.cleaning import Cleaner, cleaned
+from simreal_jax.piv.convection import Convection
+from simreal_jax.piv.estimator import Estimate, Estimator
 from simreal_jax.piv.fluids import Physics
-from simreal_jax.piv.forces import Forces, forces_of
-from simreal_jax.piv.kinematics import Scale, liveliest, scales
+from simreal_jax.piv.forces import forces_of
+from simreal_jax.piv.jitter import has_jitter
+from simreal_jax.piv.kinematics import liveliest, scales
+from simreal_jax.piv.loads import bodies_in_view, loads
 from simreal_jax.piv.regions import Fluid, Velocity
 from simreal_jax.piv.sampling import Sampling
+from simreal_jax.piv.uncertainty import ErrorModel
+from simreal_jax.piv.withholding import FRAMES_FOR_MEAN, SLOW
 
 Pressure = Float[np.ndarray, "time y x"]
 
-_OUT_OF_PLANE = 0.25  # the largest accepted RMS of w, relative to that of the speed in the plane
-# With more change of phase from frame to frame, and less correlation, p is wrong by over 15%.
-_MOST_TURN, _LEAST_CORRELATION = 0.75, 0.7
-_SLOW = 0.9  # the correlation of successive frames in a flow that they follow closely
-_MOST_NOISE = 0.4  # of each frame's pressure, as a share of its RMS value
-_MOST_UNSTEADY = 100  # ∂u/∂t over (u·∇)u; more is likely a slip of units
-_FRAMES_FOR_MEAN = 10  # fewer give a mean pressure only if they obey the steady equations
+FORCES = "force_x", "force_y", "force_error"
+_FRAMES_FOR_STREAM = 30  # with fewer, the cleaner has no mean flow
 _STEADY, _UNSTEADY = 0.15, 0.3  # the `imbalance` that proves each
 _TOO_FEW = (
-    f"the flow does not obey the steady equations, so a mean needs at least {_FRAMES_FOR_MEAN} "
+    f"the flow does not obey the steady equations, so a mean needs at least {FRAMES_FOR_MEAN} "
     "frames"
 )
 
@@ -40,26 +41,67 @@ _TOO_FEW = (
 class PressurePlan:
     """Turns clean velocity, in the recording's own units, into pressure."""
 
-    grid: pressure.Integrator
+    estimator: Estimator
     factors: Float[np.ndarray, "2 1 1 1"]  # bring u and v to the units of the grid and `dt`
-    dt: float | None  # without it, the frames have no pressure of their own
-    window: int  # the frames from which ∂u/∂t is taken
     physics: Physics
     reference: tuple[int, int] | None  # a row and a column
+    is_planar: bool
+    has_body: bool  # whether one lies wholly in the view
     step: float | None = None  # for the mean of ∂u/∂t, if the frames follow the flow
     is_steady: bool = False  # so that the mean pressure is that of each frame
+    no_time: str = ""  # why ∂u/∂t is not measured
     no_frames: str = ""  # why the pressure of each frame is withheld
-    no_mean: str = ""  # why the mean pressure is withheld too
+    no_mean: str = ""  # why the mean pressure is withheld
 
-    def balance(self, velocity: Velocity, rest: bool = False) -> Float[np.ndarray, "part time y x"]:
-        """p / density of these consecutive frames. `rest` adds the parts of ∇p that it misses."""
-        assert self.dt
-        velocity, viscosity = self.factors * velocity[:2], self.physics.viscosity or 0
-        return pressure.balance(self.grid, velocity, self.dt, viscosity, self.window, rest)
+    @property
+    def grid(self) -> pressure.Integrator:
+        """The points that have a pressure, unless a body passes."""
+        return self.estimator.grid
 
-    def of_frames(self, velocity: Velocity) -> Pressure:
-        """The pressure of each of these consecutive frames."""
-        return self.relative(self.balance(velocity)[0])
+    @property
+    def dt(self) -> float | None:
+        """The time step, if ∂u/∂t is measured."""
+        return self.estimator.dt
+
+    @property
+    def has_frames(self) -> bool:
+        """Whether each frame's pressure is computed from that frame and those around it."""
+        return not (self.no_frames or self.is_steady)
+
+    @property
+    def has_force(self) -> bool:
+        """Whether there is a body, and all that its force needs."""
+        is_planar = self.is_planar and not self.estimator.errors.is_axisymmetric
+        return (
+            self.has_body and is_planar and not self.no_frames and bool(self.dt or self.is_steady)
+        )
+
+    def force(self, velocity: Velocity, p: Pressure, p_error: Pressure) -> Frames:
+        """The `FORCES` in these consecutive frames, each as (time, 1, 1)."""
+        best, density = self.estimator, self.physics.density or 1
+        velocity = best.steadied(self.factors * velocity[:2])[0]
+        known = self.grid.spacing, best.viscosity, self.dt, best.window
+        found = density * loads(velocity, p / density, p_error / density, *known)
+        return dict(zip(FORCES, found[..., None, None].astype(np.float32), strict=True))
+
+    def of_frames(self, velocity: Velocity) -> Frames:
+        """`p` and `p_error` of these consecutive frames."""
+        return self._fields(self.estimator(self.factors * velocity[:2]))
+
+    def error_of_steady(self, velocity: Velocity) -> Pressure:
+        """The standard error of a steady flow's pressure. `velocity` is in the grid's units."""
+        zero = np.zeros(velocity.shape)
+        estimator = dataclasses.replace(self.estimator, convection=Convection(zero, zero))
+        return self._fields(estimator(velocity))["p_error"]
+
+    def _fields(self, found: Estimate) -> Frames:
+        variance = found.added + found.lacking
+        if self.reference:  # its own error is in every value, except in those near it
+            y, x = np.indices(variance.shape[1:]) - np.reshape(self.reference, (2, 1, 1))
+            apart = 1 - np.exp(-4 * np.hypot(y, x) / min(y.shape))
+            variance = apart * (variance + variance[:, *self.reference, None, None])
+        error = (self.physics.density or 1) * np.sqrt(variance)
+        return {"p": self.relative(found.p), "p_error": error.astype(np.float32)}
 
     def of_mean(self, means: Float[np.ndarray, "7 y x"]) -> Pressure:
         """The mean pressure as one frame. See `pressure.mean_pressure`."""
@@ -98,41 +140,61 @@ def plan_pressure(
     clean, measured = (
         (result[0][:, frames], result[1][frames]) if result else cleaned(cleaner, sample)
     )
-    noisy = np.where(measured, sample, clean) * factors[: len(clean)]
+    noisy = (np.where(measured, sample, clean) * factors[: len(clean)])[:2]
     clean = clean * factors[: len(clean)]
     grid = pressure.Integrator(fluid, sampling.spacing or (1, 1))
-    step, why = verdict.step, _without_time(recording, cleaner, verdict)
-    dt = None if why else sampling.dt
-    window, noise = 0, 0.0
-    if dt and cleaner.noise is not None:
-        window, noise = _time_window(grid, noisy, cleaner.noise[:2] * factors[:2].ravel())
     found = scales(clean, grid.spacing) if np.isfinite(clean).any() else []
+    step, no_time = verdict.step, _without_time(recording, cleaner, verdict)
+    dt = None if no_time else sampling.dt
     is_steady = not cleaner.is_time_resolved and (not found or found[-1].is_steady)
-    if is_steady and force:
-        why = ""
-    plan = PressurePlan(grid, factors[:2], dt, window, physics, reference, step, is_steady, why)
-    _check_units(physics, verdict, recording)
-    if force:
-        return plan
-
-    forces = forces_of(found, dt or step, window)
-    no_mean = verdict.no_pressure or _out_of_plane(clean, verdict)
-    no_mean = no_mean or _too_short(found, recording.shape[0], verdict)
-    if not no_mean:
-        _check_viscosity(forces, physics, verdict, is_laminar=bool(is_steady or dt or step))
+    mean = factors[:2] * cleaner.background[:2]
+    if recording.shape[0] < _FRAMES_FOR_STREAM:
+        counts = np.isfinite(clean[:2]).sum(1, keepdims=True)
+        mean = np.where(counts, np.nansum(clean[:2], 1, keepdims=True) / counts.clip(1), mean)
+    if too_short := withholding.too_short(
+        found, recording.shape[0], verdict
+    ):  # its mean is only more eddies
+        mean = mean[..., fluid].mean(-1)[..., None, None] + 0 * mean
+    errors = ErrorModel(np.ones(fluid.shape), verdict.is_axisymmetric)
+    estimator = Estimator(grid, physics.viscosity or 0, dt, Convection(mean, mean), errors)
     if dt:
-        why = verdict.no_time or _unresolved(found) or _noisy(plan, clean, noise)
-        no_mean = no_mean or _too_slow(plan, clean, verdict)
-        if not verdict.no_time and found and found[0].correlation > _SLOW:
-            plan = dataclasses.replace(plan, step=dt)
-    elif not step:
-        imbalance = min((each.imbalance(physics.viscosity or 0) for each in forces[:2]), default=0)
-        is_few = recording.shape[0] < (2 if is_steady else _FRAMES_FOR_MEAN)
-        if not no_mean and is_few and imbalance > _UNSTEADY:
-            no_mean = _TOO_FEW
-        is_steady &= imbalance < _STEADY
-    why = no_mean or ("" if is_steady else why)
-    return dataclasses.replace(plan, is_steady=is_steady, no_frames=why, no_mean=no_mean)
+        noise = None if cleaner.noise is None else cleaner.noise[:2] * factors[:2].ravel()
+        estimator = _with_time(estimator, dt, clean, noisy, noise)
+    withholding.check_units(physics, verdict, recording)
+
+    no_pressure = no_frames = no_mean = ""
+    if not force:
+        forces = forces_of(found, dt or step, estimator.window)
+        no_pressure = verdict.no_pressure or withholding.out_of_plane(clean, verdict)
+        if not no_pressure:
+            withholding.check_viscosity(
+                forces, physics, verdict, is_laminar=bool(is_steady or dt or step)
+            )
+        no_mean = too_short
+        if dt:
+            no_pressure = no_pressure or withholding.too_slow(grid, dt, clean, verdict)
+            step = dt if found and found[0].correlation > SLOW else step
+        elif not step:
+            rest = min((each.imbalance(physics.viscosity or 0) for each in forces[:2]), default=0)
+            is_few = recording.shape[0] < (2 if is_steady else FRAMES_FOR_MEAN)
+            no_mean = no_mean or _TOO_FEW * (is_few and rest > _UNSTEADY)
+            is_steady &= rest < _STEADY and not no_mean
+    if not (no_pressure or is_steady):
+        estimator = estimator.fitted(clean[:2])
+        no_frames = "" if force else withholding.unsupported(estimator, clean[:2], no_time)
+    has_body = bool(bodies_in_view(np.isnan(clean[0]) | ~fluid).any((1, 2)).mean() > 0.25)
+    reasons = no_time, no_pressure or no_frames, no_pressure or no_mean
+    return PressurePlan(
+        estimator,
+        factors[:2],
+        physics,
+        reference,
+        verdict.is_planar,
+        has_body,
+        step,
+        is_steady,
+        *reasons,
+    )
 
 
 def _without_time(recording: Recording, cleaner: Cleaner, verdict: Verdict) -> str:
@@ -143,119 +205,25 @@ def _without_time(recording: Recording, cleaner: Cleaner, verdict: Verdict) -> s
         return "the frames are not time-resolved, or hardly change"
     if not verdict.sampling.dt:
         return "the time step is unknown. Give `dt`"
-    return "" if Sampling.of(recording).spacing else "the points have no coordinates"
+    return verdict.no_time if Sampling.of(recording).spacing else "the points have no coordinates"
 
 
-def _time_window(
-    grid: pressure.Integrator, noisy: Velocity, noise: Float[np.ndarray, " 2"]
-) -> tuple[int, float]:
-    """`pressure.time_window` of the first stretch of frames, where no body passes."""
-    is_seen = np.isfinite(noisy[0]).any((1, 2))
-    stretches, _ = ndimage.label(is_seen)
-    noisy = noisy[:, stretches == 1]
-    if noisy.shape[1] < 3 or not (fluid := np.isfinite(noisy[0]).all(0) & grid.fluid).any():
-        return 0, 0.0
-    return pressure.time_window(grid.within(fluid), noisy, noise)
-
-
-def _unresolved(found: Sequence[Scale]) -> str:
-    if not found or found[0].turn < _MOST_TURN or found[0].correlation > _LEAST_CORRELATION:
-        return ""
-    return "the flow changes too much between frames to give ∂u/∂t"
-
-
-def _too_slow(plan: PressurePlan, clean: Velocity, verdict: Verdict) -> str:
-    """A slip of units that no moving eddy has shown. `clean` is in the units of the plan."""
-    is_stated = verdict.sampling.is_si and verdict.sampling.has_length
-    if verdict.step or is_stated or not plan.dt or min(clean.shape[2:]) < 3:
-        return ""
-    speed, per_frame, per_point = (
-        np.sqrt(np.nanmean(q**2)) for q in (clean, np.diff(clean, axis=1), np.diff(clean, axis=3))
-    )
-    unsteady, convective = per_frame / plan.dt, speed * per_point / plan.grid.spacing[1]
-    if unsteady > _MOST_UNSTEADY * convective and per_point > speed / 1000:
-        return (
-            "the flow changes far faster than it moves, as it seems to if x is in mm and u in m/s. "
-            "State the units, as in `units='u=m/s,x=mm,t=s'`"
-        )
-    return ""
-
-
-def _noisy(plan: PressurePlan, clean: Velocity, noise: float) -> str:
-    if not (noise and plan.dt):
-        return ""
-    p = plan.balance(clean[:2, : max(plan.window, 5)] / plan.factors)[0]
-    middle = p[len(p) // 3 : -(len(p) // 3) or None]
-    if np.isfinite(middle).any() and noise / plan.dt > _MOST_NOISE * np.nanstd(middle):
-        return "the flow changes too little between frames, beside its noise. Add `time_stride`"
-    return ""
-
-
-def _too_short(found: Sequence[Scale], frames: int, verdict: Verdict) -> str:
-    """Over a short time, the mean pressure of a 3-D flow is as wrong as that of one frame."""
-    is_3d = verdict.no_time and not verdict.is_planar
-    if not (is_3d and found) or (correlation := found[0].correlation) < _SLOW:
-        return ""
-    independent = frames * np.sqrt(2 * (1 - correlation)) / np.pi
-    if independent >= _FRAMES_FOR_MEAN:
-        return ""
-    return (
-        "the flow crosses the plane, so only its mean pressure over a long time can be right, and "
-        f"this recording has fewer than {_FRAMES_FOR_MEAN} independent frames"
-    )
-
-
-def _out_of_plane(velocity: Velocity, verdict: Verdict) -> str:
-    """A large w is harmless only if nothing changes along z, so that there is no divergence."""
-    if len(velocity) < 3 or verdict.is_planar:
-        return ""
-    u, v, w = np.nanmean(velocity**2, (1, 2, 3))
-    if w <= _OUT_OF_PLANE**2 * (u + v) or np.nanmean(np.nanmean(velocity[2], 0) ** 2) < w / 2:
-        return ""
-    return (
-        f"w has an RMS of {np.sqrt(w / (u + v)):.2g} times the speed in the plane, and a plane "
-        "does not show w ∂u/∂z and w ∂v/∂z"
-    )
-
-
-def _check_units(physics: Physics, verdict: Verdict, recording: Recording) -> None:
-    if physics.fluid and not verdict.sampling.is_si:
-        raise UserError(
-            f"The properties of {physics.fluid} are in SI units, and the velocity has no unit that "
-            "we know. State the units, as in `units='u=m/s,x=mm,t=s'`."
-        )
-    if physics.viscosity and not (physics.fluid or Sampling.of(recording).spacing):
-        raise UserError("`viscosity` needs the points' coordinates. Add x and y, or leave it out.")
-
-
-def _check_viscosity(
-    forces: Sequence[Forces], physics: Physics, verdict: Verdict, is_laminar: bool
-) -> None:
-    if not forces or physics.viscosity == 0:
-        return
-    given, sampling = physics.viscosity or 0, verdict.sampling
-    is_laminar &= verdict.is_planar
-    shown = forces[0].viscosity if is_laminar else None
-    is_hidden = is_laminar and any(each.hides_viscosity for each in forces)
-    unit = " m²/s" if sampling.is_si else ""
-    size = f" of about {shown:.2g}{unit}" if shown else ""
-    is_wrong = (forces[0] if shown else forces[-1]).contradicts(given) and bool(given or shown)
-    if given and is_hidden and sampling.is_si and not (sampling.has_length or verdict.step):
-        raise UserError(
-            "Viscous stresses carry this pressure, so it depends on the unit of x and y. State "
-            "it, as in `units='x=mm'`."
-        )
-    if not given and (is_hidden or is_wrong):
-        raise UserError(
-            f"Viscous stresses may carry much of this pressure. Give the kinematic `viscosity`"
-            f"{size}, or `fluid='water'`. To leave them out, give `viscosity='0'`."
-        )
-    if is_wrong and not is_hidden:
-        raise UserError(
-            f"The flow contradicts a `viscosity` of {given:g}: it shows "
-            f"{f'one{size}' if shown else 'far less'}. Give the kinematic viscosity, which is the "
-            "dynamic one divided by the density: 1e-6 m²/s for water. Also check `units`."
-        )
+def _with_time(
+    estimator: Estimator,
+    dt: float,
+    clean: Velocity,
+    noisy: Velocity,
+    noise: Float[np.ndarray, " 2"] | None,
+) -> Estimator:
+    """Looks for jitter, and chooses the window from the first frames, where no body passes."""
+    grid = estimator.grid
+    estimator = dataclasses.replace(estimator, has_jitter=has_jitter(clean, dt / min(grid.spacing)))
+    noisy = noisy[:, ndimage.label(np.isfinite(noisy[0]).any((1, 2)))[0] == 1]
+    fluid = np.isfinite(noisy[0]).all(0) & grid.fluid
+    if noise is None or noisy.shape[1] < 3 or not fluid.any():
+        return estimator
+    window = pressure.time_window(grid.within(fluid), estimator.steadied(noisy)[0], noise)
+    return dataclasses.replace(estimator, window=window)
 
 
 def _nearest(

@@ -7,7 +7,7 @@ from simreal_jax.data.dataset import Contents, Dataset, split_store
 from simreal_jax.data.splits import Framing
 from simreal_jax.data.store import open_store
 from simreal_jax.errors import UserError, unknown
-from simreal_jax.sources import turbulence, wake
+from simreal_jax.sources import turbulence, turbulence3d, wake
 
 
 def open_dataset(
@@ -22,6 +22,7 @@ def store_path(spec: DataSpec) -> str | Path:
     builtins = {
         "wake": (wake.wake_store, wake.FRAMES),
         "turbulence": (turbulence.turbulence_store, turbulence.FRAMES),
+        "turbulence3d": (turbulence3d.turbulence3d_store, turbulence3d.FRAMES),
     }
     if spec.builtin not in builtins:
         raise unknown("built-in data set", spec.builtin, builtins)

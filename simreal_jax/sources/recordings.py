@@ -20,7 +20,7 @@ from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.sources.files.arrays import array_series
 from simreal_jax.sources.files.containers import dataset_arrays
-from simreal_jax.sources.files.frames import Options, as_user_errors
+from simreal_jax.sources.files.frames import Options, Series, as_user_errors
 from simreal_jax.sources.files.gridding import to_recording
 from simreal_jax.sources.files.reading import open_trajectories
 
@@ -98,15 +98,18 @@ def all_opened(
         grid_units=target_units,
         view=extent,
         units=_units(_entries(units)),
-        plane=_plane(_entries(plane)),
     )
+    cuts = [dataclasses.replace(options, plane=each) for each in _planes(_entries(plane))]
     with contextlib.ExitStack() as stack:
-        if isinstance(source, str | os.PathLike):
-            with as_user_errors(source):
-                name, found = open_trajectories(Path(source).expanduser(), options, stack)
-        else:
-            name, arrays = "the Dataset", dataset_arrays(source)
-            found = [lambda: array_series("the Dataset", arrays, options)]
+        found: list[tuple[Callable[[], Series], Options]] = []
+        for cut in cuts or [options]:
+            if isinstance(source, str | os.PathLike):
+                with as_user_errors(source):
+                    name, each = open_trajectories(Path(source).expanduser(), cut, stack)
+            else:
+                name, arrays = "the Dataset", dataset_arrays(source)
+                each = [functools.partial(array_series, name, arrays, cut)]
+            found += [(series, cut) for series in each]
         if trajectory is not None and not 0 <= trajectory < len(found):
             raise UserError(
                 f"`trajectory` is {trajectory}. For {name}, give 0 to {len(found) - 1}."
@@ -114,9 +117,10 @@ def all_opened(
 
         def recording(number: int) -> Recording:
             with as_user_errors(source if isinstance(source, str | os.PathLike) else name):
-                series = found[number]()
+                series = found[number][0]()
             series = dataclasses.replace(series, parameters={**series.parameters, **given})
-            return to_recording(f"{name}_{number}" if len(found) > 1 else name, series, options)
+            own = f"{name}_{number}" if len(found) > 1 else name
+            return to_recording(own, series, found[number][1])
 
         numbers = range(len(found)) if trajectory is None else [trajectory]
         yield [functools.partial(recording, number) for number in numbers]
@@ -151,14 +155,17 @@ def _units(entries: Sequence[str]) -> dict[str, str]:
     return {name.strip(): unit for name, _, unit in pairs}
 
 
-def _plane(entries: Sequence[str]) -> tuple[str, float] | None:
-    if not entries:
-        return None
-    if len(entries) > 1 or not (found := re.fullmatch(r"([xyz])\s*=(.+)", entries[0].lower())):
-        raise UserError(
-            f"`plane` takes an axis and a value, like z=0.1, not {','.join(entries)!r}."
-        )
-    return found[1], _number("plane", found[2])
+def _planes(entries: Sequence[str]) -> list[tuple[str, float]]:
+    """An entry without an axis has that of the one before, as in z=0.1,0.2,y=0."""
+    axis, planes = "", []
+    for entry in entries:
+        named, _, value = entry.lower().rpartition("=")
+        if (axis := named.strip() or axis) not in ("x", "y", "z"):
+            raise UserError(
+                f"`plane` takes an axis and values, like z=0.1,0.2, not {','.join(entries)!r}."
+            )
+        planes.append((axis, _number("plane", value)))
+    return planes
 
 
 def _axes(text: str) -> str:

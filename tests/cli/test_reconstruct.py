@@ -56,11 +56,12 @@ def test_the_file_is_what_python_gives_and_can_be_read_again(tmp_path, capsys, m
             xarray.testing.assert_identical(opened, expected)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_released_format_is_read_and_recognised(tmp_path, version):
     path = ROOT / "tests" / "formats" / f"reconstruction-{version}.npz"
     found = read(path)
-    assert list(found) == ["u", "v", "p", "measured"] and found.p.units == "Pa"
+    assert list(found) == ["u", "v", "p", *["p_error"] * (version > 2), "measured"]
+    assert found.p.units == "Pa"
     assert is_reconstruction(path)
     np.savez(changed := tmp_path / "changed.npz", **{**np.load(path), "p": 2 * found.p.values})
     assert not is_reconstruction(changed)
@@ -92,7 +93,7 @@ def test_the_pressure_is_in_pascals_only_with_a_density_and_units(options, densi
 
 
 @pytest.mark.parametrize("reason", ["time step is unknown", "not time-resolved", "no coordinates"])
-def test_the_mean_pressure_is_given_if_time_is_of_no_use(said, reason):
+def test_each_frame_and_the_mean_get_a_pressure_if_time_is_of_no_use(said, reason):
     true = exact(16, np.pi / 8 / 1.7)
     if "unknown" in reason:
         given = true.drop_vars("t")
@@ -101,8 +102,8 @@ def test_the_mean_pressure_is_given_if_time_is_of_no_use(said, reason):
     else:
         given = true.isel(t=7 * np.arange(16) % 16).assign_coords(t=true.t)
     found = reconstruct(given[["u", "v"]])
-    assert reason in said.text and "p" not in found
-    assert pressure_error(found.rename(p_mean="p"), true.mean("t")) < 0.03
+    assert reason in said.text and pressure_error(found, given) < 0.15
+    assert pressure_error(found.p_mean.to_dataset(name="p"), true.mean("t")) < 0.03
 
 
 def test_each_fluid_region_has_its_own_pressure_level(said):
@@ -187,5 +188,5 @@ def test_real_exports_pass_and_keep_their_vectors(name):
     path = shared(f"data/formats/{name}")
     raw, found = read(path, **options), reconstruct(path, **options)
     assert found.measured.sum() > 0.85 * raw.u.count()
-    assert "p" not in found and "withheld" in found.pressure and "continuity" not in found.input
+    assert ("p" in found) == (raw.sizes["t"] >= 10) and "continuity" not in found.input
     assert xarray.corr(raw.u.where(found.measured), found.u) > 0.6

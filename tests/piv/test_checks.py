@@ -90,11 +90,11 @@ def test_declared_units_that_the_flow_contradicts_are_refused():
         reconstruct(GIVEN.assign_coords(x=1e3 * GIVEN.x, y=1e3 * GIVEN.y), units=SI)
 
 
-def test_mirrored_snapshots_keep_their_signs_and_get_the_right_mean_pressure():
+def test_mirrored_snapshots_keep_their_signs_and_get_the_right_pressure():
     true = read(shared("data/cfd_cylinder_wake.npz"), stride=2).isel(t=slice(1, 184, 3))
     given = true.isel(t=np.random.default_rng(0).permutation(61)).assign_coords(t=true.t)
     found = reconstruct(given.assign(v=-given.v))
-    assert "p" not in found and abs(found.v + given.v).max() < 0.02
+    assert pressure_error(found, given) < 0.2 and abs(found.v + given.v).max() < 0.02
     assert (found.p_mean - true.p.mean("t")).std() < 0.1 * true.p.mean("t").std()
 
 
@@ -128,17 +128,17 @@ def test_an_axisymmetric_vortex_ring_is_no_slip_and_gets_its_pressure():
 
 def test_a_periodic_flow_under_a_slow_laser_is_not_refused():
     period = 2 * np.pi / 1.7
-    found = reconstruct(exact(20, 0.95 * period)[["u", "v"]])
-    assert "p" not in found and "periodic" in found.pressure
+    found = reconstruct((true := exact(20, 0.95 * period))[["u", "v"]])
+    assert pressure_error(found, true) < 0.1 and "periodic" in found.pressure
     mean = exact(20, period / 20).p.mean("t")
     assert (found.p_mean - mean).std() < 0.03 * mean.std()
 
 
 @pytest.mark.parametrize(("frames", "has_mean"), [(24, False), (160, True)])
-def test_a_plane_through_a_3d_flow_gets_at_most_its_mean_pressure(frames, has_mean):
+def test_a_plane_through_a_3d_flow_has_a_mean_pressure_only_if_it_is_long(frames, has_mean):
     true = exact(frames, grid=(14, 18))
     found = reconstruct(true.assign(u=true.u + 0.3 * np.sin(2.9 * (true.x - true.t) + true.y)))
-    assert "p" not in found and "crosses the plane" in found.pressure and found.input == "as read"
+    assert "crosses the plane" in found.pressure and found.input == "as read"
     assert ("p_mean" in found) == has_mean
 
 
@@ -147,12 +147,10 @@ def test_a_motion_that_is_too_small_or_too_large_to_measure_is_no_slip(dt, grid)
     assert reconstruct(exact(13, dt, grid)).input == "as read"
 
 
-@pytest.mark.parametrize(
-    ("dt", "noise", "why"), [(0.7, 0, "changes too much"), (0.008, 0.03, "beside its noise")]
-)
-def test_frames_too_far_apart_or_too_close_get_only_the_mean_pressure(dt, noise, why):
-    found = reconstruct(measured(exact(48, dt), noise, np.random.default_rng(0)))
-    assert "p" not in found and why in found.pressure
+@pytest.mark.parametrize(("dt", "noise"), [(0.7, 0), (0.008, 0.03)])
+def test_frames_too_far_apart_or_too_close_lean_on_taylors_hypothesis(dt, noise):
+    found = reconstruct(measured(true := exact(48, dt), noise, np.random.default_rng(0)))
+    assert pressure_error(found, true) < 0.15
 
 
 def test_one_frame_has_a_pressure_only_if_it_obeys_the_steady_equations():

@@ -59,6 +59,6 @@ def test_only_slow_and_noisy_flow_is_smoothed_in_time():
     def window(dt, noise):
         flow = vortices(dt * np.arange(60), *[0.2 * np.arange(16)] * 2)
         noisy = rng.normal([flow["u"], flow["v"]], noise)
-        return pressure.time_window(grid, noisy, np.full(2, noise))[0]
+        return pressure.time_window(grid, noisy, np.full(2, noise))
 
     assert window(0.03, 0.05) >= 13 and window(0.8, 0.01) == window(0.1, 0) == 0

@@ -68,6 +68,17 @@ def test_a_volume_is_cut_between_its_layers_or_at_one(tmp_path, kind):
         read(path, plane="z=1")
 
 
+def test_several_planes_of_one_volume_are_trajectories_of_their_own(tmp_path):
+    path = volume(tmp_path, "npz")
+    for number, level in enumerate((0.1, 0.25)):
+        found = read(path, plane="z=0.1,0.25", trajectory=number)
+        assert_fields(found, on_plane("z", level), atol=1e-5)
+    with pytest.raises(UserError, match="holds 3 trajectories"):
+        read(path, plane="z=0.1,0.25,y=0.8")
+    with pytest.raises(UserError, match="takes an axis and values"):
+        read(path, plane="0.1,0.25")
+
+
 def test_scattered_points_in_a_volume(tmp_path, imported):
     path = table(tmp_path / "a.txt", *np.random.default_rng(0).uniform(-2, 7, (3, 1500)))
     fields, _ = imported(path, "--plane=z=0.1", "--grid=5x6", "--view=0,5,0,2")

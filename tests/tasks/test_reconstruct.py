@@ -1,5 +1,6 @@
 """The reconstruction task, from training to a corrected file and a report."""
 
+import dataclasses
 import shutil
 
 import jax
@@ -19,9 +20,10 @@ from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks import task_of
 from simreal_jax.tasks.loading import load_weights
-from simreal_jax.tasks.reconstruct.pairs import pairs_of
+from simreal_jax.tasks.reconstruct.model import FrameByFrame
+from simreal_jax.tasks.reconstruct.pairs import pairs_of, sensor_of
 from simreal_jax.training.workload import Workload
-from tests.support import results, vortices
+from tests.support import batch_of, results, vortices
 
 AXES = {"t": 0.1 * np.arange(60), "y": 0.2 * np.arange(12), "x": 0.2 * np.arange(14)}
 TRUTH = vortices(*AXES.values())
@@ -116,14 +118,52 @@ def test_an_export_corrects_a_file_in_other_units_and_gives_bounds(run, tmp_path
     flags = f"--run={tmp_path}/model.npz", "--level=0.9", "--density=100"
     main(["reconstruct", str(tmp_path / "piv.npz"), f"--out={tmp_path}/out.npz", *flags])
     said, file = capsys.readouterr().err, np.load(tmp_path / "out.npz")
-    assert "bounds of p were calibrated on simulation alone" in said
     assert "with the run and" in said and "time step is not the run's" in said
     usual = simreal_jax.reconstruct(measured(), run, level=0.9)
     for name, factor in {"u": 10, "v_upper": 10, "p": 1}.items():
         np.testing.assert_allclose(factor * file[name], usual[name], atol=2e-3)
-    forced = simreal_jax.reconstruct(measured(), run, level=0.9, force=True)
-    assert usual.p_lower.isnull().all() and (forced.p_lower < forced.p)[:, 2:].all()
+    p = TRUTH["p"] + 0 * usual.p
+    assert (abs(p - p.mean(("y", "x")) - usual.p) < usual.p_upper - usual.p)[:, 2:].mean() > 0.8
+    assert usual.p_error.mean() < simreal_jax.reconstruct(measured()).p_error.mean()
     assert ((usual.u_lower < TRUTH["u"]) & (TRUTH["u"] < usual.u_upper))[:, 2:].mean() > 0.85
+
+
+def test_a_run_leaves_the_pressure_of_another_kind_of_recording_uncorrected(run):
+    snapshots = measured().drop_vars("t")
+    found, classical = (simreal_jax.reconstruct(snapshots, each) for each in (run, None))
+    assert "another kind: planar snapshots" in found.correction
+    assert (found.p - classical.p).std() < 0.3 * classical.p.std()
+
+
+def test_a_run_that_lost_on_validation_data_gives_the_classical_result(run, tmp_path):
+    last = Checkpoint.at(shutil.copytree(run / "checkpoints" / "150", tmp_path / "150"))
+    fitted = last.weights().fitted
+    assert all(0 < each["ratio"] < 1.1 for each in fitted.intervals)
+    lost = tuple(each | {"ratio": 1.01} for each in fitted.intervals)
+    last.replace_fitted(dataclasses.replace(fitted, intervals=lost))
+    found, classical = (simreal_jax.reconstruct(measured(), each) for each in (last.path, None))
+    for name in "u", "p", "p_error":
+        np.testing.assert_allclose(found[name], classical[name], atol=1e-3)
+
+
+def test_the_simulation_becomes_snapshots_if_the_experiment_is(tmp_path):
+    where, order = {"x": AXES["x"], "y": AXES["y"]}, np.random.default_rng(0).permutation(60)
+    simreal_jax.add_trajectory(tmp_path, "sim", "cfd", TRUTH, dt=0.1, **where)
+    simreal_jax.add_trajectory(tmp_path, "exp", "piv", measured().isel(t=order).drop_vars("t"))
+    spec = DataSpec(str(tmp_path), 3, task="reconstruct")
+    pairs = pairs_of(open_dataset(spec, framing=Framing(3, 0)), spec)
+    found = pairs.store.read("sim", "train0")
+    assert sensor_of(pairs).kind == "planar snapshots"
+    assert np.diff(found["v"], axis=0).std() > found["v"].std()
+    assert np.nanstd(found["p_chain"] - found["p"]) < 0.3 * np.nanstd(found["p"])
+
+
+def test_a_snapshot_is_corrected_without_its_neighbours():
+    def summed(weights, batch):
+        return {"u": batch.inputs["u"].sum(1, keepdims=True) * np.arange(1, 4)[:, None, None]}
+
+    u = np.random.default_rng(0).normal(size=(2, 3, 4, 5)).astype(np.float32)
+    np.testing.assert_array_equal(FrameByFrame(summed, 3)(None, batch_of({"u": u}))["u"], u)
 
 
 def test_a_checkpoint_without_intervals_is_calibrated_on_its_store(run, tmp_path):
@@ -148,7 +188,7 @@ def test_each_task_refuses_what_belongs_to_the_other(run, trained, tmp_path, ref
     out = f"--out={tmp_path}/out.npz"
     assert "does not forecast" in refused("predict", run, source, out)
     assert "joint:reconstruct" in refused("reconstruct", source, out, "--run", trained("joint"))
-    assert "Give --run with --level" in refused("reconstruct", source, out, "--level=0.9")
+    assert "such as --level 0.9" in refused("reconstruct", source, out, "--level=90")
     assert "Leave out --blocks" in refused("evaluate", run, "--blocks=2")
     assert "would have no effect" in refused(
         "train", "joint:reconstruct", "--config.augment.noise=0.1"
@@ -157,7 +197,6 @@ def test_each_task_refuses_what_belongs_to_the_other(run, trained, tmp_path, ref
     assert "another task" in refused("train", "joint:lab", "--config.data.task=reconstruct")
     for change, cause in (
         (measured()[["u"]], "The run corrects u, v"),
-        (measured().drop_vars("t"), "only the mean pressure"),
         (measured().isel(t=slice(2)), "3 frames at a time"),
     ):
         with pytest.raises(simreal_jax.UserError, match=cause):

@@ -72,7 +72,18 @@ def to_recording(name: str, series: Series, options: Options) -> Recording:
         time_stride=options.time_stride,
         summary=summary.lines,
         recorded_dt=recorded_dt and recorded_dt * options.time_stride,
+        is_reordered=_is_reordered(first, selection, scale, options),
     )
+
+
+def _is_reordered(
+    first: Frame, selection: Selection, scale: Mapping[str, float], options: Options
+) -> bool:
+    """Whether the file's points are not stored in rows, with x and y rising."""
+    if "xy" in options.axes or not {"x", "y"} <= selection.position.keys():
+        return "xy" in options.axes
+    x, y = (scale.get(n, 1) * np.ravel(first.variables[selection.position[n]]) for n in "xy")
+    return bool(x[-1] < x[0] or y[-1] < y[0] or x[0] == x[:2][-1])
 
 
 def _time_unit(first: Frame, series: Series, options: Options) -> tuple[str | None, float | None]:

@@ -25,6 +25,13 @@ def has_table(path: Path) -> bool:
     return bool(section and len(section.text.split()) > 3)
 
 
+def has_names(path: Path) -> bool:
+    """Whether the lines above the file's table name an x and a y."""
+    section = next(_sections(path), None)
+    header = " ".join(section.header if section else ()).lower()
+    return {"x", "y"} <= {*re.findall("[a-z]+", header)}
+
+
 def read_text(path: Path, options: Options) -> Iterator[Part]:
     """The frames of a text file: its zones, its times, or else just one."""
     sections = _sections(path)

@@ -45,6 +45,7 @@ class FieldErrors:
     name: str
     calibration: Calibration
     constant: Float[np.ndarray, " level"]  # quantiles of the error itself
+    ratio: float | None = None  # of its RMS value to that of the classical reconstruction
 
 
 def saved_errors(weights: Weights, domain: str) -> list[FieldErrors]:
@@ -77,6 +78,18 @@ def calibrated(
         calibration = Calibration.of(fit, held, EVIDENCE_PER_WINDOW * len(windows))
         found.append(FieldErrors(domain, name, calibration, conformal.quantiles(errors)))
     return found
+
+
+def error_ratios(
+    examples: Dataset, domain: str, weights: Weights, predict: Predict, other: Predict
+) -> dict[str, float]:
+    """For each field, the RMS error on validation windows, divided by the `other` model's."""
+    windows = examples.windows[domain]["val"]
+    ours, theirs = (
+        {n: np.mean(e**2) for n, _, e, _ in _samples(examples, domain, windows, weights, model)}
+        for model in (predict, other)
+    )
+    return {name: float(np.sqrt(x / max(theirs[name], 1e-30))) for name, x in ours.items()}
 
 
 def scores(

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,7 +21,13 @@ from simreal_jax.sources.sensor import averaged
 SUFFIXES = ("_chain", "_raw", "_residual")  # of the inputs that belong to one field
 
 # Typical sizes, in standard deviations of the field.
-_ERROR, _PRESSURE_ERROR = 0.05, 0.1  # of the classical reconstruction
+_ERROR = 0.05  # of the classical reconstruction's velocity
+_PRESSURE_ERRORS = {
+    "planar series": 0.1,
+    "planar snapshots": 0.2,
+    "3-D series": 0.5,
+    "3-D snapshots": 0.5,
+}
 _CURVATURE = 0.2  # the Laplacian, in points
 _RESIDUAL = 0.05  # that of the momentum equation, times a spacing
 # The unit of the loss. Measured targets count for less, because most of their error is noise.
@@ -43,6 +50,7 @@ class Corrector:
 
     network: Network
     statistics: Statistics
+    frames: int  # that the network takes
 
     def __call__(self, params: Any, batch: Batch) -> Fields:
         scales, inputs = self.statistics.own_scales(batch.domain), batch.inputs
@@ -58,13 +66,39 @@ class Corrector:
         extras["gaps"] = jnp.isnan(inputs[f"{scales[0].name}_raw"]) + 0 * inputs["edge"]
         extras["edge"] = inputs["edge"]
         planes = {s.name: (chain[s.name] - s.mean) / s.std for s in scales} | extras
-        model = NetworkModel(self.network, tuple(chain), tuple(extras))
+        model: Model = NetworkModel(self.network, tuple(chain), tuple(extras))
+        if has_snapshots(self.statistics):
+            model = FrameByFrame(model, self.frames)
         y = model(params, batch.replace(inputs=planes))
-        return {
-            s.name: jnp.nan_to_num(chain[s.name])
-            + (_PRESSURE_ERROR if s.name == "p" else _ERROR) * s.std * y[s.name]
-            for s in scales
-        }
+        sizes = {s.name: s.change / 3 if s.name == "p" else _ERROR * s.std for s in scales}
+        return {name: jnp.nan_to_num(x) + sizes[name] * y[name] for name, x in chain.items()}
+
+
+def has_snapshots(statistics: Statistics) -> bool:
+    """Whether the run is for frames that are unrelated."""
+    return any(domain.kind.endswith("snapshots") for domain in statistics.domains)
+
+
+@dataclass(frozen=True)
+class FrameByFrame:
+    """Gives each frame to the model as the first of a window, whose other frames are empty."""
+
+    model: Model
+    frames: int
+
+    def __call__(self, weights: Any, batch: Batch) -> Fields:
+        def alone(x: Array) -> Array:
+            first = x.reshape(-1, 1, *x.shape[2:])
+            return jnp.pad(first, [(0, 0), (0, self.frames - 1), (0, 0), (0, 0)])
+
+        found = self.model(weights, batch.replace(inputs=jax.tree.map(alone, batch.inputs)))
+        return {name: x[:, 0].reshape(batch.inputs[name].shape) for name, x in found.items()}
+
+
+def first_frame(batch: Batch, keys: Array) -> Batch:
+    """An augmentation, so that an update of `FrameByFrame` costs no more than another."""
+    inputs, targets = jax.tree.map(lambda x: x[:, :1], (batch.inputs, batch.targets))
+    return batch.replace(inputs=inputs, targets=targets)
 
 
 @dataclass(frozen=True)
@@ -95,19 +129,19 @@ class AsMeasured:
         return {name: averaged(x, variance, fluid) for name, x in found.items() if name != "p"}
 
 
-def describe(domain: str, inputs: Frames, averaging: float) -> DomainStatistics:
+def describe(domain: str, inputs: Frames, averaging: float, kind: str) -> DomainStatistics:
     """A corrector's scales, from some of its inputs."""
     chain = {n.removesuffix("_chain"): x for n, x in inputs.items() if n.endswith("_chain")}
     speed, fields = spread(np.stack([x for name, x in chain.items() if name != "p"])), {}
     for name, x in chain.items():
         if name == "p":
-            mean, std, unit = 0.0, spread(x[None]), 2 * _LOSS_UNIT["sim"]
+            mean, std, unit = 0.0, spread(x[None]), 3 * _PRESSURE_ERRORS[kind]
         else:
             mean, std, unit = float(np.nanmean(x)), speed, _LOSS_UNIT[domain]
         low, high = float(np.nanmin(x)), float(np.nanmax(x))
         fields[name] = Scale(name, mean, std, low, high, fluctuation=std, change=unit * std)
     grid, mirrors = inputs["edge"].shape[1:], mirror_axes(fields)
-    return DomainStatistics(domain, grid, tuple(fields.values()), mirrors, averaging)
+    return DomainStatistics(domain, grid, tuple(fields.values()), mirrors, averaging, kind=kind)
 
 
 def _laplacian(x: Array) -> Array:

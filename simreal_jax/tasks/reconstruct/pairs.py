@@ -32,7 +32,7 @@ from simreal_jax.errors import UserError, listing
 from simreal_jax.piv.chain import Chain
 from simreal_jax.piv.checks import Verdict, check
 from simreal_jax.piv.cleaning import Sample, cleaned, fit_cleaner
-from simreal_jax.piv.fluids import Physics
+from simreal_jax.piv.fluids import FLUIDS, Physics
 from simreal_jax.piv.pressure import centred
 from simreal_jax.piv.pressure_plan import PressurePlan, plan_pressure
 from simreal_jax.piv.regions import Velocity
@@ -42,7 +42,7 @@ from simreal_jax.sources.sensor import Sensor
 from simreal_jax.tasks.reconstruct.model import input_names
 from simreal_jax.waiting import progress
 
-_VERSION = 3  # of the cached stores; raise it whenever their content changes
+_VERSION = 4  # of the cached stores; raise it whenever their content changes
 _SENSOR = "sensor.json"
 _POINTS = {"train": 3_000_000, "val": 600_000, "test": 900_000}  # in each domain
 _FEWEST_PIECES = {"train": 8, "val": 2, "test": 2}
@@ -51,7 +51,8 @@ _PIECE_POINTS, _SHORTEST_PIECE = 2**19, 24
 _PIECES_FOR_SENSOR = 3
 _ANCHORED = 0.01
 _AT_REST = 1e-3  # of the flow's spread
-_SAME_PRESSURE = 0.5  # the least correlation of the simulation's pressure with the chain's
+_SAME_PRESSURE = 0.4  # the least correlation of the simulation's pressure with the chain's
+_SLOPE_IN_3D = 0.8  # of the true pressure against the chain's, in isotropic turbulence
 
 
 class _Piece(NamedTuple):
@@ -66,6 +67,7 @@ class SensorSummary:
 
     averaging: float  # the variance of its window, in points²
     noise: float  # as a share of the flow's spread
+    kind: str  # of the experiment's recordings; see `Chain.kind`
 
 
 def sensor_of(pairs: Dataset) -> SensorSummary:
@@ -128,6 +130,7 @@ class _Maker:
     def __init__(self, dataset: Dataset, names: Sequence[str], pieces: dict, window: float) -> None:
         self._dataset, self._names, self._pieces, self._window = dataset, names, pieces, window
         self._chains: dict[tuple[str, str], Chain] = {}
+        self._kind = ""  # that of the first recording, which is measured if any is
 
     def write(self, path: Path) -> None:
         total = sum(len(each) for splits in self._pieces.values() for each in splits.values())
@@ -137,7 +140,9 @@ class _Maker:
             for domain in self._pieces:
                 pairs = self._pairs(domain, bar)
                 add_trajectories(path, domain, pairs, description=self._dataset.store.description)
-        summary = SensorSummary(self._sensor.averaging, float(np.mean(self._sensor.noise)))
+        summary = SensorSummary(
+            self._sensor.averaging, float(np.mean(self._sensor.noise)), self._kind
+        )
         write_json(path / _SENSOR, vars(summary))
 
     def _estimated_sensor(self) -> Sensor:
@@ -170,14 +175,22 @@ class _Maker:
             return 0
         velocity, fields = self._read("sim", piece := self._pieces["sim"]["train"][0])
         chain = self._chain("sim", piece, self._measured(velocity, np.random.default_rng(0)))
-        if not all(each.has_pressure for each in self._chains.values()):
+        if not (chain.plan and self._kind and chain.kind == self._kind):
             return 0
-        assert chain.plan
+        if not all(each.kind for each in self._chains.values()):
+            return 0
         ours = chain.inputs(velocity)["p_chain"]
         theirs = _centred(chain.plan, fields["p"])
         ours, theirs = (q[np.isfinite(ours + theirs)].astype(float) for q in (ours, theirs))
         is_alike = ours @ theirs > _SAME_PRESSURE * np.sqrt((ours @ ours) * (theirs @ theirs))
-        return float(ours @ theirs / (ours @ ours)) if is_alike else 0
+        slope = float(ours @ theirs / (ours @ ours)) if is_alike else 0
+        if chain.plan.is_planar or not slope:
+            return slope
+        # A plane shows the simulation's density only roughly, so take a usual one if it is near.
+        in_pascals = self._dataset.store.info("sim", piece.name).units.get("p") == "Pa"
+        usual = FLUIDS["air"][0] if in_pascals else 1.0, FLUIDS["water"][0]
+        near = (x for x in usual if 0.6 < slope / (_SLOPE_IN_3D * x) < 1.6)
+        return next(near, slope / _SLOPE_IN_3D)
 
     def _pairs(self, domain: str, bar: tqdm) -> Iterator[Recording]:
         scale = self._pressure_scale
@@ -196,12 +209,17 @@ class _Maker:
                 else:
                     hidden = clusters(velocity.shape[1:], rng)
                     chain = self._chain(domain, piece, np.where(hidden, np.nan, velocity))
-                    inputs, targets = chain.hiding(velocity, hidden)
+                    inputs, targets = chain.hiding(velocity, hidden, 1.0 * bool(scale))
                     targets = _anchored(targets, inputs, rng) if split == "train" else targets
                 inputs = {name: inputs.get(name, np.nan * velocity[0]) for name in wanted}
                 recording = self._recording(domain, piece, inputs | targets)
                 yield dataclasses.replace(recording, name=f"{split}{number}")
                 bar.update()
+
+    @property
+    def _has_snapshots(self) -> bool:
+        """Whether the experiment is not time-resolved, and so the simulation must not be."""
+        return self._kind.endswith("snapshots")
 
     def _measured(self, velocity: Velocity, rng: np.random.Generator) -> Velocity:
         lost = clusters(velocity.shape[1:], rng)
@@ -210,6 +228,9 @@ class _Maker:
     def _read(self, domain: str, piece: _Piece) -> tuple[Velocity, Frames]:
         """A solver may write a body as fluid at rest. PIV would see nothing there."""
         fields = self._dataset.store.read(domain, *piece)
+        if domain == "sim" and self._has_snapshots:
+            order = np.random.default_rng(0).permutation(piece.stop - piece.start)
+            fields = {name: x[order] for name, x in fields.items()}
         velocity = np.stack([fields[name] for name in self._names])
         if domain == "sim":
             at_rest = (np.abs(velocity) < _AT_REST * spread(velocity)).all((0, 1))
@@ -233,21 +254,21 @@ class _Maker:
                 about = self._recording(
                     domain, piece, dict(zip(self._names, velocity, strict=True))
                 )
-                verdict = _as_given(check(sample.stretches[0], about), Sampling.of(about))
-                plan = plan_pressure(about, cleaner, velocity, Physics(), verdict, force=True)
+                verdict = check(sample.stretches[0], about)
+                if _is_sound(verdict, Sampling.of(about)):
+                    no_time = "there are only snapshots" * self._has_snapshots or verdict.no_time
+                    verdict = dataclasses.replace(verdict, has_signs=False, no_time=no_time)
+                    plan = plan_pressure(about, cleaner, velocity, Physics(), verdict, force=True)
             self._chains[key] = Chain(self._names, cleaner, plan)
+            if len(self._chains) == 1:
+                self._kind = self._chains[key].kind
         return self._chains[key]
 
 
-def _as_given(verdict: Verdict, given: Sampling) -> Verdict:
+def _is_sound(verdict: Verdict, given: Sampling) -> bool:
     """Training never rewrites a recording, so one that is at fault teaches no pressure."""
-    if (
-        verdict.refusal
-        or verdict.reading == "exchanged"
-        or verdict.sampling.spacing != given.spacing
-    ):
-        return Verdict(dataclasses.replace(given, dt=None))
-    return dataclasses.replace(verdict, has_signs=False)
+    is_changed = verdict.reading == "exchanged" or verdict.sampling.spacing != given.spacing
+    return not (verdict.refusal or is_changed)
 
 
 def _centred(plan: PressurePlan, p: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ from simreal_jax.tasks.reconstruct.model import (
     Corrector,
     InFluid,
     describe,
+    first_frame,
+    has_snapshots,
     input_names,
 )
 
@@ -74,13 +76,14 @@ class Reconstruction(Task):
         self, network: Network, statistics: Statistics, fields: FieldNames
     ) -> tuple[Augmentation, ...]:
         symmetry = RandomSymmetry(Mirrors.of(statistics, SUFFIXES), network.is_convolutional)
-        return (symmetry,) if self.spec.lab.symmetries else ()
+        steps: list[Augmentation] = [first_frame] if has_snapshots(statistics) else []
+        return (*steps, symmetry) if self.spec.lab.symmetries else (*steps,)
 
     def planes(self, statistics: Statistics, fields: Sequence[str]) -> int:
         return 3 * len(statistics.fields) + 2
 
     def model(self, network: Network, statistics: Statistics) -> Model:
-        return AsMeasured(Corrector(network, statistics), statistics)
+        return AsMeasured(Corrector(network, statistics, self.spec.data.frames), statistics)
 
     def scales(self, statistics: Statistics) -> Scales:
         return in_units_of_change(statistics)
@@ -96,7 +99,7 @@ class Reconstruction(Task):
 
     def _true_flow(self, weights: Weights) -> Model:
         statistics = weights.fitted.statistics
-        model: Model = Corrector(self.trained_network(weights), statistics)
+        model: Model = Corrector(self.trained_network(weights), statistics, self.spec.data.frames)
         if self.spec.lab.symmetries:
             model = MeanOverMirrors(model, Mirrors.of(statistics, SUFFIXES))
         return InFluid(model)
@@ -113,13 +116,16 @@ class Reconstruction(Task):
             step = math.ceil(len(names) / _PIECES_FOR_SCALES)
             pieces = [examples.store.read(domain, name) for name in names[::step]]
             sample = {name: np.concatenate([piece[name] for piece in pieces]) for name in inputs}
-            domains.append(describe(domain, sample, sensor.averaging))
+            domains.append(describe(domain, sample, sensor.averaging, sensor.kind))
         return Fitted(dataclasses.replace(statistics, domains=tuple(domains)))
 
     def calibrate(self, examples: Dataset, weights: Weights) -> tuple[tuple[Any, ...], list[str]]:
         found = []
         for domain in examples.fields:
-            found += intervals.calibrated(examples, domain, weights, self.true_flow(weights))
+            both = self.predictor(weights), self.baselines(examples, domain)["chain"]
+            ratios = intervals.error_ratios(examples, domain, weights, *both)
+            for each in intervals.calibrated(examples, domain, weights, self.true_flow(weights)):
+                found.append(dataclasses.replace(each, ratio=ratios[each.name]))
         return tuple(map(dataclasses.asdict, found)), []
 
     def check_weights(self, weights: Weights, examples: Dataset, source: object) -> None:
@@ -154,6 +160,6 @@ def _describe(sensor: pairs.SensorSummary, has_pressure: bool) -> None:
     _log.info("Sensor: noise of %.1f%% of the flow's spread, and %s.", 100 * sensor.noise, window)
     if not has_pressure:
         _log.info(
-            "The pressure is not corrected. That needs u, v, coordinates and a time step in both "
-            "domains, in units that agree, and a simulated p that fits the simulated velocity."
+            "The pressure is not corrected. That needs u and v in both domains, flows that are "
+            "both planar or both 3-D, and a simulated p that fits the simulated velocity."
         )
