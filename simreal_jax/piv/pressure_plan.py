@@ -151,9 +151,8 @@ def plan_pressure(
     if recording.shape[0] < _FRAMES_FOR_STREAM:
         counts = np.isfinite(clean[:2]).sum(1, keepdims=True)
         mean = np.where(counts, np.nansum(clean[:2], 1, keepdims=True) / counts.clip(1), mean)
-    if too_short := withholding.too_short(
-        found, recording.shape[0], verdict
-    ):  # its mean is only more eddies
+    too_short = withholding.too_short(found, recording.shape[0], verdict)
+    if too_short:  # so that its mean is only more eddies
         mean = mean[..., fluid].mean(-1)[..., None, None] + 0 * mean
     errors = ErrorModel(np.ones(fluid.shape), verdict.is_axisymmetric)
     estimator = Estimator(grid, physics.viscosity or 0, dt, Convection(mean, mean), errors)

@@ -40,8 +40,14 @@ def test_the_planes_obey_the_momentum_equation_and_hide_their_truth(tmp_path, mo
     """w ∂u/∂z is not in a plane, so the equation holds only where w is small."""
     cubes = {"sim": Cube(0.01, 0, 18), "exp": Cube(0, 0, 18)}  # so that only the pressure acts
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    for name, value in {"CUBES": cubes, "FRAMES": 5, "_DEPTHS": 1, "_SPIN_UP": (0.1, 0.1)}.items():
+    for name, value in {
+        "CUBES": cubes,
+        "FRAMES": 5,
+        "_DEPTHS": 1,
+        "_SPIN_UP": (0.01, 0.01),
+    }.items():
         monkeypatch.setattr(turbulence3d, name, value)
+    monkeypatch.setattr(turbulence3d, "DT", 0.01)
     config = get_config("joint", "turbulence3d")
     config.data.frames = 2
     store = open_store(store_path(check(config).data))
@@ -56,5 +62,5 @@ def test_the_planes_obey_the_momentum_equation_and_hide_their_truth(tmp_path, mo
             calm = np.pad(abs(true["w"][1:-1, 1:-1, 1:-1]) < 0.03, 1)
             force = -np.gradient(true["p"], *steps)[axis]
             assert (
-                relative_error((q_t + true["u"] * q_x + true["v"] * q_y)[calm], force[calm]) < 0.25
+                relative_error((q_t + true["u"] * q_x + true["v"] * q_y)[calm], force[calm]) < 0.15
             )
