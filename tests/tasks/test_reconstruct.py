@@ -20,6 +20,7 @@ from simreal_jax.runs.checkpoints import Checkpoint
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.tasks import task_of
 from simreal_jax.tasks.loading import load_weights
+from simreal_jax.tasks.reconstruct.intervals import errors_of
 from simreal_jax.tasks.reconstruct.model import FrameByFrame
 from simreal_jax.tasks.reconstruct.pairs import pairs_of, sensor_of
 from simreal_jax.training.workload import Workload
@@ -144,6 +145,21 @@ def test_a_run_that_lost_on_validation_data_gives_the_classical_result(run, tmp_
     found, classical = (simreal_jax.reconstruct(measured(), each) for each in (last.path, None))
     for name in "u", "p", "p_error":
         np.testing.assert_allclose(found[name], classical[name], atol=1e-3)
+
+
+def test_a_correction_that_is_too_strong_is_tempered_on_validation_data(run):
+    weights = load_weights(run)
+    task = task_of(spec := weights.manifest.config)
+    examples = task.examples(open_dataset(spec.data, framing=task.framing()))
+    decoder = jax.tree.map(lambda x: 4 * x, weights.params["decoder"])
+    strong = dataclasses.replace(weights, params=weights.params | {"decoder": decoder})
+    strong = task.refit(examples, strong)
+    assert strong.fitted.baselines["sim"]["p_share"] == pytest.approx(0.25, abs=0.06)
+    usual, tempered = (
+        errors_of(examples, "sim", each, task.predictor(each))["p"].std()
+        for each in (weights, strong)
+    )
+    assert tempered < 1.001 * usual
 
 
 def test_the_simulation_becomes_snapshots_if_the_experiment_is(tmp_path):

@@ -80,16 +80,12 @@ def calibrated(
     return found
 
 
-def error_ratios(
-    examples: Dataset, domain: str, weights: Weights, predict: Predict, other: Predict
-) -> dict[str, float]:
-    """For each field, the RMS error on validation windows, divided by the `other` model's."""
+def errors_of(
+    examples: Dataset, domain: str, weights: Weights, predict: Predict
+) -> dict[str, Float[np.ndarray, " value"]]:
+    """For each field, the errors at some validation values, which are the same for any model."""
     windows = examples.windows[domain]["val"]
-    ours, theirs = (
-        {n: np.mean(e**2) for n, _, e, _ in _samples(examples, domain, windows, weights, model)}
-        for model in (predict, other)
-    )
-    return {name: float(np.sqrt(x / max(theirs[name], 1e-30))) for name, x in ours.items()}
+    return {n: errors for n, _, errors, _ in _samples(examples, domain, windows, weights, predict)}
 
 
 def scores(

@@ -102,6 +102,23 @@ def first_frame(batch: Batch, keys: Array) -> Batch:
 
 
 @dataclass(frozen=True)
+class Tempered:
+    """Applies only a share of the correction to p. Its weights are the model's and that share.
+
+    A network partly memorises the pressure of a 3-D flow, so a part of its correction is better
+    than all of it or none.
+    """
+
+    model: Model
+
+    def __call__(self, weights: tuple[Any, Array], batch: Batch) -> Fields:
+        found = self.model(weights[0], batch)
+        if "p" in found:
+            found["p"] += (1 - weights[1]) * (jnp.nan_to_num(batch.inputs["p_chain"]) - found["p"])
+        return found
+
+
+@dataclass(frozen=True)
 class InFluid:
     """Makes the output NaN outside the fluid."""
 

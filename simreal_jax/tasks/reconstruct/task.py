@@ -29,6 +29,7 @@ from simreal_jax.tasks.reconstruct.model import (
     AsMeasured,
     Corrector,
     InFluid,
+    Tempered,
     describe,
     first_frame,
     has_snapshots,
@@ -91,18 +92,18 @@ class Reconstruction(Task):
     def predictor(self, weights: Weights) -> Predict:
         statistics = weights.fitted.statistics
         model = Compiled(AsMeasured(self._true_flow(weights), statistics))
-        return functools.partial(model, weights.params)
+        return functools.partial(model, _with_share(weights))
 
     def true_flow(self, weights: Weights) -> Predict:
         """The estimate of the true fields, with NaN outside the fluid."""
-        return functools.partial(Compiled(self._true_flow(weights)), weights.params)
+        return functools.partial(Compiled(self._true_flow(weights)), _with_share(weights))
 
     def _true_flow(self, weights: Weights) -> Model:
         statistics = weights.fitted.statistics
         model: Model = Corrector(self.trained_network(weights), statistics, self.spec.data.frames)
         if self.spec.lab.symmetries:
             model = MeanOverMirrors(model, Mirrors.of(statistics, SUFFIXES))
-        return InFluid(model)
+        return InFluid(Tempered(model))
 
     @property
     def fits_each_domain(self) -> bool:
@@ -119,13 +120,25 @@ class Reconstruction(Task):
             domains.append(describe(domain, sample, sensor.averaging, sensor.kind))
         return Fitted(dataclasses.replace(statistics, domains=tuple(domains)))
 
+    def refit(self, examples: Dataset, weights: Weights) -> Weights:
+        """Chooses the share of the pressure's correction on the simulation's validation windows."""
+        weights = weights.with_fitted(baselines={})
+        if "p" not in examples.fields.get("sim", ()):
+            return weights
+        both = self.predictor(weights), self.baselines(examples, "sim")["chain"]
+        ours, theirs = (intervals.errors_of(examples, "sim", weights, each)["p"] for each in both)
+        change = theirs - ours
+        share = np.clip(np.mean(theirs * change) / max(np.mean(change**2), 1e-30), 0, 1)
+        return weights.with_fitted(baselines={"sim": {"p_share": np.asarray(share, np.float32)}})
+
     def calibrate(self, examples: Dataset, weights: Weights) -> tuple[tuple[Any, ...], list[str]]:
         found = []
         for domain in examples.fields:
             both = self.predictor(weights), self.baselines(examples, domain)["chain"]
-            ratios = intervals.error_ratios(examples, domain, weights, *both)
+            ours, theirs = (intervals.errors_of(examples, domain, weights, each) for each in both)
             for each in intervals.calibrated(examples, domain, weights, self.true_flow(weights)):
-                found.append(dataclasses.replace(each, ratio=ratios[each.name]))
+                a, b = (max(np.mean(errors[each.name] ** 2), 1e-30) for errors in (ours, theirs))
+                found.append(dataclasses.replace(each, ratio=math.sqrt(a / b)))
         return tuple(map(dataclasses.asdict, found)), []
 
     def check_weights(self, weights: Weights, examples: Dataset, source: object) -> None:
@@ -151,6 +164,11 @@ class Reconstruction(Task):
         blocks: int,
     ) -> Scores:
         return intervals.scores(examples, domain, windows, weights, self.true_flow(weights), shared)
+
+
+def _with_share(weights: Weights) -> tuple[Any, np.ndarray]:
+    share = weights.fitted.baselines.get("sim", {}).get("p_share", 1)
+    return weights.params, np.asarray(share, np.float32)
 
 
 def _describe(sensor: pairs.SensorSummary, has_pressure: bool) -> None:
