@@ -22,7 +22,7 @@ from simreal_jax.runs.curves import curve
 from simreal_jax.study.plan import RUNS, Job
 from simreal_jax.study.sweep import run_jobs
 
-FLOWS = ["cylinder", "fsi", "jet", "turbulence"]
+FLOWS = ["cylinder", "fsi", "jet", "turbulence", "turbulence3d"]
 BASELINES = ["persistence", "mean", "dmd", "taylor", "linear"]
 RECIPES = ["joint", "joint:tuned", "joint:lab"]
 FRACTIONS = (0.05, 0.2, 1)

@@ -12,6 +12,7 @@ from simreal_jax.errors import listing
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = f"{__doc__} Use the same flags as when you imported the training data."
+    parser.description += " It also draws an animation beside FILE."
     add = parser.add_argument
     add("run", metavar="RUN", help="a work directory, a checkpoint's folder, or an exported .npz")
     add("input", type=Path, metavar="INPUT", help="anything that `simreal import` reads")
@@ -21,6 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--infer", type=names, default=[], metavar="p", help="also forecast fields not measured")
     add("--method", default="network", help="network, or a baseline: dmd, taylor or linear")
     add("--level", type=float, metavar="0.9", help="add bounds that hold this share of the values")
+    add(
+        "--members", type=positive, metavar="N", help="possible futures that keep the flow's energy"
+    )
+    add("--seed", type=int, default=0, help="chooses the members; default: 0")
     add("--domain", choices=DOMAINS, help="what the input is; default: the first that it is like")
     add("--fluid", metavar="water|air", help="gives the density, for a pressure in Pa")
     add("--density", type=number, metavar="RHO", help="in kg/m³; default: a kinematic pressure")
@@ -36,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from simreal_jax.data.output import output_path
+    from simreal_jax.data.animation import is_animation
+    from simreal_jax.data.output import output_path, path_beside, write_file
     from simreal_jax.inference import field_files, forecast_file
     from simreal_jax.inference.predictor import load
     from simreal_jax.parallel.compilation import cache_compilations
@@ -45,14 +51,19 @@ def execute(args: argparse.Namespace) -> None:
     weights = Path(args.run).expanduser()
     inputs = [args.input, weights] if weights.is_file() else [args.input]
     out = output_path(args.out, field_files.SUFFIXES, inputs, forecast_file.is_forecast)
+    field_files.check_writable(out)
     model = load(args.run, args.stage, args.step)
-    keys = "start", "infer", "stride", "fill", "force", "method", "level", "domain"
-    options = {name: getattr(args, name) for name in (*keys, "fluid", "density")}
-    forecast = model.predict(args.input, args.frames, **options, **reading_options(args))
-    field_files.write_fields(out, forecast)
-    t, y, x = (forecast[axis].values for axis in "tyx")
+    keys = "start", "infer", "stride", "fill", "force", "method", "level", "domain", "members"
+    options = {name: getattr(args, name) for name in (*keys, "seed", "fluid", "density")}
+    forecast = model.prepared(args.input, args.frames, **options, **reading_options(args))
+    start, outline = forecast.write(out), forecast.outline
+    picture = path_beside(out, ".gif", is_animation)
+    write_file(picture, forecast_file.animation(start))
+    t, y, x = (outline[axis].values for axis in "tyx")
+    members = f"{args.members} member(s) of " if args.members else ""
     print(
-        f"{args.out}: {listing(forecast)}; {len(t)} frame(s) of {len(y)}×{len(x)}, "
+        f"{args.out}: {listing(outline)}; {members}{len(t)} frame(s) of {len(y)}×{len(x)}, "
         f"t from {t[0]:g} to {t[-1]:g}"
     )
-    print(with_flags(forecast.attrs["horizon_note"]))
+    print(f"Animation: {Path(args.out).with_name(picture.name)}")
+    print(with_flags(outline.attrs["horizon_note"]))

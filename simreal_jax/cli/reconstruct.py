@@ -1,7 +1,6 @@
 """Fill the gaps of measured frames, remove their noise and spurious vectors, and add pressure."""
 
 import argparse
-import itertools
 from pathlib import Path
 
 from simreal_jax.cli.arguments import names, number
@@ -35,7 +34,7 @@ def _point(text: str) -> list[float]:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from simreal_jax.data.output import is_replaceable, output_path
+    from simreal_jax.data.output import output_path, path_beside
     from simreal_jax.inference import field_files
     from simreal_jax.inference.reconstruction import Reconstruction
     from simreal_jax.inference.reconstruction_file import is_reconstruction, write_reconstruction
@@ -50,8 +49,7 @@ def execute(args: argparse.Namespace) -> None:
     out = output_path(args.out, field_files.SUFFIXES, [args.input], is_reconstruction)
     field_files.check_writable(out)
     physics = Physics.of(args.fluid, args.density, args.viscosity, args.reference)
-    pictures = (out.with_name(f"{out.stem}{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
-    picture = next(path for path in pictures if is_replaceable(path, is_picture))
+    picture = path_beside(out, ".png", is_picture)
     with opened(args.input, **reading_options(args)) as recording:
         job = Reconstruction.of(
             recording, physics, args.stride, args.run, args.level, args.force, args.store, args.body

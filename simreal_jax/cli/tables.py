@@ -45,6 +45,8 @@ def format_summary(results: Mapping[str, Any]) -> str:
 
 def format_results(results: Mapping[str, Any]) -> str:
     """Tables of all scores of every stage and baseline, and a note on what the columns are."""
+    from simreal_jax.tasks.forecast.member_scores import COLUMNS, MEANINGS  # it loads JAX
+
     data, rows = results["data"], _rows(results)
     blocks, first = data["blocks"], next(iter(results["baselines"].values()))
     groups = [group for group in _GROUPS if group in first]
@@ -79,9 +81,18 @@ def format_results(results: Mapping[str, Any]) -> str:
     ]
     if intervals:
         shown.append(_table("90% intervals", list(rows)[: len(results["stages"])], intervals))
+    members = [
+        (_GROUPS[g], label, [stage[g].get(metric) for stage in results["stages"]])
+        for g in data["windows"]
+        for metric, label in COLUMNS.items()
+        if any(metric in stage[g] for stage in results["stages"])
+    ]
+    if members:
+        shown.append(_table("Members", list(rows)[: len(results["stages"])], members))
     shown += [results["stages"][-1][g].get("no_intervals") for g in data["windows"]]
     headings = {heading for _, heading, _ in headline + others + intervals}
-    legend = "\n".join(text for heading, text in _MEANINGS.items() if heading in headings)
+    texts = [text for heading, text in _MEANINGS.items() if heading in headings]
+    legend = "\n".join([*texts, *(MEANINGS if members else ())])
     verdict = _verdict(results, _task(results))
     return "\n\n".join(filter(None, [_title(results, "scores"), *shown, legend, verdict]))
 

@@ -76,6 +76,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "augment.withhold": 0.25,
         "lab.cleaning": True,
         "lab.ensemble": True,
+        "lab.noise": True,
     },
     "reconstruct": {
         **_RECURRENT,

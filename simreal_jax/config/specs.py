@@ -87,6 +87,7 @@ class LabSpec:
     cleaning: bool = False  # of the input; see models/cleaning.py
     symmetries: bool = False  # see models/symmetries.py
     ensemble: bool = False  # with the fitted baselines; see models/baselines/ensemble.py
+    noise: bool = False  # which makes members of the forecast; see models/members.py
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -51,6 +52,12 @@ def output_path(
     check_outside(path, argument)
     check_replaceable(path, ours, argument)
     return path
+
+
+def path_beside(out: Path, suffix: str, ours: Recognise) -> Path:
+    """A place for a picture of the result `out`. It gets a number if the user has such a file."""
+    paths = (out.with_name(f"{out.stem}{f'-{n}' * (n > 1)}{suffix}") for n in itertools.count(1))
+    return next(path for path in paths if is_replaceable(path, ours))
 
 
 def is_replaceable(path: Path, ours: Recognise) -> bool:

@@ -27,7 +27,7 @@ _MOST_SCORED, _SCORED_VALUES = 8, 2**17  # windows in a batch, and their values 
 
 Fields = dict[str, Float[Array, "batch time y x"]]  # by name, with NaN where a value is invalid
 Parameters = dict[str, Float[Array, " batch"]]  # flow parameters by name, such as "Re"
-Seeds = UInt32[Array, "batch 2"] | None  # for each window's dropout; None turns dropout off
+Seeds = UInt32[Array, "batch 2"] | None  # for each window's dropout or noise; None means no dropout
 
 
 @jax.tree_util.register_dataclass

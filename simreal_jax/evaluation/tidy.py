@@ -62,8 +62,9 @@ def _rows(one: Scored) -> Iterator[Row]:
 
 def _numbers(metrics: Mapping[str, Any]) -> Iterator[Row]:
     yield from ({"metric": m, "value": v} for m, v in metrics.items() if isinstance(v, float))
-    for key, metric in (("by_lead", "rmse_by_lead"), ("coverage_by_lead", "coverage_by_lead")):
-        for lead, value in enumerate(metrics.get(key, ()), start=1):
+    for key in (key for key in metrics if key.endswith("by_lead")):
+        metric = "rmse_by_lead" if key == "by_lead" else key
+        for lead, value in enumerate(metrics[key], start=1):
             yield {"metric": metric, "lead": lead, "value": value}
     for level, value in metrics.get("coverage_by_level", {}).items():
         yield {"metric": f"coverage_at_{level}", "value": value}

@@ -40,7 +40,7 @@ class Admission:
 
     sampling: Sampling
     parameters: Mapping[str, float]
-    with_bounds: bool = False
+    with_bounds: bool = False  # or with members, which also rest on the measured errors
     unchecked: tuple[str, ...] = ()  # the fields whose values may be anything
 
     def __call__(self, fields: Frames, references: Iterable[Reference], force: bool) -> Admitted:
@@ -103,11 +103,12 @@ class Admission:
         if not self.with_bounds:
             return ""
         if name := reference.other_values(fields, for_bounds=True):
-            return f"{_other_values(name, fields, reference)} Without `level`, it is near enough."
+            found = _other_values(name, fields, reference)
+            return f"{found} Without `level` and `members`, it is near enough."
         if other := reference.other_quality(fields):
             return (
-                f"{other} in the {reference.domain} data, so the bounds would be too narrow. Train "
-                "on such data, or leave out `level`."
+                f"{other} in the {reference.domain} data, so the errors would seem too small. "
+                "Train on such data, or leave out `level` and `members`."
             )
         return ""
 

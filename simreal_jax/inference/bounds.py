@@ -13,13 +13,15 @@ from simreal_jax.inference.pressure import Inference
 from simreal_jax.tasks.forecast.error_models import ErrorModel
 from simreal_jax.tasks.forecast.intervals import bounds, highest_level, unsupported
 
+_MOST_ENERGY = 1.5  # the factor by which that of long rollouts may differ from the flow's
+
 
 def output_names(field: str, with_bounds: bool = True) -> list[str]:
     """The names of a field's forecast, and of its lower and upper bounds."""
     return [field, f"{field}_lower", f"{field}_upper"] if with_bounds else [field]
 
 
-def horizon(given: Admitted, frames: int) -> dict[str, Any]:
+def horizon(given: Admitted, frames: int, has_members: bool) -> dict[str, Any]:
     """The attributes that say for how many frames a forecast beats the mean flow."""
     model, domain = given.reference.errors, given.reference.domain
     if isinstance(model, str):
@@ -40,11 +42,39 @@ def horizon(given: Admitted, frames: int) -> dict[str, Any]:
     if model.horizon == model.leads:
         note += " No more could be checked, so this is only a lower bound."
     if frames > model.horizon:
-        note += (
-            f" Frames {model.horizon + 1} to {frames} are past that horizon. Take them as no "
-            "better than the mean flow: they do not have the flow's statistics."
-        )
+        note += f" Frames {model.horizon + 1} to {frames} are past that horizon. "
+        if has_members:
+            note += "There the members show what the flow is like, and not what it will do."
+        else:
+            note += "Take them as no better than the mean flow: they do not have its statistics."
+            note += " Those of `members` do." * _keeps_energy(model)
     return {"horizon": model.horizon, "horizon_note": note}
+
+
+def check_members(given: Admitted, frames: int, force: bool) -> None:
+    """Refuses members whose spread is not known to be right."""
+    model = given.reference.errors
+    if isinstance(model, str):
+        raise UserError(f"{model} Or leave out `members`.")
+    if not (force or _is_mapped(model, given.fields)):
+        raise UserError(_other_grid(model, "members' spread", "members"))
+    if not (force or frames <= model.horizon or _keeps_energy(model)):
+        raise UserError(
+            f"In long rollouts, this run's members have {model.energy:.0%} of the flow's energy. "
+            f"Ask for at most {model.horizon} `frames`, train for more steps, or add `force=True`."
+        )
+
+
+def _keeps_energy(model: ErrorModel) -> bool:
+    return model.energy is not None and 1 / _MOST_ENERGY < model.energy < _MOST_ENERGY
+
+
+def _other_grid(model: ErrorModel, what: str, argument: str) -> str:
+    return (
+        f"The input has another grid than {model.domain}, where the errors were measured, so the "
+        f"{what} would not hold. Read it with `grid='{model.domain}'` and `store='DIR'`, or leave "
+        f"out `{argument}`. For a rough guess, add `force=True`."
+    )
 
 
 @dataclass(frozen=True)
@@ -61,11 +91,7 @@ class Bounds:
         """Refuses a level or a grid for which the validation windows say too little."""
         model = _error_model(given.reference)
         if not (force or _is_mapped(model, given.fields)):
-            raise UserError(
-                f"The input has another grid than {model.domain}, where the errors were measured, "
-                f"so the bounds would not hold. Read it with `grid='{model.domain}'` and "
-                "`store='DIR'`, or leave out `level`. For a rough guess, add `force=True`."
-            )
+            raise UserError(_other_grid(model, "bounds", "level"))
         models = dict.fromkeys(given.fields, model)
         if inference and not (inference.withheld or inference.unbounded):
             models |= dict.fromkeys(inference.names, _error_model(inference.simulation))
@@ -78,9 +104,8 @@ class Bounds:
         """u_lower, u_upper and so on, for one whole block of a rollout from `inputs`."""
         found: Frames = {}
         for name in forecast.keys() & self.models.keys():
-            model, past = self.models[name], inputs.get(name)
-            mapped = _is_mapped(model, inputs)
-            (ends,) = bounds(model.fields[name], past, forecast[name], block, [self.level], mapped)
+            errors, mapped = self.models[name].fields[name], _is_mapped(self.models[name], inputs)
+            (ends,) = bounds(errors, inputs, forecast, name, block, [self.level], mapped)
             found |= zip(output_names(name)[1:], ends, strict=True)
         return found
 

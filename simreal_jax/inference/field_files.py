@@ -21,7 +21,7 @@ from simreal_jax.data.output import not_written, replacing
 from simreal_jax.data.recording import slices
 from simreal_jax.errors import require
 
-Slabs = Callable[[str], Iterable[np.ndarray]]  # a variable's values, in pieces along its first axis
+Slabs = Callable[[str], Iterable[np.ndarray]]  # a variable's values in order, some frames at a time
 
 _METADATA_BYTES = 2**15  # more than any format adds to the arrays
 
@@ -44,7 +44,7 @@ def write_fields(path: Path, dataset: xarray.Dataset, slabs: Slabs | None = None
     dataset = dataset.rename({str(key): names[str(key)] for key in dataset})
     dataset.attrs = {names[key]: value for key, value in dataset.attrs.items()}
     with replacing(path) as partial:
-        _check_room(partial, dataset.nbytes + _METADATA_BYTES)
+        check_room(partial, dataset.nbytes + _METADATA_BYTES)
         try:
             _WRITERS[path.suffix.lower()](
                 partial, dataset, slabs or (lambda n: [dataset[n].values])
@@ -55,7 +55,7 @@ def write_fields(path: Path, dataset: xarray.Dataset, slabs: Slabs | None = None
             raise
 
 
-def _check_room(path: Path, size: int) -> None:
+def check_room(path: Path, size: int) -> None:
     """The HDF5 library can crash when a write fails, so we try the file's size before it does."""
     if shutil.disk_usage(path.parent).free < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -87,8 +87,14 @@ def is_unchanged(path: Path) -> bool:
     else:
         with h5py.File(path) as file:
             arrays = (array for array in file.values() if array.ndim)
-            found = checksum(slices(a) if a.ndim > 1 else [a] for a in arrays)
+            found = checksum(map(_hdf5_pieces, arrays))
     return found in attribute(path, "checksum")
+
+
+def _hdf5_pieces(array: Any) -> Iterable[Any]:
+    if array.ndim == 4:
+        return (array[index] for index in np.ndindex(array.shape[:2]))
+    return slices(array) if array.ndim > 1 else [array]
 
 
 def _npy_pieces(archive: zipfile.ZipFile, name: str) -> Iterator[np.ndarray]:
@@ -104,10 +110,12 @@ def _storable(name: str) -> str:
 
 
 def _fill(target: Any, slabs: Iterable[np.ndarray]) -> None:
-    """Copies the slabs into an array, one after another."""
-    start = 0
+    """Copies the slabs into an array, one after another. None holds frames of two members."""
+    done = 0
     for slab in slabs:
-        target[start : (start := start + len(slab))] = slab
+        *leading, start = divmod(done, target.shape[1]) if target.ndim > slab.ndim else [done]
+        target[*leading, start : start + len(slab)] = slab
+        done += len(slab)
 
 
 def _npz(path: Path, dataset: xarray.Dataset, slabs: Slabs) -> None:

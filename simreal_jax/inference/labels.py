@@ -5,14 +5,15 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import xarray
+import numpy as np
 
 from simreal_jax.data.conditions import Conditions
-from simreal_jax.data.recording import Frames, Recording
+from simreal_jax.data.recording import Recording
 from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError
 from simreal_jax.inference import pressure, values
 from simreal_jax.inference.bounds import horizon, output_names
+from simreal_jax.inference.forecast_file import FORMAT, Forecast
 from simreal_jax.inference.rollout import Rollout
 from simreal_jax.inference.sampling import Sampling
 
@@ -47,18 +48,18 @@ class Labels:
             factors["p"] = 1 / pressure.given_unit(recording.units, units, density).factor
         return cls(recording, units, factors, density)
 
-    def forecast(
-        self, fields: Frames, rollout: Rollout, start: int, reading: Sampling
-    ) -> xarray.Dataset:
+    def forecast(self, rollout: Rollout, start: int, reading: Sampling, run: str) -> Forecast:
         """Gives the fields their units and coordinates. The first frame is number `start`."""
-        count, inference = len(fields[min(fields)]), rollout.inference
+        (count, _, members, seed), inference = rollout.request, rollout.inference
+        empty = np.float32(np.nan)
+        fields = {name: np.broadcast_to(empty, x[-3:]) for name, x in rollout.shapes.items()}
         inferred = inference.names if inference else ()
         units = {
             **self.trained,
             **{k: u for k, u in self.recording.units.items() if k not in inferred},
         }
         sizes = {name: 1 / self.factors[name] for name in rollout.given.fields}
-        about, names = horizon(rollout.given, count), {}
+        about, names, factors = horizon(rollout.given, count, bool(members)), {}, {}
         if "p" in fields and not (inference and inference.withheld and "p" in inferred):
             p = self._pressure(rollout, units)
             units = {k: u for k, u in units.items() if k != "p"} | ({"p": p.unit} if p.unit else {})
@@ -66,7 +67,7 @@ class Labels:
             names = dict.fromkeys(fields.keys() & {*output_names("p")}, p.name)
         for name in (*rollout.given.fields, *inferred):
             for part in output_names(name, bool(rollout.bounds)):
-                fields[part] *= sizes.get(name, 1)
+                factors[part] = sizes.get(name, 1)
                 units |= {part: units[name]} if name in units else {}
         if rollout.bounds:
             about |= rollout.bounds.attributes(count)
@@ -82,7 +83,11 @@ class Labels:
         forecast = recording.labelled(fields, start, reading.stride, reading.step)
         for part, name in names.items():
             forecast[part].attrs["long_name"] = name
-        return forecast.assign_attrs(about)
+        if members:
+            for name in (*rollout.given.fields, *inferred):
+                forecast[name] = forecast[name].expand_dims(member=np.arange(members))
+            about["members"] = f"{members} from the seed {seed}"
+        return Forecast(rollout, forecast.assign_attrs(about, format=FORMAT, run=run), factors)
 
     def _pressure(self, rollout: Rollout, units: Units) -> pressure.PressureUnit:
         reference, declared = rollout.given.reference, "p" in units

@@ -16,6 +16,7 @@ from simreal_jax.data.dataset import Dataset
 from simreal_jax.data.recording import Frames
 from simreal_jax.errors import UserError, listing, unknown
 from simreal_jax.inference.likeness import Reference
+from simreal_jax.inference.rollout import Forecaster
 from simreal_jax.models.baselines import methods
 from simreal_jax.models.baselines.sampler import Sampler
 from simreal_jax.models.model import Predict
@@ -61,6 +62,20 @@ class Method:
             sampler = Sampler(self._dataset, domain, given)
             self.measured[key] = methods.fitted(sampler, [self.name])[self.name]
         return self.measured[key]
+
+    def forecaster(
+        self, reference: Reference, given: Sequence[str], infer: Sequence[str] = ()
+    ) -> Forecaster:
+        """That of the given fields, or else of those to `infer` from them."""
+        best = (
+            self.task.inferrer(self.weights, infer)
+            if infer
+            else self.predictor(reference.domain, given)
+        )
+        errors, members = reference.errors, self.task.members(self.weights, infer)
+        if isinstance(errors, str) or not (errors.gains and members):
+            return Forecaster(best)
+        return Forecaster(best, dataclasses.replace(members, gains=errors.gains))
 
     def domains(self, inputs: Frames, allowed: Sequence[str]) -> list[str]:
         """Those of the `allowed` domains that have the input's fields and grid.
@@ -127,7 +142,8 @@ class Method:
             try:
                 trials = self.task.trials(self._dataset, domain, self.weights, given)
                 if self.is_baseline:
-                    trials = dataclasses.replace(trials, forecast=self.predictor(domain, given))
+                    forecast = self.predictor(domain, given)
+                    trials = dataclasses.replace(trials, forecast=forecast, members=None)
                 _log.info("Measuring this forecast's errors on the validation data of %s.", domain)
                 self.measured[key] = fit_error_model(trials)
             except (UserError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import numbers
 import os
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,17 @@ import xarray
 from numpy.typing import ArrayLike
 
 from simreal_jax.data.recording import Frames, Recording, with_nan
-from simreal_jax.errors import UserError, listing, location, unknown
+from simreal_jax.errors import UserError, check_memory, listing, location, unknown
 from simreal_jax.evaluation.conformal import check_level
 from simreal_jax.inference import sampling
 from simreal_jax.inference.admission import Admission
-from simreal_jax.inference.bounds import Bounds
-from simreal_jax.inference.forecast_file import stamped
+from simreal_jax.inference.bounds import Bounds, check_members
+from simreal_jax.inference.forecast_file import Forecast
 from simreal_jax.inference.labels import Labels
 from simreal_jax.inference.method import Method
 from simreal_jax.inference.pressure import Inference
-from simreal_jax.inference.rollout import Rollout
+from simreal_jax.inference.rollout import Request, Rollout
+from simreal_jax.inference.spill import gathered
 from simreal_jax.piv.fluids import Physics
 from simreal_jax.runs.weights import Weights
 from simreal_jax.sources.memory import as_dataset
@@ -67,6 +69,28 @@ class Predictor:
         self,
         dataset: xarray.Dataset | str | os.PathLike[str],
         frames: int | None = None,
+        **options: Any,
+    ) -> xarray.Dataset:
+        """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
+
+        `dataset` may have its axes in any order, or be a path. The input is its last frames, or
+        those from number `start` on. It also takes the options of `simreal_jax.read`.
+        An input unlike the training data is corrected or refused, unless `force` is set.
+        A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
+        A `level` such as 0.9 adds bounds for each field, as u_lower and u_upper. `domain` says
+        whether the input is "sim" or "exp", if it could be either. `fluid` ("water" or "air") or
+        `density` turns a kinematic pressure into Pa. The attribute `horizon` is the number of
+        frames for which the forecast beats the mean flow.
+
+        With `members`, each field has the axes (member, t, y, x). A member is one possible future
+        with the flow's own statistics, and the same `seed` gives the same members.
+        """
+        return self.prepared(dataset, frames, **options).dataset()
+
+    def prepared(
+        self,
+        dataset: xarray.Dataset | str | os.PathLike[str],
+        frames: int | None = None,
         *,
         start: int | None = None,
         infer: Sequence[str] = (),
@@ -76,28 +100,21 @@ class Predictor:
         method: str = "network",
         level: float | None = None,
         domain: str | None = None,
+        members: int | None = None,
+        seed: int = 0,
         fluid: str | None = None,
         density: float | None = None,
         **options: Any,
-    ) -> xarray.Dataset:
-        """Forecasts `frames` frames, with the axes (t, y, x), as `simreal predict` does.
-
-        `dataset` may have its axes in any order, or be a path. The input is its last frames, or
-        those from number `start` on. `stride` and the `options` are those of `simreal_jax.read`.
-        An input unlike the training data is corrected or refused, unless `force` is set.
-        A `method` of "dmd", "taylor" or "linear" is fitted to the run's store, and used instead.
-        A `level` such as 0.9 adds bounds for each field, as u_lower and u_upper. `domain` says
-        whether the input is "sim" or "exp", if it could be either. `fluid` ("water" or "air") or
-        `density` turns a kinematic pressure into Pa. The attribute `horizon` is the number of
-        frames for which the forecast beats the mean flow.
-        """
+    ) -> Forecast:
+        """Checks the input of `predict`, and computes nothing yet."""
         if level is not None:
             check_level(level)
         allowed = self._allowed(domain)
         way = Method(self._task, self.weights, self._measured, options.get("store"), method)
         if way.is_baseline and infer:
             raise UserError(f"Only the network can infer a field. Leave out `method='{method}'`.")
-        frames, density = self._count(frames), Physics.of(fluid, density).density
+        request = self._request(frames, fill, members, seed, way)
+        density = Physics.of(fluid, density).density
         conditions = {d: c for d, c in self.conditions.items() if d in allowed}
         with opened(dataset, **options) as recording:
             reading = sampling.matched(recording, stride, conditions, force)
@@ -108,15 +125,11 @@ class Predictor:
         labels = Labels.of(recording, self.conditions, reading.domains, self.fields, density)
         inputs = {name: x[::step] * labels.factors[name] for name, x in window.items()}
         reading = dataclasses.replace(reading, domains=reading.domains or allowed)
-        rollout, run = (
-            self._rollout(inputs, recording.parameters, infer, reading, way, level, force),
-            self.run,
-        )
+        parameters, run = recording.parameters, self.run
+        rollout = self._rollout(request, inputs, parameters, infer, reading, way, level, force)
         if way.is_baseline:
             run = f"{run.rpartition(':')[0]}: the {method} baseline of {rollout.domain}"
-        fields = rollout.frames(frames, fill)
-        first = start + self.frames * step
-        return stamped(labels.forecast(fields, rollout, first, reading), run)
+        return labels.forecast(rollout, start + self.frames * step, reading, run)
 
     def __call__(
         self,
@@ -127,6 +140,8 @@ class Predictor:
         fill: bool = False,
         force: bool = False,
         domain: str | None = None,
+        members: int | None = None,
+        seed: int = 0,
     ) -> dict[str, Any]:
         """Forecasts from {field: (T, H, W)}, in physical units. NaN means invalid.
 
@@ -135,7 +150,8 @@ class Predictor:
         the first T, the model is fed its own forecast. `infer` names fields to forecast from the
         others, such as ["p"] from u and v. A point with no valid input stays NaN, unless `fill` is
         set. Values unlike those of training are refused, unless `force` is set. Fields from xarray
-        go through `predict`, and come back with their coordinates. `domain` is as in `predict`.
+        go through `predict`, and come back with their coordinates. The other arguments are as
+        in `predict`.
         """
         for name in fields:
             if name not in self.weights.fitted.statistics.names:
@@ -148,6 +164,8 @@ class Predictor:
                 fill=fill,
                 force=force,
                 domain=domain,
+                members=members,
+                seed=seed,
                 parameters=parameters,
             )
             return {str(name): array for name, array in forecast.items()}
@@ -160,13 +178,19 @@ class Predictor:
             )
         if not force:
             sampling.check_size(shapes.pop()[1:], [*self.conditions.values()])
-        frames, way = self._count(frames), Method(self._task, self.weights, self._measured)
-        reading = sampling.Sampling(self._allowed(domain))
-        rollout = self._rollout(inputs, parameters or {}, infer, reading, way, None, force)
-        return rollout.frames(frames, fill)
+        way, reading = (
+            Method(self._task, self.weights, self._measured),
+            sampling.Sampling(self._allowed(domain)),
+        )
+        request = self._request(frames, fill, members, seed, way)
+        rollout = self._rollout(request, inputs, parameters or {}, infer, reading, way, None, force)
+        size = 4 * sum(map(math.prod, rollout.shapes.values()))
+        check_memory(f"A forecast of {request.frames:,} frames", size, "Ask for fewer.")
+        return gathered(rollout.shapes, rollout.pieces())
 
     def _rollout(
         self,
+        request: Request,
         inputs: Frames,
         parameters: Mapping[str, float],
         infer: Sequence[str],
@@ -191,16 +215,19 @@ class Predictor:
         )
         zero_fill = self.weights.manifest.config.data.zero_fill
         absent = tuple(name for name, x in inputs.items() if zero_fill and not x.any())
-        given = Admission(reading, parameters, level is not None, absent)(inputs, references, force)
+        needs_errors = level is not None or bool(request.members)
+        given = Admission(reading, parameters, needs_errors, absent)(inputs, references, force)
+        if request.members:
+            check_members(given, request.frames, force)
+        direct = inferring = method.forecaster(given.reference, [*inputs])
         inference = None
         if infer:
             inference = Inference.of(infer, given, method.reference("sim", [*inputs]), force)
+            inferring = method.forecaster(inference.simulation, [*inputs], infer)
             if inference.withheld:
                 _log.warning("%s", inference.withheld)
         bounds = None if level is None else Bounds.of(level, given, inference, force)
-        predict = method.predictor(given.reference.domain, [*inputs])
-        inferrer = self._task.inferrer(self.weights, infer)
-        return Rollout(predict, inferrer, given, parameters, inference, bounds)
+        return Rollout(request, direct, inferring, given, parameters, inference, bounds)
 
     def _allowed(self, domain: str | None) -> tuple[str, ...]:
         known = self.weights.manifest.fields
@@ -208,11 +235,23 @@ class Predictor:
             raise unknown("domain", str(domain), known)
         return (domain,) if domain else (*reversed([*known]),)
 
-    def _count(self, frames: int | None) -> int:
+    def _request(
+        self, frames: int | None, fill: bool, members: int | None, seed: int, method: Method
+    ) -> Request:
         frames = self.frames if frames is None else frames
-        if not isinstance(frames, numbers.Integral) or frames < 1:
-            raise UserError(f"frames is {frames!r}. Give a whole number from 1 up.")
-        return frames
+        counts = {"frames": frames, "members": 1 if members is None else members}
+        for name, count in (*counts.items(), ("seed", seed)):
+            least = int(name in counts)
+            if not isinstance(count, numbers.Integral) or count < least:
+                raise UserError(f"`{name}` is {count!r}. Give a whole number from {least} up.")
+        if members and method.is_baseline:
+            raise UserError("A baseline has no members. Leave out `method` or `members`.")
+        if members and not self.weights.manifest.config.lab.noise:
+            raise UserError(
+                "This model has no members. Train a new one with the recipe lab, or with "
+                "config.lab.noise=true. Or leave out `members`."
+            )
+        return Request(frames, fill, members, seed)
 
     def _inferring(self, asked: Sequence[str], empty: Sequence[str]) -> tuple[str, ...]:
         names = tuple(dict.fromkeys([*([asked] if isinstance(asked, str) else asked), *empty]))

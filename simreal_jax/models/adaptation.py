@@ -8,6 +8,7 @@ from simreal_jax.config.specs import InitSpec
 from simreal_jax.models.layers import Params, uniform
 
 LORA = "lora"  # the branch that holds "a" (inputs, rank) and "b" (rank, outputs) for each layer
+NOISE = "noise"  # the branch of `members.Perturbations`, which every level trains
 EVERYTHING = 4  # the level that trains every weight, and has no LoRA
 _SCALE = 2  # alpha over the rank
 
@@ -42,7 +43,7 @@ def trainable(params: Params, level: int) -> Params:
     """The part of the tree that a fine-tuning level trains."""
     if level == EVERYTHING:
         return params
-    branches = (LORA, "position", "embedding", "decoder")[: level + 1]
+    branches = (NOISE, LORA, "position", "embedding", "decoder")[: level + 2]
     return unflatten_dict(
         {
             path: x

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.models.model import Predict
@@ -19,6 +20,8 @@ def blocks_ahead(predict: Predict, batch: Batch) -> Iterator[Fields]:
     block = predict(batch)
     while True:
         yield block
+        if batch.seeds is not None:  # each block gets other random numbers
+            batch = batch.replace(seeds=batch.seeds + np.uint32(1))
         block = predict(batch.replace(inputs=_masked(block, batch.inputs), fed_back=True))
 
 

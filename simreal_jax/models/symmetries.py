@@ -78,6 +78,20 @@ class MeanOverMirrors:
 
 
 @dataclass(frozen=True)
+class RandomMirror:
+    """The output for one mirror image, which the window's seed chooses. It is quicker than all."""
+
+    model: Model
+    mirrors: Mirrors
+
+    def __call__(self, weights: Any, batch: Batch) -> Fields:
+        assert batch.seeds is not None
+        chosen = (batch.seeds[:, :1] >> np.arange(len(_MIRRORS), dtype=np.uint32)) % 2 == 1
+        image = batch.replace(inputs=self.mirrors(batch.inputs, batch.domain, chosen), seeds=None)
+        return self.mirrors(self.model(weights, image), batch.domain, chosen)
+
+
+@dataclass(frozen=True)
 class RandomSymmetry:
     """An augmentation that gives each window a random symmetry."""
 

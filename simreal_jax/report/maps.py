@@ -1,17 +1,15 @@
 """Truth, forecasts and errors as pictures of the flow."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from PIL import Image
 
+from simreal_jax.data.animation import Film, animated, colour_scale
 from simreal_jax.evaluation.flow_statistics import Plane, vorticity
 from simreal_jax.report.comparison import DOMAIN_NAMES
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Fields, Flow
-from simreal_jax.report.sheet import Row, scale, sheet
+from simreal_jax.report.sheet import Row, sheet
 from simreal_jax.report.units import labelled
 
 _MOST_FRAMES = 40
@@ -53,27 +51,11 @@ def animation(flows: Sequence[Flow]) -> Picture:
     ]
     rows = []
     for flow, film in zip(flows, films, strict=True):
-        titles = ["Truth", *(model.label for model in flow.models)]
-        maps = [(title, frames[0]) for title, frames in zip(titles, film, strict=True)]
-        label = labelled(DOMAIN_NAMES[flow.domain], flow.units.of(field), "\n")
-        rows.append(Row(label, flow, maps, *scale(film[:1], False)))
-    figure, images = sheet(rows)
-    figure.set_dpi(100)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    blank = canvas.copy_from_bbox(figure.bbox)
-    clock, stills = figure.text(0.998, 0.985, "", ha="right", va="top", weight="bold"), []
+        series = dict(zip(["Truth", *(model.label for model in flow.models)], film, strict=True))
+        x, y = flow.x * flow.units.to_length("x"), flow.y * flow.units.to_length("y")
+        rows.append(Film(labelled(DOMAIN_NAMES[flow.domain], flow.units.of(field)), series, x, y))
     length = min(_MOST_FRAMES, max(len(film[0]) for film in films))
-    for t in range(length):
-        canvas.restore_region(blank)
-        for flow, film, row in zip(flows, films, images, strict=True):
-            for frames, image in zip(film, row, strict=True):
-                assert image is not None
-                image.set_data(flow.upright(frames[min(t, len(film[0]) - 1)]))
-                figure.draw_artist(image)
-        clock.set_text(f"+{t + 1}")
-        figure.draw_artist(clock)
-        stills.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    gif, width = animated(rows, [f"+{t + 1}" for t in range(length)])
 
     block = flows[0].truth.windows[field].shape[1]
     caption = f"The field {field}. The number in the corner is the lead time in frames."
@@ -86,21 +68,7 @@ def animation(flows: Sequence[Flow]) -> Picture:
         if len(film[0]) < length:
             domain = DOMAIN_NAMES[flow.domain].lower()
             caption += f" The {domain} has only {len(film[0])} held-out frames."
-    files = {"gif": _gif(stills)}
-    return Picture("animation", "The forecast in motion", caption, files, figure.get_figwidth())
-
-
-def _gif(stills: Sequence[Image.Image]) -> bytes:
-    """A GIF whose frames all use the first frame's palette, so that nothing flickers."""
-    palette = stills[0].quantize(64, Image.Quantize.MAXCOVERAGE)
-    frames = [still.quantize(palette=palette, dither=Image.Dither.NONE) for still in stills]
-    colours = np.reshape(palette.getpalette() or [], (-1, 3))
-    colours[np.asarray(frames[0])[0, 0]] = 255  # the background, which came out only nearly white
-    for frame in frames:
-        frame.putpalette(colours.ravel().tolist())
-    first, *rest = frames
-    first.save(gif := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=140, loop=0)
-    return gif.getvalue()
+    return Picture("animation", "The forecast in motion", caption, {"gif": gif}, width / 100)
 
 
 def _window(flow: Flow) -> int:
@@ -131,7 +99,9 @@ def _snapshot(flow: Flow, field: str | None, label: str) -> list[Row]:
             labelled(label, unit, "\n"),
             flow,
             [("Truth", truth), *models],
-            *scale([truth], field is None),
+            *colour_scale([truth], field is None),
         ),
-        Row(labelled(f"{label}\nerror", unit), flow, errors, scale(sizes, True)[0], "PuOr_r"),
+        Row(
+            labelled(f"{label}\nerror", unit), flow, errors, colour_scale(sizes, True)[0], "PuOr_r"
+        ),
     ]

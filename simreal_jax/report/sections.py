@@ -13,6 +13,7 @@ from simreal_jax.report.coverage import coverage_items
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
 from simreal_jax.report.frames import frame_figures
+from simreal_jax.report.members import member_items
 from simreal_jax.report.published import benchmark_scenario, published_tables
 from simreal_jax.report.score_tables import gap_table, range_table, score_tables, simulation_trained
 from simreal_jax.report.settings import settings_of
@@ -91,6 +92,7 @@ def _test_frames(c: Comparison, sources: _Sources) -> Iterator[Item]:
 def _forecasts(c: Comparison, sources: _Sources) -> Iterator[Item]:
     yield _lead_time(c)
     yield from coverage_items(c)
+    yield from member_items(c)
     yield from map(maps.field_figure, sources.flows)
     yield maps.animation(sources.flows)
 

@@ -28,16 +28,6 @@ class Row(NamedTuple):
     colours: str
 
 
-def scale(arrays: Sequence[np.ndarray], centred: bool) -> tuple[tuple[float, float], str]:
-    """Colour limits that cover 99% of the values, and a colour map that suits them."""
-    values = np.concatenate([a[np.isfinite(a)] for a in arrays])
-    low, high = np.percentile(values if values.size else [0], [0.5, 99.5])
-    if centred or low == high or min(-low, high) > 0.5 * max(-low, high):
-        most = float(max(-low, high)) or 1.0
-        return (-most, most), "RdBu_r"
-    return (float(low), float(high)), "viridis"
-
-
 def sheet(rows: Sequence[Row]) -> tuple[Figure, list[list[AxesImage | None]]]:
     """Draws the rows. Returns the figure, and its images by row and column."""
     columns = max(len(row.maps) for row in rows)

@@ -17,8 +17,8 @@ from simreal_jax.errors import UserError
 from simreal_jax.runs import upgrade
 from simreal_jax.runs.environment import Environment
 
-FORMAT = 8
-RESULTS_FORMAT = 1
+FORMAT = 9
+RESULTS_FORMAT = 2
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
 RESULTS = "results.json"

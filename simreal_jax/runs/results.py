@@ -25,6 +25,14 @@ class _Data:
 
 
 @dataclass(frozen=True)
+class _LongRun:
+    energy: tuple[float, ...]
+    spectra: tuple[tuple[float, ...], tuple[float, ...]]
+    column: int
+    stresses: Mapping[str, tuple[tuple[float, ...], tuple[float, ...]]]
+
+
+@dataclass(frozen=True)
 class _Errors:
     rmse: float = 0
     rel_l2: float = 0
@@ -40,6 +48,13 @@ class _Errors:
     coverage_by_lead: tuple[float | None, ...] = ()
     coverage_by_level: Mapping[str, float] = dataclasses.field(default_factory=dict)
     no_intervals: str = ""
+    crps: float = 0
+    spread_ratio: float = 0
+    spread_ratio_by_lead: tuple[float, ...] = ()
+    energy_ratio: float = 0
+    spectrum_factor: float = 0
+    stress_error: float = 0
+    long_run: _LongRun | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ otherwise; that is all that stores of format 1 need. `tests/formats/` has a samp
     Runs 1-7    keep their scales in the manifest, their baselines and the intervals of a
                 reconstruction among the weights, and the intervals of a forecast in intervals.npz
     Runs 1-7    may have had other defaults for the recipes lab and reconstruct
+    Runs 1-8    have no members, so the recipe lab resumes without lab.noise
     Exports 1-2 are laid out like runs 1-7, with the entries of intervals.npz inside them
     Forecast 1  has no checksum
 """
@@ -88,6 +89,8 @@ def _conditions(saved: Json) -> Json:
 
 def settings(spec: RunSpec, saved: RunSpec | None = None) -> RunSpec:
     """What the command meant when the `saved` run began, or else with the earlier defaults."""
+    if "lab" in spec.words.split(",") and not (saved and saved.lab.noise):
+        spec = dataclasses.replace(spec, lab=dataclasses.replace(spec.lab, noise=False))
     if spec.optimizer != "soap" or (saved and saved.optimizer != "muon"):
         return spec
     today = presets.get_config(spec.protocol, spec.words)

@@ -19,7 +19,7 @@ from simreal_jax.runs import upgrade
 from simreal_jax.runs.fitted import Fitted
 from simreal_jax.runs.manifest import Manifest
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from simreal_jax.evaluation.scoring import Scores
 from simreal_jax.models.adaptation import with_lora
 from simreal_jax.models.architectures import build_network
 from simreal_jax.models.layers import Params
+from simreal_jax.models.members import Perturbations
 from simreal_jax.models.model import Compiled, Model, NetworkModel, Predict
 from simreal_jax.models.network import Network, initial_params
 from simreal_jax.models.wrappers import Scaled, Scales, by_domain
@@ -109,6 +110,10 @@ class Task:
         inner = NetworkModel(network, statistics.names, parameters=parameters)
         return Scaled(inner, self.scales(statistics), statistics.parameters)
 
+    def noise(self, statistics: Statistics) -> Perturbations | None:
+        """What is trained beside the model to make the members of an ensemble, if anything."""
+        return None
+
     def scales(self, statistics: Statistics) -> Scales:
         """The units in which the loss compares each field with its target."""
         return by_domain(lambda _: statistics.fields)
@@ -132,11 +137,13 @@ class Task:
 
     def initial_params(self, statistics: Statistics, seed: int) -> Params:
         """Random weights for the network, without LoRA."""
-        return initial_params(self.network(statistics), seed, *self._plane_counts(statistics))
+        params = initial_params(self.network(statistics), seed, *self._plane_counts(statistics))
+        return params | (noise.initial_params(seed) if (noise := self.noise(statistics)) else {})
 
     def shapes(self, statistics: Statistics) -> Params:
         """The tree of the run's weights, with a shape and a dtype for each leaf."""
-        shapes = _shapes(self.network(statistics), *self._plane_counts(statistics))
+        network, counts = self.network(statistics), self._plane_counts(statistics)
+        shapes = _shapes(network, *counts) | _noise_shapes(self.noise(statistics))
         return jax.eval_shape(lambda params: with_lora(params, self.spec.init, 0), shapes)
 
     def check_shapes(self, weights: Weights, source: object) -> Weights:
@@ -213,3 +220,8 @@ class Task:
 @functools.lru_cache(32)
 def _shapes(network: Network, fields: int, others: int) -> Params:
     return jax.eval_shape(lambda: initial_params(network, 0, fields, others))
+
+
+@functools.lru_cache(32)
+def _noise_shapes(noise: Perturbations | None) -> Params:
+    return jax.eval_shape(lambda: noise.initial_params(0)) if noise else {}

@@ -8,6 +8,7 @@ A Joint update follows one gradient, ∇(w_sim R_sim + w_exp R_exp). In the pape
 The other protocols use the same sum with one domain in it.
 
 The paper has no penalty. If the user gives one, its mean over the windows is added to each R_d.
+So is the CRPS of an ensemble's members, if the run has any; see `crps.py`.
 """
 
 from collections.abc import Callable, Mapping
@@ -24,9 +25,11 @@ from simreal_jax.config.plugins import import_named
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.errors import UserError, unknown
 from simreal_jax.models.layers import Params
+from simreal_jax.models.members import Perturbations
 from simreal_jax.models.model import Model
 from simreal_jax.models.network import Prediction
 from simreal_jax.models.wrappers import Scales, standardised
+from simreal_jax.training.crps import summed_crps
 
 Spacing = tuple[float, float]  # (dy, dx)
 Penalty = Callable[[Fields, Spacing], Array]  # of the model's output, in the data's units
@@ -59,13 +62,14 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """A model, a loss in the units of `scales`, and perhaps a penalty."""
+    """A model, a loss in the units of `scales`, and perhaps a penalty and a model of the noise."""
 
     model: Model
     scales: Scales
     loss: Loss = squared_error
     penalty: Penalty | None = None
     spacings: Mapping[str, Spacing] | None = None  # by domain, for the penalty
+    noise: Perturbations | None = None
 
     def risk(
         self, params: Params, batch: Batch, counts: Counts | None = None, domain: str = ""
@@ -85,6 +89,8 @@ class Objective:
         if jnp.shape(losses) != target.shape:
             raise UserError("config.loss must return one value for each element, not their mean.")
         risk = jnp.where(valid, losses, 0).sum() / jnp.maximum(counts.values, 1)
+        if self.noise:
+            risk += summed_crps(self.noise, params, batch, fields) / jnp.maximum(counts.values, 1)
         if self.penalty:
             spacing = (self.spacings or {}).get(batch.domain, (1.0, 1.0))
             total = _summed(self.penalty, fields, spacing, _is_real(batch))

@@ -20,7 +20,7 @@ from simreal_jax.data.statistics import (
     training_moments,
 )
 from simreal_jax.errors import UserError, listing, location
-from simreal_jax.models.adaptation import EVERYTHING, merged, replaced, with_lora
+from simreal_jax.models.adaptation import EVERYTHING, NOISE, merged, replaced, with_lora
 from simreal_jax.models.architectures import network_class
 from simreal_jax.models.layers import Params
 from simreal_jax.piv.checks import check_components, frames_to_check
@@ -161,6 +161,7 @@ def _filled(fresh: Params, source: Params) -> Params:
         table = jnp.pad(source["position"], [(0, missing), (0, 0), (0, 0)], "edge")
         source = {**source, "position": table}
     new, old = flatten_dict(fresh), flatten_dict(source)
+    old = {k: x for k, x in old.items() if k[0] != NOISE or k in new}
     return replaced(
         fresh, unflatten_dict({k: new[k].at[*map(slice, x.shape)].set(x) for k, x in old.items()})
     )

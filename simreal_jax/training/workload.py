@@ -105,6 +105,7 @@ class Workload:
             loss_named(spec.loss),
             penalty_named(spec.penalty),
             FrozenDict(self.spacings),
+            self.task.noise(self.statistics),
         )
         layout = self._layout(network, devices, memory)
         cosine = spec.log_cosine and len(stage.weights) == 2

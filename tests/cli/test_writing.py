@@ -101,7 +101,7 @@ def test_a_command_replaces_its_own_earlier_file(commands, tmp_path):
     for line, name, inside in commands:
         for _ in range(2 if inside == [""] and line[0] != "fit" else 0):
             main([*map(str, line), f"{tmp_path}/{line[0]}-{name}"])
-    assert len(list(tmp_path.glob("*-out*"))) == 14 and not list(tmp_path.glob(".*"))
+    assert len(list(tmp_path.glob("*-out*"))) == 15 and not list(tmp_path.glob(".*"))
 
 
 def test_a_forecast_and_a_reconstruction_do_not_replace_each_other(commands, tmp_path, refused):

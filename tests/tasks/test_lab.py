@@ -19,7 +19,6 @@ from tests.support import (
     assert_same_weights,
     batch_of,
     command,
-    drifting,
     results,
     statistics_of,
     unfinished,
@@ -109,13 +108,12 @@ def test_another_view_or_flow_gets_the_network_alone(run):
         assert np.allclose(both[0]["u"], both[1]["u"], atol=1e-4) == is_alone
 
 
-def test_the_network_alone_learns_to_carry_a_pattern_that_it_has_never_seen(tmp_path):
-    store = write_store(tmp_path / "store", exp={"drift": drifting(frames=150, grid=(12, 16))})
-    keys = "lab.ensemble=false", "steps=200", "checkpoint_every=200", "validate_every=200"
-    main(command("exp_only:lab", store, tmp_path / "run", *(f"--config.{key}" for key in keys)))
-    found = results(tmp_path / "run")
-    trivial = min(found["baselines"][name]["exp"]["rmse"] for name in ("persistence", "mean"))
-    assert found["stages"][0]["exp"]["rmse"] < 0.6 * trivial  # untrained, it is persistence
+def test_members_are_as_exact_as_dmd_on_a_periodic_flow(run):
+    """The wave's amplitude is 2, and its noise 0.05."""
+    truth = waves("uv", frames=204)
+    found = simreal_jax.load(run)({n: x[:4] for n, x in truth.items()}, frames=40, members=2)
+    assert np.std(found["u"] - truth["u"][4:44]) < 0.15
+    assert 0.03 < np.std(found["u"][0] - found["u"][1]) < 0.15
 
 
 def test_the_baselines_are_not_counted_as_parameters(run):

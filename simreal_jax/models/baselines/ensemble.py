@@ -8,7 +8,7 @@ On clean data the linear regression has huge gains, and in a rollout it amplifie
 a second set of weights, without it, serves when the input is itself a forecast.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,11 @@ class Ensemble:
         forecast, known = self.network(params, batch), self.statistics.of(batch.domain)
         if not known or batch.grid != known.grid or {*forecast} != {s.name for s in known.fields}:
             return forecast
-        mixed = _mixed(by_domain[known.name], batch.inputs, forecast, bool(batch.fed_back))
+        arrays = by_domain[known.name]
+        shares = arrays["rollout_weights" if batch.fed_back else "weights"]
+        if not shares[..., 1:].any():
+            return forecast
+        mixed = _mixed(arrays, batch.inputs, forecast, shares)
         return {name: jax.device_put(x, forecast[name].sharding) for name, x in mixed.items()}
 
 
@@ -76,10 +80,9 @@ def _quickly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_quickly
-def _mixed(arrays: Arrays, inputs: Fields, network: Fields, fed_back: bool) -> Fields:
-    members = _members(arrays, inputs, network)
-    xp = members.__array_namespace__()
-    weights = xp.where(fed_back, arrays["rollout_weights"], arrays["weights"])
+def _mixed(arrays: Arrays, inputs: Fields, network: Fields, weights: Weights) -> Fields:
+    xp = weights.__array_namespace__()
+    members = _members(arrays, inputs, network, weights.any((0, 1)) if xp is np else ())
     weights = xp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
     is_alike = _distance(arrays, inputs) < _ALIKE
     x = xp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])
@@ -132,13 +135,14 @@ def best_weights(products: Products) -> Weights:
     return weights
 
 
-def _members(arrays: Arrays, inputs: Fields, network: Fields) -> Forecasts:
-    """Each member's forecast as fluctuations."""
+def _members(arrays: Arrays, inputs: Fields, network: Fields, used: Iterable = ()) -> Forecasts:
+    """Each member's forecast as fluctuations. It is zero for one that is known not to be `used`."""
+    idle = {name for name, is_used in zip(MEMBERS, used, strict=False) if not is_used}
     x = fluctuations(arrays, inputs)
     members = [_fluctuations(arrays, network), 0 * x]
     for name, method in _FITTED.items():
         own = {key.removeprefix(f"{name}_"): value for key, value in arrays.items()}
-        members.append(method.bounded(own, x))
+        members.append(0 * x if name in idle else method.bounded(own, x))
     return x.__array_namespace__().stack(members)
 
 

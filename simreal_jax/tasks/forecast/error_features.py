@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from simreal_jax.data.recording import Frames
 from simreal_jax.evaluation.intervals import Block
 from simreal_jax.models.gaps import smoothed
+from simreal_jax.models.members import SPREAD
 from simreal_jax.tasks.forecast.error_models import Maps
 
 Feature = Float[np.ndarray, "#time #y #x"]
@@ -16,17 +18,17 @@ _FLOOR = 0.01  # sizes far below this share of the field's spread all count as s
 _OF_MAPS = 4  # the number of features that need the maps; they come first
 
 
-def features(past: Block | None, forecast: Block, maps: Maps, mapped: bool) -> list[Feature]:
-    """The features of one field. `past` is its measured input, or None if it is inferred.
+def features(inputs: Frames, block: Frames, name: str, maps: Maps, mapped: bool) -> list[Feature]:
+    """The features of one field in a block of a forecast, which may hold its ensemble's spread.
 
     Unless `mapped` is set, they use only the overall size of the maps, and so suit any grid.
     """
-    unit = maps.spread.mean()
+    past, forecast, unit = inputs.get(name), block[name], maps.spread.mean()
 
     def size(x: np.ndarray, width: float) -> Feature:
         return np.log(local_mean(np.abs(x), width) / unit + _FLOOR)
 
-    if past is None:
+    if past is None:  # it is inferred
         past = np.full_like(forecast, np.nan)
     else:  # nothing constrains the forecast inside a body
         forecast = np.where(np.isnan(past).all(0), np.nan, forecast)
@@ -46,6 +48,9 @@ def features(past: Block | None, forecast: Block, maps: Maps, mapped: bool) -> l
         size(_steps(forecast, 0), _AROUND),
         size(np.hypot(_steps(forecast, 1), _steps(forecast, 2)), _NEAR),
     ]
+    if (spread := block.get(name + SPREAD)) is not None:
+        spread = spread + 0 * forecast
+        found += [size(spread, _AROUND), size(spread, _FAR), size(time_mean(spread), _AROUND)]
     if not mapped:
         return [np.zeros((1, 1, 1), np.float32)] * _OF_MAPS + found
     fixed = np.log(np.stack([maps.spread, *maps.error])[:, None] / unit + _FLOOR)

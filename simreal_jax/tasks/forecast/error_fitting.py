@@ -19,6 +19,7 @@ from simreal_jax.tasks.forecast.error_features import (
     without_maps,
 )
 from simreal_jax.tasks.forecast.error_models import ErrorModel, FieldErrors, Maps
+from simreal_jax.tasks.forecast.gains import fit_gains
 from simreal_jax.tasks.forecast.intervals import mean_and_spread
 from simreal_jax.tasks.forecast.trials import Trial, Trials
 
@@ -54,7 +55,8 @@ def fit_error_model(trials: Trials, blocks: int | None = None) -> ErrorModel:
     fitted: dict[str, list] = {name: [] for name in maps}
     overall: dict[str, tuple] = {}
     wins = np.zeros(0, bool)
-    rollouts = trials.blocks(val, _MOST_WINDOWS["val"], val.covered())
+    gains, energy = fit_gains(trials) if trials.members else ({}, None)
+    rollouts = trials.blocks(val, _MOST_WINDOWS["val"], val.covered(), trials.with_gains(gains))
     rollouts = itertools.islice(rollouts, blocks or math.ceil(_MOST_LEADS / val.frames))
     for block in itertools.takewhile(len, rollouts):
         usable = np.all([_has_errors(block, name) for name in maps], 0)
@@ -78,7 +80,8 @@ def fit_error_model(trials: Trials, blocks: int | None = None) -> ErrorModel:
         name: FieldErrors(maps[name], tuple(zip(*by_block, strict=True)), *overall[name])
         for name, by_block in fitted.items()
     }
-    return ErrorModel(domain, tuple(trials.given), windows, len(wins), _leading(wins), fields)
+    given, horizon = tuple(trials.given), _leading(wins)
+    return ErrorModel(domain, given, windows, len(wins), horizon, fields, None, gains, energy)
 
 
 def _leading(flags: Bool[np.ndarray, " lead"]) -> int:
@@ -130,7 +133,7 @@ def _calibrated(
     halves = np.array_split(random.permutation(math.prod(grid)), 2)
     samples: list[list] = [[], []]
     for inputs, forecast, target in block:
-        found = features(inputs.get(name), forecast[name], maps, mapped=True)
+        found = features(inputs, forecast, name, maps, mapped=True)
         planes = [x.reshape(len(x), -1) for x in (forecast[name] - target[name], *found)]
         counts = _VALUES_TO_FIT, _VALUES_TO_CALIBRATE
         for sample, half, count in zip(samples, halves, counts, strict=True):

@@ -1,7 +1,7 @@
 """What is known of a forecast's errors on held-out data. A run keeps it in `Fitted.intervals`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from simreal_jax.data.json_files import parsed
 from simreal_jax.evaluation.intervals import Calibration
+from simreal_jax.models.members import Gains
 from simreal_jax.runs.weights import Weights
 
 
@@ -66,6 +67,8 @@ class ErrorModel:
     horizon: int  # the number of frames for which the forecast beat the mean field
     fields: Mapping[str, FieldErrors]  # for the given fields and those inferred from them
     usual: Usual | None = None
+    gains: Mapping[str, Gains] = field(default_factory=dict)  # by field, if there are members
+    energy: float | None = None  # of their long rollouts, as a share of the flow's
 
 
 def error_models(weights: Weights) -> tuple[ErrorModel, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation import conformal
 from simreal_jax.evaluation.intervals import CURVE, SCORED_LEVEL, Block, Bounds, IntervalScorer
@@ -20,21 +21,23 @@ _MOST_WINDOWS = 96
 
 def bounds(
     errors: FieldErrors,
-    past: Block | None,
-    forecast: Block,
+    inputs: Frames,
+    fields: Frames,
+    name: str,
     block: int,
     levels: Sequence[float],
     mapped: bool = True,
 ) -> list[Bounds]:
-    """The lower and upper bounds at each level, for block number `block` of one field's rollout.
+    """The lower and upper bounds at each level, for one of the `fields` in block number `block`.
 
     Past the calibrated leads, they are the usual range of the flow about its mean, which does not
     depend on the forecast. They are widened where needed to hold the forecast too.
     """
-    row, widths = int(mapped), [forecast[:0]] * len(levels)
+    row, forecast = int(mapped), fields[name]
+    widths = [forecast[:0]] * len(levels)
     if block < len(errors.calibrations[row]):
         calibration = errors.calibrations[row][block]
-        found = with_lead(features(past, forecast, errors.maps, mapped), len(forecast))
+        found = with_lead(features(inputs, fields, name, errors.maps, mapped), len(forecast))
         widths = calibration.half_widths([x[: len(calibration.quantiles)] for x in found], levels)
     near, far = np.split(forecast, [len(widths[0])])
     mean, spread = mean_and_spread(errors.maps, mapped)
@@ -78,10 +81,11 @@ def scores(
             return {"no_intervals": reason}
     levels = [p for p in CURVE if p <= min(map(highest_level, model.fields.values()))]
     scorer = IntervalScorer(blocks)
-    for number, block in enumerate(itertools.islice(trials.blocks(windows, _MOST_WINDOWS), blocks)):
+    ahead = trials.blocks(windows, _MOST_WINDOWS, members=trials.with_gains(model.gains))
+    for number, block in enumerate(itertools.islice(ahead, blocks)):
         for trial, (name, errors) in itertools.product(block, model.fields.items()):
             forecast = trial.forecast[name]
-            each = bounds(errors, trial.inputs.get(name), forecast, number, levels)
+            each = bounds(errors, trial.inputs, trial.forecast, name, number, levels)
             simpler = _of_constant_width(errors, forecast) if blocks == 1 else {}
             scorer.add(
                 name, trial.target[name], dict(zip(levels, each, strict=True)), simpler, number

@@ -5,7 +5,7 @@ from simreal_jax.data.statistics import Statistics
 from simreal_jax.models.cleaning import FLAGS, Cleaned
 from simreal_jax.models.model import Compiled, Model, NetworkModel
 from simreal_jax.models.network import Network
-from simreal_jax.models.symmetries import MeanOverMirrors, Mirrors
+from simreal_jax.models.symmetries import MeanOverMirrors, Mirrors, RandomMirror
 from simreal_jax.models.wrappers import (
     Clipped,
     Residual,
@@ -29,10 +29,18 @@ def for_training(spec: RunSpec, network: Network, statistics: Statistics) -> Mod
     return Scaled(model, scales(spec, statistics), statistics.parameters)
 
 
-def for_use(spec: RunSpec, network: Network, statistics: Statistics) -> Model:
-    """The same weights, with the wrappers that need no training. An ensemble may follow."""
+def for_use(spec: RunSpec, network: Network, statistics: Statistics, is_random: bool) -> Model:
+    """The same weights, with the wrappers that need no training. An ensemble may follow.
+
+    One that `is_random` is for the later blocks of a member, and needs the batch's seeds.
+    """
     model = for_training(spec, network, statistics)
-    if spec.lab.symmetries:
+    if is_random:
+        mirrors = (
+            Mirrors.of(statistics) if spec.lab.symmetries else Mirrors(by_domain(lambda _: ()))
+        )
+        model = RandomMirror(model, mirrors)
+    elif spec.lab.symmetries:
         model = MeanOverMirrors(model, Mirrors.of(statistics))
     if spec.lab.cleaning:
         model = Clipped(model, by_domain(statistics.own_scales))

@@ -1,6 +1,7 @@
 """Forecasting, with the recipes `paper`, `tuned` and `lab`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -16,14 +17,15 @@ from simreal_jax.errors import UserError
 from simreal_jax.evaluation.scoring import Scores, score_domain
 from simreal_jax.models.baselines import ensemble, methods
 from simreal_jax.models.baselines.sampler import Sampler
-from simreal_jax.models.model import Model, Predict
+from simreal_jax.models.members import Members, Perturbations
+from simreal_jax.models.model import Compiled, Model, Predict
 from simreal_jax.models.network import Network
 from simreal_jax.models.symmetries import Mirrors, RandomSymmetry
 from simreal_jax.models.wrappers import Inferring, Scales
 from simreal_jax.runs.fitted import Fitted
 from simreal_jax.runs.weights import Weights
 from simreal_jax.tasks.base import Augmentation, Baseline, FieldNames, Task
-from simreal_jax.tasks.forecast import intervals, model, offsets
+from simreal_jax.tasks.forecast import intervals, member_scores, model, offsets
 from simreal_jax.tasks.forecast.augmentation import SimulationFaults, ZeroFilling
 from simreal_jax.tasks.forecast.error_fitting import TooLittleDataError, fit_error_model
 from simreal_jax.tasks.forecast.error_models import error_models, saved_error_model
@@ -88,25 +90,40 @@ class Forecasting(Task):
     def model(self, network: Network, statistics: Statistics) -> Model:
         return model.for_training(self.spec, network, statistics)
 
+    def noise(self, statistics: Statistics) -> Perturbations | None:
+        return Perturbations(statistics, self.spec.data.frames) if self.spec.lab.noise else None
+
     def scales(self, statistics: Statistics) -> Scales:
         return model.scales(self.spec, statistics)
 
-    def predictor(self, weights: Weights) -> Predict:
+    def predictor(self, weights: Weights, is_random: bool = False) -> Predict:
         """It leaves out the fields that it was not trained on."""
-        network, fitted = self.network_alone(weights), weights.fitted
+        network, fitted = self.network_alone(weights, is_random), weights.fitted
         if fitted.baselines:
             whole = ensemble.Ensemble(network, fitted.statistics)
             return _taking(weights.fields, whole, (weights.params, fitted.baselines))
         return _taking(weights.fields, network, weights.params)
 
-    def inferrer(self, weights: Weights, names: Sequence[str]) -> Predict:
+    def inferrer(self, weights: Weights, names: Sequence[str], is_random: bool = False) -> Predict:
         """Forecasts the named fields from the other fields alone."""
-        inferring = Inferring(self.network_alone(weights), tuple(names))
+        inferring = Inferring(self.network_alone(weights, is_random), tuple(names))
         return _taking(weights.fields, inferring, weights.params)
 
-    def network_alone(self, weights: Weights) -> Model:
+    def members(self, weights: Weights, inferred: Sequence[str] = ()) -> Members | None:
+        """Those of the given and the `inferred` fields, if any. They still need their gains."""
+        if not (noise := self.noise(weights.fitted.statistics)):
+            return None
+        first, later = (self._with_inferred(weights, inferred, each) for each in (False, True))
+        return Members(first, later, functools.partial(Compiled(noise), weights.params), {})
+
+    def _with_inferred(self, weights: Weights, names: Sequence[str], is_random: bool) -> Predict:
+        direct, infer = self.predictor(weights, is_random), self.inferrer(weights, names, is_random)
+        return (lambda batch: direct(batch) | infer(batch)) if names else direct
+
+    def network_alone(self, weights: Weights, is_random: bool = False) -> Model:
         """The finished model without its ensemble."""
-        return model.for_use(self.spec, self.trained_network(weights), weights.fitted.statistics)
+        network = self.trained_network(weights)
+        return model.for_use(self.spec, network, weights.fitted.statistics, is_random)
 
     @property
     def fits_each_domain(self) -> bool:
@@ -169,9 +186,9 @@ class Forecasting(Task):
         known = [name for name in examples.fields[domain] if name in weights.fields]
         given = [name for name in known if given is None or name in given]
         inferred = [name for name in known if name in weights.inferable and name not in given]
-        direct, infer = self.predictor(weights), self.inferrer(weights, inferred)
-        predict = (lambda batch: direct(batch) | infer(batch)) if inferred else direct
-        return Trials(examples, domain, predict, given, self.spec.batch_size)
+        predict = self._with_inferred(weights, inferred, is_random=False)
+        size = scoring_size(examples, domain, self.spec.batch_size)
+        return Trials(examples, domain, predict, given, size, self.members(weights, inferred))
 
     def faults(self, statistics: Statistics, fields: FieldNames) -> list[str]:
         return [*offsets.zero_fill_faults(self.spec, statistics, fields)]
@@ -211,7 +228,10 @@ class Forecasting(Task):
             errors = errors or fit_error_model(trials, blocks)
         except TooLittleDataError as error:
             return {"no_intervals": str(error)}
-        return intervals.scores(trials, errors, windows, blocks, shared)
+        found = intervals.scores(trials, errors, windows, blocks, shared)
+        if members := trials.with_gains(errors.gains):
+            found |= member_scores.scores(trials, members, windows, blocks, shared)
+        return found
 
 
 def _taking(fields: Sequence[str], model: Model, weights: Any) -> Predict:

@@ -1,5 +1,6 @@
 """Forecasts of a sample of windows beside their targets, in NumPy, one block after another."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,10 +11,11 @@ import numpy as np
 from jaxtyping import Int
 
 from simreal_jax.data.dataset import Dataset
-from simreal_jax.data.pipeline import data_mesh, ordered_batches, scoring_size
+from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.splits import Windows
 from simreal_jax.evaluation.metrics import on_host
+from simreal_jax.models.members import Gains, Members, with_spread
 from simreal_jax.models.model import Predict
 from simreal_jax.models.rollouts import blocks_ahead
 from simreal_jax.waiting import progress
@@ -26,7 +28,7 @@ class Trial(NamedTuple):
     """One block of one rollout. `inputs` are the measured frames that the rollout began with."""
 
     inputs: Frames
-    forecast: Frames
+    forecast: Frames  # with each field's spread, if there are members
     target: Frames
 
 
@@ -38,10 +40,30 @@ class Trials:
     domain: str
     forecast: Predict
     given: Sequence[str]  # the fields of the input
-    batch_size: int
+    size: int  # of a batch
+    members: Members | None = None  # without their gains
+
+    def with_gains(self, gains: Mapping[str, Gains]) -> Members | None:
+        """The members of this forecast, if it has any."""
+        return dataclasses.replace(self.members, gains=gains) if self.members and gains else None
+
+    def asked(self, batch: Batch) -> Batch:
+        """The batch with only the given fields in its input."""
+        return batch.replace(inputs={name: batch.inputs[name] for name in self.given})
+
+    def batches(self, windows: Windows, most: int) -> Iterator[Batch]:
+        """At most `most` evenly spread windows, as they are `asked`."""
+        some = windows.thinned(most)
+        return map(
+            self.asked, ordered_batches(self.dataset, self.domain, some, self.size, data_mesh())
+        )
 
     def blocks(
-        self, windows: Windows, most: int, only: Mapping[str, np.ndarray] | None = None
+        self,
+        windows: Windows,
+        most: int,
+        only: Mapping[str, np.ndarray] | None = None,
+        members: Members | None = None,
     ) -> Iterator[list[Trial]]:
         """Yields the trials of each further block, on at most `most` evenly spread windows.
 
@@ -50,16 +72,15 @@ class Trials:
         """
         size = windows.frames * len(self.given) * math.prod(self.dataset.grid(self.domain))
         windows = windows.thinned(min(most, max(_FEWEST_WINDOWS, _VALUES_IN_MEMORY // size)))
-        batch_size = scoring_size(self.dataset, self.domain, self.batch_size)
-        batches = [
-            batch.replace(inputs={name: batch.inputs[name] for name in self.given}, targets={})
-            for batch in ordered_batches(
-                self.dataset, self.domain, windows, batch_size, data_mesh()
-            )
-        ]
+        batches = [batch.replace(targets={}) for batch in self.batches(windows, most)]
         inputs = on_host([batch.inputs for batch in batches])
-        ahead = [blocks_ahead(self.forecast, batch) for batch in batches]
-        going = {divmod(i, batch_size): windows[i] for i in range(len(windows))}  # by batch and row
+        ahead = [
+            with_spread(members.best, members, batch)
+            if members
+            else blocks_ahead(self.forecast, batch)
+            for batch in batches
+        ]
+        going = {divmod(i, self.size): windows[i] for i in range(len(windows))}  # by batch and row
         for lead in itertools.count(windows.framing.lead, windows.frames):
             targets = {
                 place: target
