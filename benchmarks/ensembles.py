@@ -131,12 +131,16 @@ def of_bounds(errors, past, forecast, block, truth):
 def stochastic_modes(dataset, most=100):
     """Frames 100 to 200 of a second-order autoregression in POD modes, with resampled residuals."""
     sampler, rng = Sampler(dataset, "exp"), np.random.default_rng(0)
-    x = np.stack([e.inputs[:, -3:] for e in sampler.examples(sampler.windows("train"))])
-    flat = np.moveaxis(x, 2, 0).reshape(3, len(x), -1)
-    modes = np.linalg.svd(flat[2], full_matrices=False)[2][: min(most, len(x) // 5)]
+    x = np.stack([e.inputs for e in sampler.examples(sampler.windows("train"))])
+    flat = np.moveaxis(x, 2, 0).reshape(x.shape[2], len(x), -1)
+    modes = np.linalg.svd(flat[0], full_matrices=False)[2][: min(most, len(x) // 5)]
     a = flat @ modes.T
-    matrix = np.linalg.lstsq(state := np.hstack(a[:2]), a[2])[0]
-    residuals, state, found = a[2] - state @ matrix, rng.choice(state, 16), []
+    state, new = np.concatenate(np.concatenate([a[:-2], a[1:-1]], -1)), np.concatenate(a[2:])
+    matrix = np.linalg.lstsq(state, new)[0]
+    shift = np.eye(len(matrix), len(modes), -len(modes))
+    growth = max(1, abs(np.linalg.eigvals(np.hstack([shift, matrix]))).max() / 0.999)
+    matrix /= np.repeat([growth**2, growth], len(modes))[:, None]  # so that it is stable
+    residuals, state, found = new - state @ matrix, rng.choice(state, 16), []
     for _ in range(200):
         found.append(state @ matrix + rng.choice(residuals, len(state)))
         state = np.hstack([state[:, len(modes) :], found[-1]])

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from simreal_jax.data.store import open_store as open_store
     from simreal_jax.evaluation.balanced import balanced_scores as balanced_scores
     from simreal_jax.evaluation.metrics import score as score
+    from simreal_jax.inference.comparison import compare as compare
+    from simreal_jax.inference.description import describe as describe
     from simreal_jax.inference.predictor import load as load
     from simreal_jax.inference.reconstruction import reconstruct as reconstruct
     from simreal_jax.models.network import Network as Network
@@ -29,6 +31,8 @@ _HOMES = {
     "Problem": "training.problem",
     "add_trajectory": "sources.memory",
     "balanced_scores": "evaluation.balanced",
+    "compare": "inference.comparison",
+    "describe": "inference.description",
     "evaluate": "tasks.scoring",
     "from_torch": "runs.torch_import",
     "load": "inference.predictor",

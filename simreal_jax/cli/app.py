@@ -15,8 +15,8 @@ from simreal_jax.cli.flags import FlagFormatter, with_flags
 from simreal_jax.errors import UserError
 from simreal_jax.threads import one_blas_thread
 
-_COMMANDS = """prepare import inspect reconstruct calibrate fit train blend evaluate study report
-    predict export"""
+_COMMANDS = """describe compare reconstruct prepare import inspect calibrate fit train blend
+    evaluate study report predict export"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:

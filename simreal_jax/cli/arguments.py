@@ -33,6 +33,11 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def point(text: str) -> list[float]:
+    """Numbers separated by commas."""
+    return [number(word) for word in names(text)]
+
+
 def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
     """An argparse type that accepts one or more of `choices`, separated by commas."""
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreal_jax.cli.arguments import positive
-from simreal_jax.cli.calibrate import describe
 from simreal_jax.cli.flags import with_flags
 from simreal_jax.cli.tables import aligned
 from simreal_jax.config.presets import SIZES
@@ -16,7 +15,6 @@ from simreal_jax.config.specs import DataSpec
 from simreal_jax.errors import UserError, listing, location
 
 if TYPE_CHECKING:
-    from simreal_jax.data.calibration import Calibration
     from simreal_jax.data.dataset import Dataset
     from simreal_jax.data.store import Trajectory
 
@@ -86,15 +84,15 @@ def _inspect_store(args: argparse.Namespace) -> None:
             counts = listing(f"{len(w)} {split}" for split, w in windows[domain].items())
             print(f"  windows of {frames} + {frames} frames, {kind} split: {counts}")
 
-    calibration = None
+    clock = None
     if len(windows) == 2:
         try:
-            calibration = _print_calibration(dataset.split_store(store, DataSpec(frames=frames)))
+            clock = _print_calibration(dataset.split_store(store, DataSpec(frames=frames)))
         except UserError as error:
             faults.append(str(error))
     faults += [*empty_splits(store, windows, ("train", "test")), *refusals(store, found, windows)]
     lines = [f"corrected: {line}" for line in described(store.corrections)]
-    lines += [f"note: {note}" for note in notes(store, found, windows, calibration)]
+    lines += [f"note: {note}" for note in notes(store, found, windows, clock)]
     lines += [f"warning: Training will refuse this store. {fault}" for fault in faults]
     if not faults:
         lines.append("Training accepts this store." if lines else "No problem found.")
@@ -104,18 +102,21 @@ def _inspect_store(args: argparse.Namespace) -> None:
     print(f"\nPicture: {out if path else 'none; give --out a place outside this folder'}")
 
 
-def _print_calibration(dataset: "Dataset") -> "Calibration | None":
-    from simreal_jax.data.calibration import calibrate
+def _print_calibration(dataset: "Dataset") -> float | None:
+    """Returns the ratio of the clocks, if it is known."""
+    from simreal_jax.inference.alignment import Given
+    from simreal_jax.inference.store_records import alignment_of
 
     try:
-        found = calibrate(dataset)
+        clock = (found := alignment_of(dataset, Given())).clock
         text = (
-            f"{describe(found)}\n`simreal calibrate STORE --out DIR` applies them to the simulation"
+            f"{found}\n`simreal calibrate STORE --out DIR` applies this to the simulation, and "
+            "`simreal compare` shows where the two still differ"
         )
     except UserError as error:
-        found, text = None, with_flags(str(error))
+        clock, text = None, with_flags(str(error))
     print(f"\ncalibration, from the training frames:\n{textwrap.indent(text, '  ')}")
-    return found
+    return clock
 
 
 def _describe(infos: list["Trajectory"]) -> str:

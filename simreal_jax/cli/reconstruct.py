@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from simreal_jax.cli.arguments import names, number
+from simreal_jax.cli.arguments import number, point
 from simreal_jax.cli.reading import add_reading_arguments, reading_options
 from simreal_jax.errors import listing
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fluid", metavar="water|air", help="gives the density and the viscosity at 20 °C")
     add("--density", type=number, help="in kg/m³; without it, the pressure is kinematic")
     add("--viscosity", type=number, help="kinematic, in m²/s if the units are known")
-    add("--reference", type=_point, metavar="X,Y", help="where p is zero; default: its mean is")
+    add("--reference", type=point, metavar="X,Y", help="where p is zero; default: its mean is")
     add("--body", metavar="FILE", help="outlines or a mask of the bodies, if they are not NaN")
     add("--run", metavar="RUN", help="a run of joint:reconstruct, which corrects the result")
     add("--level", type=number, metavar="P", help="add bounds that hold this share, such as 0.9")
@@ -27,10 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the store for --grid sim or exp, and the run's own if it has moved",
     )
     add_reading_arguments(parser, "reconstruction")
-
-
-def _point(text: str) -> list[float]:
-    return [number(word) for word in names(text)]
 
 
 def execute(args: argparse.Namespace) -> None:

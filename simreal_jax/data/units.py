@@ -32,6 +32,11 @@ _SPELLINGS = {
 }
 
 
+def power_of_velocity(field: str) -> int:
+    """The power of the flow's speed that a field scales with: 2 for pressure, 0 for a scalar."""
+    return {"u": 1, "v": 1, "w": 1, "p": 2}.get(field, 0)
+
+
 def spelled(unit: str) -> str:
     """The usual spelling of a unit that we can convert: "m s-1" gives "m/s". Others stay."""
     short = unit.strip()

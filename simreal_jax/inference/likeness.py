@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.conditions import Conditions
 from simreal_jax.data.recording import Frames
 from simreal_jax.data.statistics import Scale
+from simreal_jax.data.units import power_of_velocity
 from simreal_jax.tasks.forecast.error_models import ErrorModel, Usual
 from simreal_jax.tasks.forecast.traits import Traits, traits
 

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray
 
-from simreal_jax.data.outliers import VELOCITIES, Marks
+from simreal_jax.data.outliers import Marks
+from simreal_jax.data.record import velocities_of
 from simreal_jax.data.recording import Frames, Recording, strided
 from simreal_jax.errors import UserError, check_memory, listing
 from simreal_jax.evaluation.conformal import check_level
@@ -277,12 +278,7 @@ class Reconstruction:
 
 def _velocity_of(recording: Recording, stride: int) -> Recording:
     """The recording's velocity at every `stride`-th point. It can be read many times."""
-    names = tuple(name for name in VELOCITIES if name in recording.fields)
-    if not names:
-        raise UserError(
-            f"The input has {listing(recording.fields)}, and no velocity. Name its components, as "
-            "in `fields='u=NAME,v=NAME'`."
-        )
+    names = velocities_of(recording.name, recording.fields)
     if others := [name for name in recording.fields if name not in (*names, "measured")]:
         _log.info("Only the velocity is used. Leaving out the input's %s.", listing(others))
     shape = recording.shape[0], *strided(recording.shape[1:], stride)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch, Fields
+from simreal_jax.data.units import power_of_velocity
 from simreal_jax.inference.admission import Admitted
 from simreal_jax.inference.bounds import Bounds, output_names
 from simreal_jax.inference.likeness import slowed

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from simreal_jax.data.calibration import Calibration
 from simreal_jax.data.conditions import time_step
 from simreal_jax.data.outliers import VELOCITIES
 from simreal_jax.data.splits import Windows
@@ -23,12 +22,10 @@ _OVERLAP = 0.7  # the smallest such share of the two views' joint extent that bo
 _UNRELATED = 1.25  # at this `Summary.pace`, the correlation of successive frames is about 0.2
 
 
-def notes(
-    store: Store, found: Survey, windows: Splits, calibration: Calibration | None
-) -> Iterator[str]:
-    """A message for each thing that limits what a model can learn from the data."""
+def notes(store: Store, found: Survey, windows: Splits, clock: float | None) -> Iterator[str]:
+    """A message for each thing that limits what a model can learn. `clock` is an `Alignment`'s."""
     if len(found) == 2:
-        yield from _between_domains(store, found, calibration)
+        yield from _between_domains(store, found, clock)
     twins = collections.defaultdict(list)
     for domain, trajectories in found.items():
         infos = [store.info(domain, name) for name in trajectories]
@@ -46,7 +43,7 @@ def _is_unresolved(fields: Mapping[str, Summary]) -> bool:
     return min((s.pace for s in fields.values() if s.pace), default=0) > _UNRELATED
 
 
-def _between_domains(store: Store, found: Survey, calibration: Calibration | None) -> Iterator[str]:
+def _between_domains(store: Store, found: Survey, clock: float | None) -> Iterator[str]:
     sim, exp = by_field(found["sim"]), by_field(found["exp"])
     if not (shared := [field for field in sim if field in exp]):
         return
@@ -77,11 +74,11 @@ def _between_domains(store: Store, found: Survey, calibration: Calibration | Non
             f"The domains are on different clocks: the time step is {steps[0]:g} in sim and "
             f"{steps[1]:g} in exp. {advice}"
         )
-    elif calibration and not calibration.is_doubtful:
-        if ratio(calibration.clock, 1) > _CLOCK:
+    elif clock:
+        if ratio(clock, 1) > _CLOCK:
             yield (
                 "The domains may be on different clocks: the flow changes as much in one frame of "
-                f"exp as in {calibration.clock:.2g} of sim. {advice}"
+                f"exp as in {clock:.2g} of sim. {advice}"
             )
     elif ratio(*paces) > _PACE:
         yield (

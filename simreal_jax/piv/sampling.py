@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from simreal_jax.data.conditions import spacing, time_step
+from simreal_jax.data.record import Record
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.units import INDEX, Units, factor, in_si
 
@@ -27,7 +28,7 @@ class Sampling:
     has_length: bool  # whether the file states a unit of length that we know
 
     @classmethod
-    def of(cls, about: "Recording | Trajectory") -> "Sampling":
+    def of(cls, about: "Recording | Record | Trajectory") -> "Sampling":
         """An unknown unit is that of its partner, or else follows from the velocity's."""
         units = _completed(about.units)
         speed = in_si(units.get("u"))

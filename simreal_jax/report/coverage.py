@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from simreal_jax.evaluation.intervals import SCORED_LEVEL
 from simreal_jax.evaluation.scoring import Scores
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison, Entry
-from simreal_jax.report.drawing import Picture, add_legend, look, panels, plot_seeds
+from simreal_jax.report.drawing import Picture, add_legend, panels, plot_seeds
+from simreal_jax.report.looks import look
 from simreal_jax.report.table import Cell, Number, Table
 
 _BySeed = Mapping[Entry, Sequence[Scores]]  # of the models that have intervals on one domain

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray
 from jaxtyping import Float
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-
-from simreal_jax.report.comparison import Comparison, Entry
 
 WIDTH = 11.0  # inches, which the page shows at 100 pixels each
 DPI = 150
@@ -35,29 +33,6 @@ STYLE: dict[Any, Any] = {
 }
 TRUTH: dict[str, Any] = {"label": "Truth", "color": "black", "linewidth": 2.8}
 
-COLOURS = {
-    "sim_only": "#0077BB",
-    "exp_only": "#E69F00",
-    "sim_to_exp": "#009988",
-    "joint": "#CC3311",
-    "replay": "#AA3377",
-    "sim_joint_exp": "#332288",
-    "blend": "#999933",
-    "staged": "#33BBEE",
-    "persistence": "#666666",
-    "mean": "#999999",
-    "dmd": "#8C6D4F",
-    "taylor": "#6F8FA6",
-    "linear": "#222222",
-}
-_DASHES = {
-    "persistence": "--",
-    "mean": ":",
-    "dmd": "-.",
-    "taylor": (0, (4, 1, 1, 1, 1, 1)),
-    "linear": (0, (7, 2)),
-}
-
 
 @dataclass(frozen=True)
 class Picture:
@@ -70,32 +45,30 @@ class Picture:
     inches: float  # its width
 
     @classmethod
-    def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
-        """Renders the figure as PNG and PDF."""
+    def of(
+        cls,
+        figure: Figure,
+        name: str,
+        title: str,
+        caption: str,
+        numbers: xarray.Dataset | None = None,
+    ) -> "Picture":
+        """Renders the figure as PNG and PDF, and any numbers as NetCDF."""
         figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
         figure.set_layout_engine("none")  # the PDF reuses the PNG's layout
         figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=DPI, metadata={"CreationDate": None})
         files = {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        files |= {} if numbers is None else {"nc": netcdf(numbers)}
         return cls(name, title, caption, files, figure.get_figwidth())
 
 
-def colour_of(entry: Entry) -> str:
-    """The colour of its protocol or baseline. Any other baseline is dark grey."""
-    return COLOURS.get(entry.kind, "#444444")
-
-
-def look(c: Comparison, entry: Entry) -> dict[str, Any]:
-    """The entry's line style. Several entries of one protocol get shades of its colour."""
-    alike = [other for other in c.entries if other.kind == entry.kind]
-    colour = np.array(to_rgb(colour_of(entry)))
-    colour += 0.75 * alike.index(entry) / len(alike) * (1 - colour)
-    if len({model.kind for model in c.models}) == 1 and len(alike) > 1:
-        colour = np.array(to_rgb(f"C{alike.index(entry)}"))
-    return {
-        "label": entry.label,
-        "color": to_hex(tuple(colour)),
-        "linestyle": _DASHES.get(entry.kind, "-" if entry.runs else "--"),
+def netcdf(numbers: xarray.Dataset) -> bytes:
+    """The file, in the classic format, which needs no further library. It has no empty axis."""
+    numbers = numbers.drop_dims([name for name, size in numbers.sizes.items() if not size])
+    texts = {
+        k: v.encode(errors="replace").decode() for k, v in numbers.attrs.items() if type(v) is str
     }
+    return bytes(numbers.assign_attrs(texts).to_netcdf(engine="scipy"))
 
 
 def panels(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:

@@ -1,6 +1,6 @@
 """A report's folder. `report.json` lists its files, so that a new report replaces only those."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,11 +21,14 @@ class _Listing:
     files: tuple[str, ...]
 
 
-def check_destination(out: Path) -> None:
+def check_destination(out: Path, inputs: Iterable[Path]) -> None:
     """Refuses a folder in which a report cannot be written, before anything is drawn."""
     for folder in (out, *(out / name for name in _FOLDERS)):
         if folder.is_file():
             raise UserError(f"{folder} is a file, where a folder is needed. Give another `out`.")
+    for source in inputs:
+        if out.is_relative_to(source.expanduser().resolve()):
+            raise UserError(f"Writing {out} would change the input {source}. Give another `out`.")
     check_outside(out / PAGE, "out")
     check_replaceable(out / PAGE, _listed(out).__contains__, "out")
 
@@ -43,7 +46,8 @@ def replace_files(out: Path, files: Mapping[str, bytes]) -> None:
     listed, new = _listed(out), [out / name for name in files]
     for path in new:
         check_replaceable(path, listed.__contains__, "out")
-    stale = [p for name in _FOLDERS for p in out.glob(f"{name}/*") if p in listed and p not in new]
+    found = [*out.glob("*.nc"), *(p for name in _FOLDERS for p in out.glob(f"{name}/*"))]
+    stale = [path for path in found if path in listed and path not in new]
     for path in stale:
         path.unlink()
     write_json(out / _LISTING, {"format": FORMAT, "files": list(files)})

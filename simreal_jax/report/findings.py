@@ -1,23 +1,15 @@
 """What a comparison's numbers show, in sentences."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from simreal_jax.evaluation.verdicts import outcome, strongest
 from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison, Entry
+from simreal_jax.report.html import Finding
 from simreal_jax.report.score_tables import pressure_reduction, reality_gap, simulation_trained
 
 _LOPSIDED = 3  # at this ratio of scales, one domain gives 90% of the squared balanced RMSE
-
-
-class Finding(NamedTuple):
-    """A claim and its evidence. A warning marks a poor result, or a score that may mislead."""
-
-    claim: str
-    evidence: str = ""
-    is_warning: bool = False
 
 
 def headlines(c: Comparison) -> list[Finding]:

@@ -3,34 +3,33 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xarray
 from jax import Array
 from jaxtyping import Float
 
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.flow_units import FlowUnits
 from simreal_jax.data.pipeline import Batch, data_mesh, ordered_batches
+from simreal_jax.data.record import Record
 from simreal_jax.data.splits import Windows
-from simreal_jax.data.store import Store, Trajectory
+from simreal_jax.data.store import Trajectory
 from simreal_jax.errors import UserError
-from simreal_jax.evaluation.flow_statistics import Frames, Plane, valid_mean
+from simreal_jax.evaluation.flow_statistics import Frames, Plane, measure
 from simreal_jax.evaluation.rollouts import reach
 from simreal_jax.models.baselines.methods import persistence
 from simreal_jax.models.model import Predict
 from simreal_jax.models.rollouts import rolled_out
 from simreal_jax.report.comparison import Comparison, Entry
 from simreal_jax.report.records import Run
-from simreal_jax.report.units import FlowUnits
 from simreal_jax.tasks.loading import load_weights
 from simreal_jax.tasks.run_data import own_dataset
 
 _MOST_WINDOWS = 12
 _FREE_FRAMES = 256
-_WHOLE_VALUES, _FEWEST_WHOLE_FRAMES = 2**23, 256  # of each field
-_BLOCK_FRAMES = 64
 
 Fields = Mapping[str, Float[np.ndarray, "window time y x"]]
 
@@ -58,12 +57,13 @@ class Flow:
     truth: Series  # its `free` holds only the frames that were held out
     record: Mapping[str, Frames]  # as many true frames as a rollout has, held out or not
     forecasts: Mapping[Entry, Series]
-    whole: Mapping[str, Frames] = dataclasses.field(default_factory=dict)  # see `_whole`
+    source: Record | None = None  # all frames of the `components`
 
     @functools.cached_property
-    def means(self) -> dict[str, Plane]:
-        """The mean fields of the whole recording."""
-        return {name: valid_mean(self.whole[name]) for name in self.components}
+    def whole(self) -> xarray.Dataset:
+        """The statistics of the whole recording."""
+        assert self.source
+        return measure(self.source).dataset
 
     @property
     def units(self) -> FlowUnits:
@@ -152,26 +152,9 @@ def _flow(dataset: Dataset, domain: str, entrants: Mapping[Entry, Predict]) -> F
             {f: np.where(np.isnan(record[f]).all(0), np.nan, a[0]) for f, a in free.items()},
         )
     firsts = (windows.start + test.frames).tolist()
-    return Flow(
-        domain,
-        info,
-        firsts,
-        dataset.shared_fields,
-        truth,
-        record,
-        forecasts,
-        _whole(store, domain, info),
-    )
-
-
-def _whole(store: Store, domain: str, info: Trajectory) -> dict[str, Frames]:
-    """All frames, or a random sample of a long recording. An even one could keep to one phase."""
-    count = max(_FEWEST_WHOLE_FRAMES, _WHOLE_VALUES // math.prod(info.grid))
-    kept, blocks = np.random.default_rng(0).permutation(info.frames) < count, []
-    for start in range(0, info.frames, _BLOCK_FRAMES):
-        block = store.read(domain, info.name, start, start + _BLOCK_FRAMES)
-        blocks.append({f: x[kept[start : start + len(x)]] for f, x in block.items()})
-    return {field: np.concatenate([block[field] for block in blocks]) for field in info.fields}
+    flow = Flow(domain, info, firsts, dataset.shared_fields, truth, record, forecasts)
+    source = Record.of_store(store, domain, {info.name: range(info.frames)}, flow.components)
+    return dataclasses.replace(flow, source=source)
 
 
 def _stacked(batches: Sequence[Mapping]) -> dict[str, np.ndarray]:

@@ -6,11 +6,11 @@ import matplotlib
 import numpy as np
 
 from simreal_jax.data.dataset import Dataset
+from simreal_jax.data.flow_units import labelled
 from simreal_jax.data.pipeline import data_mesh, ordered_batches
 from simreal_jax.data.splits import Windows
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.drawing import WIDTH, Picture, panels
-from simreal_jax.report.units import labelled
 from simreal_jax.tasks.loading import load_weights
 
 _MOST_MODELS = 4

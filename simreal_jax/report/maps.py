@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from simreal_jax.data.animation import Film, animated, colour_scale
+from simreal_jax.data.flow_units import labelled
 from simreal_jax.evaluation.flow_statistics import Plane, vorticity
 from simreal_jax.report.comparison import DOMAIN_NAMES
 from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Fields, Flow
 from simreal_jax.report.sheet import Row, sheet
-from simreal_jax.report.units import labelled
 
 _MOST_FRAMES = 40
 _SCALES = "Each row has one colour scale, which clips extreme values. Invalid points are grey."

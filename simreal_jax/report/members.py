@@ -11,11 +11,11 @@ from simreal_jax.report.drawing import (
     TRUTH,
     Picture,
     add_legend,
-    look,
     panels,
     plain_log_ticks,
     plot_seeds,
 )
+from simreal_jax.report.looks import look
 from simreal_jax.report.table import Cell, Number, Table
 from simreal_jax.tasks.forecast.member_scores import COLUMNS, MEANINGS
 

@@ -1,24 +1,22 @@
 """The report: one self-contained page, with its tables and figures also saved as files."""
 
-import base64
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib.style
 
 from simreal_jax.errors import listing
 from simreal_jax.report.comparison import Comparison, compare
-from simreal_jax.report.drawing import STYLE, Picture
+from simreal_jax.report.drawing import STYLE
 from simreal_jax.report.files import PAGE, check_destination, replace_files, sole_writer
-from simreal_jax.report.findings import Finding, details, headlines
+from simreal_jax.report.findings import details, headlines
+from simreal_jax.report.html import Finding, Item, files_of, rendered
 from simreal_jax.report.overview import overview_tables, run_table
 from simreal_jax.report.records import Run, read_runs
-from simreal_jax.report.sections import Item, chapters, describe
+from simreal_jax.report.sections import chapters, describe
 from simreal_jax.report.sweeps import fraction_items
-from simreal_jax.report.table import Table
 
 
 def write_report(
@@ -28,7 +26,7 @@ def write_report(
 
     `stores` are further places to look for their data. `reword` is applied to failed runs' errors.
     """
-    check_destination(out)
+    check_destination(out, [])
     read_runs(paths)  # so that a mistake leaves no folder behind
     with sole_writer(out), matplotlib.style.context(["default", STYLE]):
         runs, others = read_runs(paths)
@@ -42,7 +40,7 @@ def _write(
     cautions = list(_cautions(comparisons, others))
     overview: list[Item] = [*overview_tables(comparisons), *fraction_items(comparisons)]
     every_run = run_table(runs, comparisons, others)
-    files, sections = _files([*overview, every_run], ""), []
+    files, sections = files_of([*overview, every_run]), []
     lines = [f"{f.claim} {f.evidence}" for f in cautions]
     for number, c in enumerate(comparisons, start=1):
         words = "-".join(re.findall(r"[a-z0-9]+", c.title.lower()))[:40]
@@ -56,12 +54,12 @@ def _write(
             "chapters": chapters(c, stores),
         }
         sections.append(section)
-        files |= _files([item for part in section["chapters"].values() for item in part], prefix)
+        files |= files_of([item for part in section["chapters"].values() for item in part], prefix)
         lines += [c.title, *(f"  {f.claim} {f.evidence}" for f in section["headlines"])]
-    page = _template().render(
-        cautions=cautions, overview=overview, sections=sections, every_run=every_run
+    page = rendered(
+        "page.html", cautions=cautions, overview=overview, sections=sections, every_run=every_run
     )
-    replace_files(out, {**files, PAGE: page.encode(errors="replace")})
+    replace_files(out, {**files, PAGE: page})
     return lines
 
 
@@ -81,26 +79,3 @@ def _cautions(comparisons: Sequence[Comparison], others: Mapping[str, str]) -> I
             f"The built-in {name} is synthetic.",
             'Its "experiment" is a second simulation with noise and gaps, not a measurement.',
         )
-
-
-def _files(items: Sequence[Item], prefix: str) -> dict[str, bytes]:
-    files = {}
-    for item in items:
-        if isinstance(item, Table):
-            for suffix, text in (("csv", item.csv()), ("tex", item.latex())):
-                files[f"tables/{prefix}{item.name}.{suffix}"] = text.encode(errors="replace")
-        elif isinstance(item, Picture):
-            files |= {f"figures/{prefix}{item.name}.{s}": b for s, b in item.files.items()}
-    return files
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template("page.html")

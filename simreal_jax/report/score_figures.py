@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from simreal_jax.data.flow_units import labelled
 from simreal_jax.report.comparison import DOMAIN_NAMES, METRIC_NAMES, Comparison
-from simreal_jax.report.drawing import COLOURS, Picture, add_legend, look, panels, plot_seeds
-from simreal_jax.report.units import labelled
+from simreal_jax.report.drawing import Picture, add_legend, panels, plot_seeds
+from simreal_jax.report.looks import COLOURS, look
 from simreal_jax.report.weights import WEIGHTS, curves, winning_ranges
 
 _ON_COLOUR: dict = {"ha": "center", "va": "center", "color": "white", "size": 8, "weight": "bold"}

@@ -7,21 +7,18 @@ from dataclasses import dataclass
 from simreal_jax.data.corrections import described
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.errors import UserError, listing
-from simreal_jax.report import maps, profiles, score_figures, spectra
+from simreal_jax.report import maps, score_figures, statistics
 from simreal_jax.report.comparison import DOMAIN_NAMES, Comparison
 from simreal_jax.report.coverage import coverage_items
-from simreal_jax.report.drawing import Picture
 from simreal_jax.report.flows import Flow, find_dataset, sample_flows
 from simreal_jax.report.frames import frame_figures
+from simreal_jax.report.html import Item
 from simreal_jax.report.members import member_items
 from simreal_jax.report.published import benchmark_scenario, published_tables
 from simreal_jax.report.score_tables import gap_table, range_table, score_tables, simulation_trained
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.sweeps import front_figures
-from simreal_jax.report.table import Table
 from simreal_jax.waiting import progress
-
-Item = Table | Picture | str  # a string is a paragraph
 
 
 def describe(c: Comparison) -> dict[str, str]:
@@ -146,10 +143,9 @@ def _statistics(c: Comparison, sources: _Sources) -> Iterator[Item]:
     else:
         has_curl = flows[0].has_velocity
         yield maps.vorticity_figure(flows) if has_curl else "Vorticity needs both u and v."
-        yield profiles.mean_figure(c, flows)
-        yield profiles.stress_figure(c, flows)
-        yield spectra.energy_figure(c, flows)
-    yield from spectra.frequency_items(c, flows)
+        for pictures in zip(*(statistics.pictures_in_space(c, f) for f in flows), strict=False):
+            yield from pictures
+    yield from statistics.items_in_time(c, flows)
 
 
 _CHAPTERS = {"Test frames": _test_frames, "Forecasts": _forecasts, "Flow statistics": _statistics}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from simreal_jax.data.flow_units import labelled
 from simreal_jax.report.comparison import (
     DOMAIN_NAMES,
     FRONT_KEYS,
@@ -14,18 +15,16 @@ from simreal_jax.report.comparison import (
     grouped,
 )
 from simreal_jax.report.drawing import (
-    COLOURS,
     Picture,
     add_legend,
     baseline_line,
-    colour_of,
     panels,
     plain_log_ticks,
     plot_seeds,
 )
+from simreal_jax.report.looks import COLOURS, colour_of
 from simreal_jax.report.settings import settings_of
 from simreal_jax.report.table import Cell, Number, Table, number
-from simreal_jax.report.units import labelled
 
 _FRACTION = "data.exp_fraction"
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 from simreal_jax.evaluation.csv_file import csv_text
-from simreal_jax.report.comparison import BySeed
 
 _LATEX = str.maketrans(
     {
@@ -43,7 +43,7 @@ class Number:
     mark: str = ""
 
     @classmethod
-    def over(cls, seeds: BySeed, form: str = "#.4g") -> "Number | None":
+    def over(cls, seeds: Float[np.ndarray, " seed"], form: str = "#.4g") -> "Number | None":
         """The mean and spread of the seeds' values, or None unless all are finite."""
         if not np.isfinite(seeds).all():
             return None

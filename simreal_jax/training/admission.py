@@ -1,12 +1,10 @@
 """Admitting a new run's data: correcting what has one reading, and refusing what would spoil it."""
 
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
 
 from simreal_jax.config.specs import RunSpec
-from simreal_jax.data.calibration import calibrate
 from simreal_jax.data.conditions import declared_units
 from simreal_jax.data.corrections import corrections_of, described
 from simreal_jax.data.dataset import Dataset
@@ -43,7 +41,7 @@ def _checked(spec: RunSpec, dataset: Dataset, force: bool) -> tuple[Dataset, tup
         return dataset, ()
     source = source_conditions(spec)
     dataset = dataset.corrected(corrections_of(dataset.store, declared_units([*source.values()])))
-    store, windows, calibration = dataset.store, dataset.windows, None
+    store, windows = dataset.store, dataset.windows
     for line in described(store.corrections):
         _log.info("%s", line)
     if empty := next(empty_splits(store, windows, ("train", "test")), ""):
@@ -54,9 +52,7 @@ def _checked(spec: RunSpec, dataset: Dataset, force: bool) -> tuple[Dataset, tup
         *unlike_a_run(store, found, "the source run", source),
     ]
     accepted = _accepted(faults, force)
-    with contextlib.suppress(UserError):
-        calibration = calibrate(dataset)
-    for note in notes(store, found, windows, calibration):
+    for note in notes(store, found, windows, clock=None):
         _log.info("note: %s", note)
     return dataset, accepted
 

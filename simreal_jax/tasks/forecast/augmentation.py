@@ -10,8 +10,8 @@ from jax import Array
 from jaxtyping import Float, Key
 
 from simreal_jax.config.specs import AugmentSpec
-from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.pipeline import Batch
+from simreal_jax.data.units import power_of_velocity
 from simreal_jax.models.wrappers import with_zeros
 from simreal_jax.sources.sensor import averaged
 

@@ -1,9 +1,13 @@
 """The units of a flow's quantities, for labels. A unit is claimed only if the data declares it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from simreal_jax.data.store import Trajectory
 from simreal_jax.data.units import INDEX, factor, in_si, squared, with_partners
+
+if TYPE_CHECKING:
+    from simreal_jax.data.record import Record
+    from simreal_jax.data.store import Trajectory
 
 
 def labelled(name: str, unit: str, between: str = " ") -> str:
@@ -15,13 +19,18 @@ def labelled(name: str, unit: str, between: str = " ") -> str:
 class FlowUnits:
     """The units of one trajectory, and of what is derived from it. An unknown unit is ""."""
 
-    info: Trajectory
+    info: "Trajectory | Record"
 
     def of(self, name: str) -> str:
         """The unit of a field or of an axis."""
         axes = {"x": self.info.x, "y": self.info.y, "t": self.info.dt}
         unit = with_partners(self.info.units).get(name, "")
         return unit if unit != INDEX and axes.get(name, True) else ""
+
+    def axis(self, name: str) -> str:
+        """The unit of x or y, or "column" or "row" if it only counts the points."""
+        is_known = getattr(self.info, name) and self.info.units.get(name) != INDEX
+        return self.of(name) if is_known else {"x": "column", "y": "row"}[name]
 
     def square(self, field: str) -> str:
         """The unit of a field's variance."""

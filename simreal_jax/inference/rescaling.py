@@ -1,19 +1,29 @@
 """Copying a store while rescaling the simulation's velocities, clock and lengths."""
 
+import dataclasses
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from simreal_jax.data.calibration import power_of_velocity
 from simreal_jax.data.conditions import time_step
 from simreal_jax.data.output import check_outside, replacing
+from simreal_jax.data.record import Record
 from simreal_jax.data.recording import Recording
 from simreal_jax.data.store import Store, Trajectory
-from simreal_jax.data.units import INDEX, Units, factor, in_si, is_convertible, with_partners
+from simreal_jax.data.units import (
+    INDEX,
+    Units,
+    factor,
+    in_si,
+    is_convertible,
+    power_of_velocity,
+    with_partners,
+)
 from simreal_jax.data.writer import add_trajectories
 from simreal_jax.errors import UserError
+from simreal_jax.inference.overlay import Placement, seen
 from simreal_jax.waiting import progress
 
 _BLOCK_FRAMES = 32
@@ -26,16 +36,25 @@ def check_destination(out: Path) -> None:
     check_outside(out, "out")
 
 
-def write_rescaled(store: Store, out: Path, scale: float, clock: float) -> None:
+def write_rescaled(
+    store: Store,
+    out: Path,
+    scale: float,
+    clock: float,
+    placement: Placement | None,
+    same_grid: bool,
+) -> None:
     """Multiplies the simulated velocities by `scale` and the pressure by its square.
 
-    A frame is interpolated every `clock` frames. The lengths grow so that the flow still crosses as
-    many cells in a frame as its velocities say. The experiment is copied unchanged. Any declared
-    units of the simulation's fields must have been converted to the experiment's.
+    A frame is interpolated every `clock` frames. Without a `placement`, the lengths grow so that
+    the flow still crosses as many cells in a frame as its velocities say. The experiment is copied
+    unchanged. Any declared units of the simulation's fields must have been converted to its units.
     """
     check_destination(out)
     note = f"simulation rescaled by {scale:.4g} and resampled every {clock:.4g} frames"
     recordings = [_rescaled(store, name, scale, clock) for name in store.names("sim")]
+    if placement:
+        recordings = [_placed(each, store, placement, same_grid) for each in recordings]
     description = "; ".join(filter(None, [note, store.description]))
     with replacing(out) as new:
         total = sum(each.shape[0] for each in recordings)
@@ -85,6 +104,29 @@ def _rescaled(store: Store, name: str, scale: float, clock: float) -> Recording:
         axes["y"],
         units=known,
     )
+
+
+def _placed(recording: Recording, store: Store, placement: Placement, same_grid: bool) -> Recording:
+    """The recording in the experiment's coordinates, and perhaps on its points."""
+    spans = {"sim": {recording.name: range(1)}, "exp": {store.names("exp")[0]: range(1)}}
+    sim, exp = (Record.of_store(store, domain, each) for domain, each in spans.items())
+    y, x = axes = placement(sim.axes)
+    units = {name: unit for name, unit in recording.units.items() if name not in ("x", "y")}
+    units |= {name: exp.units[name] for name in "xy" if name in exp.units}
+    if same_grid:
+        frames = (
+            {n: seen(q, axes, exp.axes, 0) for n, q in each.items()} for each in recording.frames
+        )
+        at_x, at_y = (None if axis is None else np.array(axis) for axis in (exp.x, exp.y))
+        shape = recording.shape[0], *exp.grid
+        return dataclasses.replace(
+            recording, shape=shape, frames=frames, x=at_x, y=at_y, units=units
+        )
+    if not exp.has_coordinates:
+        return recording
+    partners = with_partners(exp.units)
+    y = y * factor(partners.get("x"), partners.get("y"))
+    return dataclasses.replace(recording, x=x, y=y, units=units)
 
 
 def _new_units(sim: Trajectory, exp: Trajectory) -> dict[str, str]:
