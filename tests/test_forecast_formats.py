@@ -31,6 +31,16 @@ def test_a_forecast_of_format_3_imports_and_may_be_replaced(imported):
     assert is_forecast(path) and f"horizon is {saved['horizon']} " in str(saved["horizon_note"])
 
 
+def test_an_export_of_format_4_gives_the_members_of_its_forecast(tmp_path):
+    with tarfile.open(FOLDER / "run-9.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    past = {name: x[-4:] for name, x in open_store(tmp_path / "store").read("exp", "piv").items()}
+    saved, model = np.load(path := FOLDER / "forecast-4.npz"), load(FOLDER / "model-4.npz")
+    found = model(past, frames=6, members=2, force=True)
+    assert_fields(found, {name: saved[name] for name in "uv"}, atol=2e-3)
+    assert is_forecast(path) and saved["u"].shape[0] == 2 and saved["u_lower"].ndim == 3
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_saved_intervals_give_the_horizon_and_limit_the_level_without_a_store(
     past, tmp_path, version

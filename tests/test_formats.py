@@ -120,7 +120,7 @@ def test_released_runs_of_the_lab_and_reconstruct_recipes_are_used_and_resume(tm
     config = get_config("joint", saved["config"]["words"])
     changed = {key: config[key] for key in ("optimizer", "beta2", "learning_rate")}
     assert changed["optimizer"] != saved["config"]["optimizer"]
-    config.update(saved["config"] | changed)
+    config.update(saved["config"] | changed)  # it keeps lab.noise, which was unknown then
     config.data.store = str(store.path)
     resumed = train(config, unfinished(run, tmp_path / "copy", 2))
     assert resumed["resumed_at"] == [2]

@@ -66,7 +66,7 @@ def animated(films: Sequence[Film], clock: Sequence[str]) -> tuple[bytes, int]:
             place = np.s_[top : top + height, left : left + width]
             panels.append((place, np.nan_to_num(shades, nan=_INVALID).astype(np.uint8), points))
         for share, anchor in (1, "la"), (0.5, "lm"), (0, "ld"):
-            text = f"{low + share * (high - low):.3g}"
+            text = f"{float(f'{low + share * (high - low):.3g}'):g}"
             pen.text((right + _BAR + 3, top + (1 - share) * height), text, 0, font, anchor)
         ramp = first + np.linspace(_SHADES - 1, 0, height)[:, None]
         bars.append((np.s_[top : top + height, right : right + _BAR], ramp))

@@ -26,6 +26,7 @@ _CLEAR_PEAK = 4  # the factor by which it must rise above the spectrum on both s
 _MOST_SLOWER = 2  # the factor by which slow waves may lower the number of independent frames
 _FEWEST_WAVES, _NEAR = 3, 3.0  # from which the mean's error is taken, and a width in points
 _SLOW_SHARE = 0.15  # fitted to how the means of records of the built-in turbulence scatter
+_MOST_ALIKE = 0.7  # the largest variance of a mean, as a share of that of one frame
 _BYTES_PER_VALUE = 1000  # of one frame
 
 
@@ -147,7 +148,7 @@ def _mean_errors(
     # If these waves hold much of the variance, the spectrum goes on rising towards the mean.
     rising = 1 + (overall / counts.max() / _SLOW_SHARE) ** 2
     alike = rising * np.fmax(divided(*near), max(overall, 1))
-    return np.sqrt(divided(variance * alike, counts)), min(rising * overall, counts.max())
+    return np.sqrt(variance * np.minimum(divided(alike, counts), _MOST_ALIKE)), rising * overall
 
 
 def _tapered(

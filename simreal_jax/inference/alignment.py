@@ -4,7 +4,6 @@
 """
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,9 +20,11 @@ from simreal_jax.piv.sampling import Sampling
 from simreal_jax.waiting import progress
 
 _TIGHT, _FAIR = 1.8, 1.2  # scores of an `Overlay`
-_NEARLY_AS_GOOD = 0.5  # the share of the best score that the files' own coordinates need
-_SAME_PLACE, _SAME_VIEW = 0.02, 0.7  # shares of the view
+# The share of the best score that the files' own coordinates need: any, and those that seem meant.
+_AS_GOOD, _NEARLY_AS_GOOD = 0.85, 0.5
+_SAME_VIEW = 0.7  # a share of the area
 _CLOCK_ERROR = 0.6  # without a clear frequency; relative, for records of one independent frame
+_REVERSING = 1.5  # one less the lowest autocorrelation, above which a flow counts as periodic
 _CLEARLY = 0.85  # the share of the usual window's misfit that another may have
 _WINDOWS, _USUAL_WINDOW = (0, 1, 1.5, 2, 2.5, 3, 4), 2.0  # in vector spacings
 
@@ -45,10 +46,7 @@ class Given(NamedTuple):
                     raise UserError(
                         "`origin` takes the x and y of one point, as in `origin='0,0'`."
                     )
-            elif value is not None and not (
-                isinstance(value, numbers.Real)
-                and 0 < value + (name == "window" and value == 0) < math.inf
-            ):
+            elif value is not None and not (0 < value < math.inf or (name, value) == ("window", 0)):
                 raise UserError(f"`{name}` is {value!r}. Give a number above zero.")
         return self
 
@@ -95,7 +93,8 @@ def align(exp: Description, sim: Description, given: Given) -> Alignment:
             f"The experiment has {listing(ours.fields)}, and the simulation has "
             f"{listing(theirs.fields)}. Give them the same names, as in `fields='u=Vx,v=Vy'`."
         )
-    overlay = Overlay(_maps(exp, names), ours.axes, _maps(sim, names), theirs.axes)
+    errors = _periodic_error(exp, names), _periodic_error(sim, names)
+    overlay = Overlay(_maps(exp, names), ours.axes, _maps(sim, names), theirs.axes, errors)
     with progress(doing="Aligning the flows"):
         placement, basis, score = _placed(overlay, ours, theirs, given)
     is_tight, axes = score >= _TIGHT, placement(theirs.axes)
@@ -115,7 +114,8 @@ def align(exp: Description, sim: Description, given: Given) -> Alignment:
         velocity, error = given.velocity_scale or usual, 0
     energies = [(x[len(names) :, both].astype(float) ** 2).sum() for x in (overlay.exp, laid)]
     gain = energies[0] / energies[1] if is_tight and energies[1] else None
-    clock = fit_clock(*_changes(exp, sim, names, axes, both), gain)
+    simulated, measured = _changes(exp, sim, names, axes, both)
+    clock = fit_clock(simulated, measured, gain)
     expected = _expected_clock(ours, theirs, velocity, placement)
     if given.time_scale:
         clock = (ours.dt or 1) / (given.time_scale * (theirs.dt or 1))
@@ -145,6 +145,20 @@ def _maps(flow: Description, names: Sequence[str]) -> Maps:
     return np.concatenate([flow.statistics.maps("{0}_mean", names), np.sqrt(variance.clip(0))])
 
 
+def _periodic_error(flow: Description, names: Sequence[str]) -> float:
+    """The typical error of a periodic flow's maps, or else 0.
+
+    An unfinished period leaves a wave in them, and a shift could match that of the other side.
+    """
+    sums, counts = flow.statistics.changes.sum((1, 2, 3))
+    variance = np.nanmean(flow.statistics.maps("{0}{0}", flow.statistics.record.fields))
+    if not (is_reversed := sums > _REVERSING * 2 * variance * counts.clip(1)).any():
+        return 0
+    periods = flow.statistics.dataset.frames / (3 * is_reversed.argmax())  # a third of one passed
+    at_most = np.nanmean(np.sqrt(flow.statistics.maps("{0}{0}", names).clip(0))) / (4 * periods)
+    return float(min(at_most, np.nanmean(flow.statistics.maps("{0}_mean_error", names)) / 3))
+
+
 def _placed(
     overlay: Overlay, exp: Record, sim: Record, given: Given
 ) -> tuple[Placement, str, float]:
@@ -162,10 +176,13 @@ def _placed(
         )
         is_likely &= origin is None or is_convertible(exp.units.get("x"), sim.units.get("x"))
     own_score = overlay.score(own)
+    if own_score >= max(_FAIR, _AS_GOOD * score):  # that is no accident
+        return own, "files", own_score
     if score >= _TIGHT:
-        is_same = overlay.distance(best, own) < _SAME_PLACE and own_score > 0.9 * score
-        return (own, "files", score) if is_same else (best, "fit", score)
-    if is_likely and (score < _FAIR or own_score > _NEARLY_AS_GOOD * score):
+        return best, "fit", score
+    if (is_likely or own_score > _FAIR / 2) and (
+        score < _FAIR or own_score > _NEARLY_AS_GOOD * score
+    ):
         return own, "files", own_score
     return (best, "fit", score) if score >= _FAIR else (_whole(exp.axes, sim.axes), "", 0)
 

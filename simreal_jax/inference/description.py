@@ -104,6 +104,9 @@ class _Reader:
         if not np.isfinite(sample := self._sample()).all(0).any():
             return
         sample = np.where(np.isfinite(sample).all(0), sample, np.nan)
+        if is_measured and not force:
+            limits = Screen.of([dict(zip(record.fields, sample, strict=True))]).limits
+            self._screen = dataclasses.replace(self._screen, limits=limits)
         if is_measured and min(record.grid) > 2:
             known = Sample.of([sample])
             if known.fluid.any() and (noise := fit_cleaner(known).noise) is not None:
@@ -114,7 +117,7 @@ class _Reader:
             steps = spacing(*record.axes, {}, {}) if record.has_coordinates else None
             verdict = check_components(dict(zip(record.fields, sample, strict=True)), steps)
             is_sound = verdict.reading in ("", AS_GIVEN) and not verdict.refusal
-            if verdict.reading != "backwards" and not is_sound:
+            if not is_sound:
                 self.doubt = verdict.finding if verdict.refusal or verdict.is_mirrored else ""
                 self._verdict = None if self.doubt else verdict
 

@@ -48,7 +48,7 @@ def seen(maps: Maps, source: Sequence[Axis], target: Sequence[Axis], window: flo
     """
     rows, columns = (_weights(a, b, window) for a, b in zip(source, target, strict=True))
     valid = np.isfinite(maps)
-    inside = rows.any(1)[:, None] & columns.any(1)
+    inside = np.outer(rows.any(1), columns.any(1))
     found = rows @ np.where(valid, maps, 0) @ columns.T
     if not valid.all():
         missing = (abs(rows) @ ~valid @ abs(columns).T).astype(np.float32)
@@ -70,7 +70,8 @@ def _weights(source: Axis, target: Axis, window: float) -> Float[np.ndarray, "ta
     d = abs(near[..., None] - cells)
     kernel = np.where(d < 1, (1.5 * d - 2.5) * d**2 + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
     flat = (cells + 1 + (size + 2) * np.arange(len(target))[:, None, None]).ravel()
-    wide = np.bincount(flat, kernel.ravel() / count, len(target) * (size + 2)).reshape(-1, size + 2)
+    sums = np.bincount(flat, kernel.ravel() / count, len(target) * (size + 2))
+    wide = sums.astype(float).reshape(-1, size + 2)
     wide[:, [1, 2]] += wide[:, :1] * [2, -1]
     wide[:, [-2, -3]] += wide[:, -1:] * [2, -1]
     return (wide[:, 1:-1] * (abs(places - (size - 1) / 2) < size / 2 - 0.25)[:, None]).astype("f4")
@@ -88,6 +89,7 @@ class Overlay:
     exp_axes: Sequence[Axis]
     sim: Maps
     sim_axes: Sequence[Axis]
+    errors: tuple[float, float] = 0, 0  # of each side's maps. A closer match than this is chance
 
     def score(self, placement: Placement) -> float:
         """It is 0 for unrelated patterns, and 1 if 37% of the variance is left where all overlaps.
@@ -101,8 +103,9 @@ class Overlay:
         if both.sum() < _FEWEST_LINES**2:
             return 0.0
         a, b = (x[:, both] - x[:, both].mean(1, keepdims=True) for x in (ours, self.exp))
-        left = b - max(0, np.sum(a * b) / (np.sum(a * a) or 1)) * a
-        left = abs(left - np.median(left, 1, keepdims=True)).mean() / (abs(b).mean() or np.nan)
+        left = b - (slope := max(0, np.sum(a * b) / (np.sum(a * a) or 1))) * a
+        left = abs(left - np.median(left, 1, keepdims=True)).mean()
+        left = math.hypot(left, self.errors[0], slope * self.errors[1]) / (abs(b).mean() or np.nan)
         return float(np.nan_to_num(-2 * np.log(np.clip(left, 1e-3, 1)) * np.sqrt(covered)))
 
     def best(
@@ -167,10 +170,7 @@ class Overlay:
     def _shifts(self, scale: float) -> Iterator[tuple[float, Placement]]:
         """The two best shifts at this scale, by the squared correlation on the common points."""
         scaled, steps = Placement.of(scale)(self.sim_axes), [*map(_step, self.exp_axes)]
-        axes = [
-            np.arange(*np.sort(a[[0, -1]])[:: int(np.sign(s))], s)
-            for a, s in zip(scaled, steps, strict=True)
-        ]
+        axes = [np.arange(a[0], a[-1], step) for a, step in zip(scaled, steps, strict=True)]
         if min(map(len, axes)) < _FEWEST_LINES:
             return
         maps = [self.exp, seen(self.sim, scaled, axes, 1)[:, ::-1, ::-1]]

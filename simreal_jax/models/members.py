@@ -19,7 +19,7 @@ from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Batch, Fields
 from simreal_jax.data.statistics import Statistics
 from simreal_jax.models.adaptation import NOISE
-from simreal_jax.models.gaps import Either
+from simreal_jax.models.gaps import Either, smoothed
 from simreal_jax.models.layers import Params
 from simreal_jax.models.model import NetworkModel, Predict
 from simreal_jax.models.network import initial_params
@@ -31,6 +31,7 @@ SPREAD = " spread"  # ends the name of a field's spread
 
 _FORECAST = " forecast"
 _EXTRAS = "gaps", "roughness", "is measured"
+_NEAR, _LEEWAY = 1.5, 1.4  # a width in points, and a factor on the usual size
 _FOR_SPREAD, _SEED_FOR_SPREAD = 4, 2**32 - 1  # the members from which a spread is taken
 
 
@@ -88,12 +89,19 @@ class Gains:
 
     bands: Float[np.ndarray, "2 lead band"]
     places: Float[np.ndarray, "2 y x"]  # 0 inside bodies; not used on another grid
+    usual: Float[np.ndarray, "y x"]  # the RMS of the perturbations before these gains
 
     def __call__(self, x: Float[Either, "batch lead y x"], fed_back: Any = False) -> Either:
         xp, grid = x.__array_namespace__(), x.shape[2:]
         bands, places = (xp.where(fed_back, each[1], each[0]) for each in (self.bands, self.places))
         factors = xp.tensordot(bands, band_shares(grid), 1)
         places = places if places.shape == grid else xp.ones(grid, x.dtype)
+        if self.usual.shape == grid:
+            # A rough forecast gets more noise. In a rollout, that would feed on itself or die out.
+            size = xp.sqrt(smoothed((x**2).mean(1, keepdims=True), _NEAR)) + 1e-30
+            x = xp.where(
+                fed_back, x / size * size.clip(self.usual / _LEEWAY, self.usual * _LEEWAY), x
+            )
         # Nothing was learned inside a body, so no noise may spread from there.
         shaped = factors * in_cosines(x * (places > 0))
         return places * (_cosines(grid[0]).T @ shaped @ _cosines(grid[1]))

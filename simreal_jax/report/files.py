@@ -21,7 +21,7 @@ class _Listing:
     files: tuple[str, ...]
 
 
-def check_destination(out: Path, inputs: Iterable[Path]) -> None:
+def check_destination(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuses a folder in which a report cannot be written, before anything is drawn."""
     for folder in (out, *(out / name for name in _FOLDERS)):
         if folder.is_file():

@@ -66,7 +66,7 @@ def map_picture(maps: Mapping[str, Map], name: str, title: str, caption: str) ->
         heading = labelled(each.title, each.values.attrs.get("units", ""))
         axes.set(title=heading, facecolor="#BBBBBB", aspect=aspect * _side(x) / _side(y))
         axes.spines[:].set_visible(True)
-        figure.colorbar(image, ax=axes, ticks=MaxNLocator(4), format="{x:.3g}", aspect=12)
+        figure.colorbar(image, ax=axes, ticks=MaxNLocator(4), format="{x:.6g}", aspect=12)
         if number + columns >= len(maps):
             axes.set_xlabel(_axis(x))
             axes.tick_params(labelbottom=True)
@@ -133,7 +133,9 @@ def spectrum_picture(
 
 def _logarithmic(axes: Axes) -> None:
     """Unless the first flow is steady, and so has no spectrum."""
-    curves = [np.asarray(line.get_ydata(), float) for line in axes.lines if line.get_lw() > 0.8]
+    curves = [
+        np.asarray(line.get_ydata(), float) for line in axes.lines if line.get_linewidth() > 0.8
+    ]
     if (highest := [np.nanmax(curve, initial=0) for curve in curves])[0] > 0:
         axes.set(xscale="log", yscale="log")
         axes.set_ylim(max(axes.get_ylim()[0], highest[0] / 10**_DECADES), 3 * max(highest))

@@ -17,7 +17,7 @@ from simreal_jax.report.html import Finding
 _FEW = 10  # independent frames
 _STILL = 1e-5  # a fluctuation below this share of the speed is rounding
 _MOST_REGIONS, _SMALLEST_REGION = 3, 0.01
-_SAME_SPEED = 0.03
+_SAME_SPEED, _VAGUE = 0.03, 0.05  # shares of the speed
 
 
 def is_steady(found: xarray.Dataset, names: Sequence[str]) -> bool:
@@ -90,7 +90,12 @@ def of_both(c: Comparison, found: xarray.Dataset) -> list[Finding]:
         claim = "The mean flows agree, within the errors of sampling and noise."
     evidence = f"Their RMS difference is {size:.2g}{unit}"
     evidence += f", or {size / speed:.1%} of the mean flow." if size < speed else "."
-    evidence += f" The errors alone would give {error:.2g}{unit}."
+    if not regions:
+        evidence += f" The errors alone would give {error:.2g}{unit}."
+    if error > _VAGUE * speed:
+        evidence += (
+            " Where the flow fluctuates, the records are too short to show small differences."
+        )
     if regions and share <= RATE:
         evidence += f" Up to {RATE:.0%} of a view can be marked by chance."
     findings = [Finding(claim, evidence, share > RATE), *regions, *_speeds(c, found)]

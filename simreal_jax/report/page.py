@@ -26,7 +26,7 @@ def write_report(
 
     `stores` are further places to look for their data. `reword` is applied to failed runs' errors.
     """
-    check_destination(out, [])
+    check_destination(out)
     read_runs(paths)  # so that a mistake leaves no folder behind
     with sole_writer(out), matplotlib.style.context(["default", STYLE]):
         runs, others = read_runs(paths)

@@ -50,6 +50,7 @@ def summed_crps(noise: Perturbations, params: Params, batch: Batch, forecast: Fi
 
 
 def _summed(noise: Perturbations, params: Params, batch: Batch, forecast: Fields) -> Array:
+    assert batch.seeds is not None
     forecast = {name: forecast[name] for name in batch.targets}
     scales = [s for s in noise.statistics.own_scales(batch.domain) if s.name in forecast]
     d, best, truth = (

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from simreal_jax import load, open_store
+from simreal_jax.data.record import Record
 from simreal_jax.data.store import Trajectory
 from simreal_jax.evaluation import flow_statistics
-from simreal_jax.report import maps, profiles, spectra
+from simreal_jax.report import maps, statistics
 from simreal_jax.report.comparison import Comparison, Entry, compare
 from simreal_jax.report.drawing import STYLE
 from simreal_jax.report.flows import Flow, Series, find_dataset, sample_flows
@@ -42,20 +43,6 @@ def test_the_vorticity_of_taylor_green_vortices():
     np.testing.assert_allclose(found[1:-1, 1:-1], exact[1:-1, 1:-1], atol=3e-3)
 
 
-def test_the_stresses_of_a_wave_leave_out_its_mean_and_its_gaps():
-    u, v = wave(1, 2), wave(1, 3, np.pi / 3)
-    u[:20, 5], v[:20, 5], u[:, 7, 7] = np.nan, np.nan, np.nan  # one period, and a body
-    expected = np.full(u.shape[1:], 2 * 3 * np.cos(np.pi / 3) / 2)
-    expected[7, 7] = np.nan
-    np.testing.assert_allclose(flow_statistics.stress(u, v), expected, atol=1e-9)
-
-
-def test_the_energy_spectrum_peaks_at_the_wavenumber_and_sums_to_the_energy():
-    k, density = flow_statistics.energy_spectrum([wave(1, 2), wave(1, 3)], X[1])
-    assert k[density.argmax()] == pytest.approx(4)
-    assert density.sum() * k[1] == pytest.approx((2**2 + 3**2) / 4)
-
-
 @pytest.mark.parametrize(
     ("forecast", "frequency", "percent"),
     [((1.57, 0.5), 1.57, 50), ((1.57, 0.01), None, 1), ((0.1, 1), None, 100)],
@@ -64,7 +51,7 @@ def test_the_dominant_frequency_needs_an_amplitude_and_two_periods(
     forecast, frequency, percent, unrendered
 ):
     c, flow = flow_of("u", wave(1.23)[:, :2], wave(*forecast)[:, :2])
-    truth, model = spectra.frequency_items(c, [flow])[1].rows
+    truth, model = [*statistics.items_in_time(c, [flow])][1].rows
     assert truth[1].value == pytest.approx(1.23, abs=0.005)  # a transform's own step is 0.1
     assert (model[1] and model[1].value) == pytest.approx(frequency, abs=0.005)
     assert round(model[2].value) == percent
@@ -99,7 +86,8 @@ def wake(test_frames, units):
         dict(zip(flow.forecasts, (ours, true), strict=True)),
         dict.fromkeys("uv", truth),
     )
-    return c, Flow("sim", info, [10], ["u", "v"], true, whole, forecasts, whole)
+    source = Record.of_arrays(whole, info)
+    return c, Flow("sim", info, [10], ["u", "v"], true, whole, forecasts, source)
 
 
 @pytest.mark.parametrize(("test_frames", "expected"), [(25, [2, 2, 0.5]), (4, [2])])
@@ -107,11 +95,10 @@ def test_true_stresses_are_the_recordings_and_forecasts_need_enough_frames(
     figures, test_frames, expected
 ):
     c, flow = wake(test_frames, {})
-    figure = profiles.stress_figure(c, [flow])
-    assert [line.get_xdata()[0] for line in figure.axes[0].lines] == pytest.approx(expected)
-    assert ("forecasts are left out" in figure.get_supxlabel()) == (len(expected) == 1)
-    mean = profiles.mean_figure(c, [flow]).axes[0].lines[0]
-    np.testing.assert_allclose(mean.get_xdata(), Y, atol=1e-9)
+    means, figure, _ = statistics.pictures_in_space(c, flow)
+    found = [line.get_xdata()[0] for line in figure.axes[0].lines]
+    assert found == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(means.axes[0].lines[0].get_xdata(), Y, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -126,19 +113,19 @@ def test_true_stresses_are_the_recordings_and_forecasts_need_enough_frames(
 )
 def test_derived_quantities_use_the_declared_units(figures, units, per_length, per_time, labels):
     c, flow = wake(25, units)
-    curl, stresses = maps.vorticity_figure([flow]), profiles.stress_figure(c, [flow]).axes[0]
-    energy, (power, peaks) = (
-        spectra.energy_figure(c, [flow]).axes[0],
-        spectra.frequency_items(c, [flow]),
+    curl, (_, stresses, energy) = (
+        maps.vorticity_figure([flow]),
+        statistics.pictures_in_space(c, flow),
     )
+    (power, peaks), energy = statistics.items_in_time(c, [flow]), energy.axes[0]
     assert curl.axes[0].images[0].get_array()[:, 1:-1].max() == pytest.approx(
         7 * per_length, rel=0.05
     )
     k, density = energy.lines[0].get_data()
-    assert k[density.argmax()] == pytest.approx(4 * per_length)
-    assert density.sum() * k[0] == pytest.approx(2)
+    assert k[np.nanargmax(density)] == pytest.approx(4 * per_length)
+    assert np.nansum(density) * k[0] == pytest.approx(2, rel=1e-5)
     assert peaks.rows[0][1].value == pytest.approx(0.4 * per_time, rel=0.01)
-    found = curl.texts[0].get_text(), stresses.get_xlabel(), stresses.get_ylabel()
+    found = curl.texts[0].get_text(), stresses.axes[1].get_xlabel(), stresses.axes[0].get_ylabel()
     found += energy.get_xlabel(), power.axes[0].get_xlabel()
     assert all(map(str.endswith, found, labels)), found
 
@@ -158,7 +145,7 @@ def test_the_sample_is_the_models_forecast_of_held_out_frames(trained, pair):
     assert flow.starts == [52, 53, 54, 55, 56]  # the last fifth of 60 frames, less one input
     np.testing.assert_array_equal(flow.truth.windows["u"][1], u[53:57])
     np.testing.assert_array_equal(flow.truth.free["u"], u[52:])
-    np.testing.assert_array_equal(flow.whole["u"], u)
+    np.testing.assert_allclose(flow.whole.u_mean[0], np.nanmean(u[:, 0], 0), rtol=1e-6)
     expected = load(trained("joint"))({"u": u[48:52], "v": v[48:52]})["u"]
     (forecast,), valid = flow.models.values(), ~np.isnan(u[52:56])
     for found in (forecast.windows["u"][0], forecast.free["u"][:4]):

@@ -11,7 +11,6 @@ from scipy import signal
 
 import simreal_jax
 from simreal_jax.cli.app import main
-from simreal_jax.evaluation.flow_statistics import stress
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.models.members import Gains, band_shares
 from simreal_jax.tasks.forecast.climate import Climate
@@ -51,8 +50,12 @@ def test_members_keep_the_energy_that_the_single_forecast_loses(model):
     single, members = (model.predict(past(), 400, members=n).c.values for n in (None, 8))
     assert np.nanstd(single[100:]) < 0.5 * TRUE.std()
     assert np.nanstd(members[:, 100:]) == pytest.approx(TRUE.std(), rel=0.15)
-    roughness = [np.nanstd(np.diff(x)) for x in (members[:, 100:], TRUE)]
-    assert roughness[0] == pytest.approx(roughness[1], rel=0.3)  # white noise would have 4 times
+    power = [
+        np.nanmean(abs(np.fft.rfft(np.hanning(16) * (x - 5))) ** 2, (0, 1))
+        for x in (members[0, 100:], TRUE)
+    ]
+    ratios = np.divide(*power)[:3]  # these wavenumbers hold 98% of the energy
+    assert power[1][:3].sum() > 0.98 * power[1].sum() and (abs(np.log2(ratios)) < 1).all()
 
 
 def test_members_lie_round_the_single_forecast_as_the_truth_does(model, run):
@@ -144,7 +147,9 @@ def test_the_statistics_of_many_blocks_are_those_of_all_frames():
     found = Climate({"u": u[0], "v": v[0]}, np.ones((6, 8), bool))
     for part in np.split(np.arange(30), 3):
         found.add({"u": u[part], "v": v[part]})
-    np.testing.assert_allclose(found.stress("v", "u"), stress(u, v), rtol=1e-6)
+    np.testing.assert_allclose(
+        found.stress("v", "u"), ((u - u.mean(0)) * (v - v.mean(0))).mean(0), rtol=1e-6
+    )
     assert found.bands("u").sum() == pytest.approx(u.var(0).mean())
     expected = signal.periodogram(u - u.mean(0), 1, np.hanning(10)[1:-1], detrend=False)[1]
     ratios = found.spectrum("u")[1:-1] / expected.mean((0, 1))[1:-1]
@@ -153,8 +158,16 @@ def test_the_statistics_of_many_blocks_are_those_of_all_frames():
 
 def test_gains_act_on_their_own_band():
     x = np.cos(np.pi / 4 * (np.arange(32) + 0.5)) + np.zeros((1, 1, 8, 1))
-    gains = Gains(np.array([[[1, 1, 3, 1, 1]], [[5, 5, 1, 5, 5]]]), np.ones((2, 8, 32)))
+    gains = Gains(np.array([[[1, 1, 3, 1, 1]], [[5, 5, 1, 5, 5]]]), np.ones((2, 8, 32)), np.ones(1))
     np.testing.assert_allclose(gains(x), 3 * x, atol=1e-5)
     np.testing.assert_allclose(gains(x, fed_back=True), x, atol=1e-5)
     np.testing.assert_allclose(band_shares((8, 32)).sum(0), 1, atol=1e-6)
     assert not dataclasses.replace(gains, places=np.zeros((2, 8, 32)))(x).any()
+
+
+def test_the_noise_of_a_rollout_stays_near_its_usual_size():
+    """Otherwise it feeds on itself. On a real wake, that gave 100 times the flow's energy."""
+    x = np.random.default_rng(0).normal(size=(1, 4, 8, 12))
+    gains = Gains(np.ones((2, 4, 5)), np.ones((2, 8, 12)), np.ones((8, 12)))
+    sizes = [gains(factor * x, fed_back=True).std() for factor in (0.01, 1, 100)]
+    assert sizes == pytest.approx([0.7, 1, 1.4], rel=0.07) and gains(100 * x).std() > 90

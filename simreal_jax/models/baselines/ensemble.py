@@ -82,7 +82,7 @@ def _quickly(function: Callable[..., Any]) -> Callable[..., Any]:
 @_quickly
 def _mixed(arrays: Arrays, inputs: Fields, network: Fields, weights: Weights) -> Fields:
     xp = weights.__array_namespace__()
-    members = _members(arrays, inputs, network, weights.any((0, 1)) if xp is np else ())
+    members = _members(arrays, inputs, network, np.ravel(weights.any((0, 1))) if xp is np else ())
     weights = xp.moveaxis(weights, -1, 0)[:, None, :, :, None, None]
     is_alike = _distance(arrays, inputs) < _ALIKE
     x = xp.where(is_alike[:, None, None, None, None], (weights * members).sum(0), members[0])

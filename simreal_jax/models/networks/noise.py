@@ -95,7 +95,9 @@ class _Linear(nn.Module):
 def _normal(seeds: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """Standard normal numbers in each shape, for each window. One draw compiles soonest."""
     ends = np.cumsum([math.prod(shape) for shape in shapes])
-    flat = jax.vmap(lambda key: jax.random.normal(key, ends[-1:]))(jax.random.wrap_key_data(seeds))
+    flat = jax.vmap(lambda key: jax.random.normal(key, [int(ends[-1])]))(
+        jax.random.wrap_key_data(seeds)
+    )
     parts = zip(jnp.split(flat, ends[:-1], 1), shapes, strict=True)
     return [x.reshape(-1, *shape) for x, shape in parts]
 

@@ -58,7 +58,8 @@ def fit_gains(trials: Trials) -> tuple[dict[str, Gains], float]:
 def _matched(pair: Float[np.ndarray, "2 window lead y x"], fluid: Bool[np.ndarray, "y x"]) -> Gains:
     """The gains that give the noise the size of the errors."""
     noise, errors = pair
-    valid = np.isfinite(errors)
+    valid, is_real = np.isfinite(errors), np.isfinite(errors).any((1, 2, 3))
+    usual = np.sqrt(smoothed((noise[is_real | ~is_real.any()] ** 2).mean((0, 1)), _PLACE_WIDTH))
     size = float(abs(errors[valid]).mean()) if valid.any() else 0.0
     unit = float(abs(noise).mean()) or 1.0  # so that no square underflows
     noise, errors = valid * noise / unit, np.where(valid, errors, 0) / (size or 1)
@@ -69,17 +70,19 @@ def _matched(pair: Float[np.ndarray, "2 window lead y x"], fluid: Bool[np.ndarra
         for x in (errors, noise)
     )
     bands = _ratio(wanted, found) ** 0.5
-    shaped = _twice(bands, fluid)(noise)
+    shaped = _twice(bands, fluid, usual)(noise)
     maps = (smoothed(abs(x).mean((0, 1)), _PLACE_WIDTH) for x in (errors, valid * shaped))
     places = fluid * (_ratio(*maps) ** _PLACE_TRUST).clip(1 / _MOST_CHANGE, _MOST_CHANGE)
     shaped *= valid * places
     by_lead = [_best_factor(shaped[:, lead], errors[:, lead]) for lead in leads]
-    return _twice(size / unit * np.array(by_lead)[:, None] * bands, places)
+    return _twice(size / unit * np.array(by_lead)[:, None] * bands, places, usual)
 
 
-def _twice(bands: np.ndarray, places: np.ndarray) -> Gains:
+def _twice(bands: np.ndarray, places: np.ndarray, usual: np.ndarray) -> Gains:
     """The same gains for every block."""
-    return Gains(*(np.array([x, x], np.float32) for x in (bands, places)))
+    return Gains(
+        np.array([bands, bands], np.float32), np.array([places, places], np.float32), usual
+    )
 
 
 def _best_factor(noise: np.ndarray, errors: np.ndarray) -> float:
@@ -130,7 +133,9 @@ def _sustained(
         for name, old in gains.items():
             by_band = _ratio(flow.bands(name), found.bands(name)) ** step
             by_place = _ratio(*(_pattern(each, name) for each in (flow, found))) ** step
-            gains[name] = Gains(_changed(old.bands, by_band), _changed(old.places, by_place))
+            gains[name] = Gains(
+                _changed(old.bands, by_band), _changed(old.places, by_place), old.usual
+            )
     return gains, float(np.mean(energies[-2:]))
 
 

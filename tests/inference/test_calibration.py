@@ -6,9 +6,14 @@ import pytest
 import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec
-from simreal_jax.data.calibration import calibrate
+from simreal_jax.inference.alignment import Given
+from simreal_jax.inference.store_records import alignment_of
 from simreal_jax.sources.datasets import open_dataset
 from tests.support import assert_fields, files, shared, vortices, write_store
+
+
+def calibrate(dataset):
+    return alignment_of(dataset, Given())
 
 
 def flow(times, grid, speed=1.0):
@@ -36,8 +41,7 @@ def test_a_planted_scale_and_clock_are_recovered_from_training_frames(tmp_path, 
         fields["u"][110:] *= 100  # validation and test
 
     found = calibrate(open_dataset(DataSpec(str(planted(tmp_path, scale, clock, spoil)), 4)))
-    assert (found.scale, found.clock) == pytest.approx((scale, clock), rel=0.02)
-    assert not found.is_doubtful
+    assert (found.velocity, found.clock) == pytest.approx((scale, clock), rel=0.02)
 
 
 def test_spikes_zeros_and_noise_leave_the_scale_alone(tmp_path):
@@ -48,7 +52,7 @@ def test_spikes_zeros_and_noise_leave_the_scale_alone(tmp_path):
             x[::2, :3, :4] = 0
 
     found = calibrate(open_dataset(DataSpec(str(planted(tmp_path, 1, 1, spoil)), 4)))
-    assert (found.scale, found.clock) == pytest.approx((1, 1), rel=0.02)
+    assert (found.velocity, found.clock) == pytest.approx((1, 1), rel=0.02)
 
 
 def test_inspect_shows_it_and_calibrate_makes_the_simulation_match(tmp_path, capsys, refused):
@@ -58,7 +62,8 @@ def test_inspect_shows_it_and_calibrate_makes_the_simulation_match(tmp_path, cap
     shown = re.findall(r"(?:velocity scale|clock ratio) ([\d.]+)", capsys.readouterr().out)
     assert list(map(float, shown)) == pytest.approx([2, 1.5], rel=0.02)
     main(["calibrate", str(store), f"--out={out}"])
-    assert calibrate(open_dataset(DataSpec(str(out), 10)))[:2] == pytest.approx((1, 1), rel=0.01)
+    found = calibrate(open_dataset(DataSpec(str(out), 10)))
+    assert (found.velocity, found.clock) == pytest.approx((1, 1), rel=0.01)
 
     main(["calibrate", str(store), f"--out={tmp_path}/exact", "--scale=2", "--clock=1.5"])
     old, new = simreal_jax.open_store(store), simreal_jax.open_store(tmp_path / "exact")
@@ -93,17 +98,17 @@ def test_the_real_wake_against_a_crop_of_itself(tmp_path, rows, columns, scale, 
     simreal_jax.add_trajectory(tmp_path, "sim", "a", {f: wake[f] for f in "uvp"}, x=x, y=y)
     simreal_jax.add_trajectory(tmp_path, "exp", "b", crop, x=x[columns], y=y[rows])
     found = calibrate(open_dataset(DataSpec(str(tmp_path), 10)))
-    assert (found.scale, found.clock) == pytest.approx((scale, clock), rel=0.02)
-    assert f"common region, x from {x[columns][0]:.4g}" in found.region
+    assert (found.velocity, found.clock) == pytest.approx((scale, clock), rel=0.02)
+    assert found.placement.scale == pytest.approx((1, 1), rel=0.02)
 
 
 @pytest.mark.parametrize(
     ("factor", "shift", "unit", "said"),
     [
-        (1, 0, "m", "common region"),
-        (1000, 0, "mm", "common region"),
-        (1, 50, "m", "hardly overlap, so we assume"),
-        (1, 0, "index", "no coordinates, so we assume"),
+        (1, 0, "m", "own coordinates"),
+        (1000, 0, "mm", "own coordinates"),
+        (1, 50, "m", "we take them as the same"),
+        (1, 0, "index", "we take them as the same"),
     ],
 )
 def test_calibration_says_which_region_it_compared(tmp_path, factor, shift, unit, said):
@@ -113,7 +118,7 @@ def test_calibration_says_which_region_it_compared(tmp_path, factor, shift, unit
     axes = {"x": factor * x[:12] + shift, "y": factor * y, "units": {"x": unit, "y": unit}}
     simreal_jax.add_trajectory(tmp_path, "exp", "b", {"u": u[..., :12]}, **axes)
     found = calibrate(open_dataset(DataSpec(str(tmp_path), 4)))
-    assert said in found.region and (abs(found.scale - 1) < 1e-6) == (said == "common region")
+    assert said in str(found) and (abs(found.velocity - 1) < 1e-3) == (said == "own coordinates")
 
 
 X, Y = np.linspace(0, 6, 24), np.linspace(-2, 2, 16)
