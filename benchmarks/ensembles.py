@@ -32,7 +32,7 @@ from simreal_jax.tasks.forecast.error_models import saved_error_model
 from simreal_jax.tasks.forecast.member_scores import distances
 from simreal_jax.tasks.run_data import own_dataset
 
-BLOCKS, MEMBERS, WINDOWS = 4, 8, 24
+BLOCKS, MEMBERS, WINDOWS = 4, 16, 24
 LEVELS = np.arange(0.02, 1, 0.04)
 
 

@@ -11,7 +11,7 @@ from simreal_jax import UserError, load, open_store
 from simreal_jax.cli.app import main
 from simreal_jax.inference.forecast_file import is_forecast
 from simreal_jax.tasks.forecast.error_models import error_models
-from tests.support import ROOT, assert_fields
+from tests.support import ROOT, assert_fields, waves
 
 FOLDER = ROOT / "tests" / "formats"
 
@@ -31,10 +31,8 @@ def test_a_forecast_of_format_3_imports_and_may_be_replaced(imported):
     assert is_forecast(path) and f"horizon is {saved['horizon']} " in str(saved["horizon_note"])
 
 
-def test_an_export_of_format_4_gives_the_members_of_its_forecast(tmp_path):
-    with tarfile.open(FOLDER / "run-9.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    past = {name: x[-4:] for name, x in open_store(tmp_path / "store").read("exp", "piv").items()}
+def test_an_export_of_format_4_gives_the_members_of_its_forecast():
+    past = {name: x[-4:] for name, x in waves("uv").items()}
     saved, model = np.load(path := FOLDER / "forecast-4.npz"), load(FOLDER / "model-4.npz")
     found = model(past, frames=6, members=2, force=True)
     assert_fields(found, {name: saved[name] for name in "uv"}, atol=2e-3)

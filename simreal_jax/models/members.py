@@ -32,6 +32,7 @@ SPREAD = " spread"  # ends the name of a field's spread
 _FORECAST = " forecast"
 _EXTRAS = "gaps", "roughness", "is measured"
 _NEAR, _LEEWAY = 1.5, 1.4  # a width in points, and a factor on the usual size
+_HEADROOM, _RETURN = 1.1, 0.95  # factors on a limit
 _FOR_SPREAD, _SEED_FOR_SPREAD = 4, 2**32 - 1  # the members from which a spread is taken
 
 
@@ -90,6 +91,8 @@ class Gains:
     bands: Float[np.ndarray, "2 lead band"]
     places: Float[np.ndarray, "2 y x"]  # 0 inside bodies; not used on another grid
     usual: Float[np.ndarray, "y x"]  # the RMS of the perturbations before these gains
+    mean: Float[np.ndarray, "y x"]  # of the flow
+    reach: Float[np.ndarray, "y x"]  # the largest `local_size` of its fluctuations
 
     def __call__(self, x: Float[Either, "batch lead y x"], fed_back: Any = False) -> Either:
         xp, grid = x.__array_namespace__(), x.shape[2:]
@@ -98,13 +101,32 @@ class Gains:
         places = places if places.shape == grid else xp.ones(grid, x.dtype)
         if self.usual.shape == grid:
             # A rough forecast gets more noise. In a rollout, that would feed on itself or die out.
-            size = xp.sqrt(smoothed((x**2).mean(1, keepdims=True), _NEAR)) + 1e-30
+            size = local_size(x)
             x = xp.where(
                 fed_back, x / size * size.clip(self.usual / _LEEWAY, self.usual * _LEEWAY), x
             )
         # Nothing was learned inside a body, so no noise may spread from there.
         shaped = factors * in_cosines(x * (places > 0))
         return places * (_cosines(grid[0]).T @ shaped @ _cosines(grid[1]))
+
+    def held(self, x: Float[Array, "batch lead y x"], before: Array | None) -> Array:
+        """A later block, no further from the mean than the flow has been, or the block `before`.
+
+        A network that treats every place alike would let a body drift out of the view.
+        """
+        if self.mean.shape != x.shape[2:]:
+            return x
+        limit = _HEADROOM * jnp.asarray(self.reach)
+        if before is not None:
+            limit = jnp.maximum(limit, _RETURN * local_size(jnp.nan_to_num(before - self.mean)))
+        is_fluid = self.places[0] > 0
+        excess = (1 - limit / local_size(is_fluid * (x - self.mean))).clip(0)
+        return x - is_fluid * excess * (x - self.mean)
+
+
+def local_size(x: Float[Either, "batch lead y x"]) -> Float[Either, "batch 1 y x"]:
+    """The RMS over a block and the nearby points. It is never zero."""
+    return smoothed((x**2).mean(1, keepdims=True), _NEAR) ** 0.5 + 1e-30
 
 
 def in_cosines(x: Float[Either, "*batch y x"]) -> Float[Either, "*batch ky kx"]:
@@ -151,13 +173,16 @@ class Members:
         best = self.later(batch) if batch.fed_back else self.best(batch)
         noise = self.noise(with_forecast(batch, best))
         gains = {name: self.gains[name] for name in best}
-        found = _perturbed(best, noise, gains, bool(batch.fed_back))
+        found = _perturbed(best, noise, gains, batch.inputs, bool(batch.fed_back))
         return {name: found[name] for name in best}
 
 
 @jax.jit
-def _perturbed(best: Fields, noise: Fields, gains: Mapping[str, Gains], fed_back: Array) -> Fields:
-    return {name: x + gains[name](noise[name], fed_back) for name, x in best.items()}
+def _perturbed(
+    best: Fields, noise: Fields, gains: Mapping[str, Gains], inputs: Fields, fed_back: Array
+) -> Fields:
+    found = {name: x + gains[name](noise[name], fed_back) for name, x in best.items()}
+    return {n: jnp.where(fed_back, gains[n].held(x, inputs.get(n)), x) for n, x in found.items()}
 
 
 def member_seeds(seed: int, numbers: Sequence[int]) -> UInt32[np.ndarray, "member 2"]:

@@ -158,7 +158,9 @@ def test_the_statistics_of_many_blocks_are_those_of_all_frames():
 
 def test_gains_act_on_their_own_band():
     x = np.cos(np.pi / 4 * (np.arange(32) + 0.5)) + np.zeros((1, 1, 8, 1))
-    gains = Gains(np.array([[[1, 1, 3, 1, 1]], [[5, 5, 1, 5, 5]]]), np.ones((2, 8, 32)), np.ones(1))
+    gains = Gains(
+        np.array([[[1, 1, 3, 1, 1]], [[5, 5, 1, 5, 5]]]), np.ones((2, 8, 32)), *np.ones((3, 1))
+    )
     np.testing.assert_allclose(gains(x), 3 * x, atol=1e-5)
     np.testing.assert_allclose(gains(x, fed_back=True), x, atol=1e-5)
     np.testing.assert_allclose(band_shares((8, 32)).sum(0), 1, atol=1e-6)
@@ -168,6 +170,13 @@ def test_gains_act_on_their_own_band():
 def test_the_noise_of_a_rollout_stays_near_its_usual_size():
     """Otherwise it feeds on itself. On a real wake, that gave 100 times the flow's energy."""
     x = np.random.default_rng(0).normal(size=(1, 4, 8, 12))
-    gains = Gains(np.ones((2, 4, 5)), np.ones((2, 8, 12)), np.ones((8, 12)))
+    gains = Gains(np.ones((2, 4, 5)), np.ones((2, 8, 12)), *np.ones((3, 8, 12)))
     sizes = [gains(factor * x, fed_back=True).std() for factor in (0.01, 1, 100)]
     assert sizes == pytest.approx([0.7, 1, 1.4], rel=0.07) and gains(100 * x).std() > 90
+
+
+def test_a_rollout_cannot_drift_further_from_the_mean_than_the_flow_has():
+    gains = Gains(np.ones((2, 4, 5)), np.ones((2, 8, 12)), *np.ones((3, 8, 12)))
+    level = np.ones((1, 4, 8, 12))
+    for now, before, expected in (1.5, 1, 1.5), (9, 1, 2.1), (9, 11, 9), (12, 11, 10.5):
+        np.testing.assert_allclose(gains.held(now * level, before * level), expected, rtol=1e-5)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from simreal_jax.data.cache import fingerprint
 from simreal_jax.data.dataset import Dataset
 from simreal_jax.models.baselines.sampler import Sampler
-from simreal_jax.models.members import band_shares, in_cosines
+from simreal_jax.models.members import band_shares, in_cosines, local_size
 
 Plane = Float[np.ndarray, "y x"]
 
@@ -27,6 +27,7 @@ class Climate:
     fluid: Bool[np.ndarray, "y x"]  # the points that count
     count: int = 0
     sums: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict)
+    reach: dict[str, Plane] = field(default_factory=dict)  # only of a recording; see `Gains`
 
     def empty(self, names: Sequence[str]) -> "Climate":
         """One for other frames of these fields."""
@@ -91,6 +92,9 @@ def _of_sampler(sampler: Sampler) -> Climate:
     for example in sampler.examples(windows):
         frames = mean[:, None] + scale[:, None, None, None] * example.targets
         found.add(dict(zip(sampler.fields, frames, strict=True)))
+        sizes = local_size(fluid * (frames - mean[:, None]))[:, 0]
+        for name, size in zip(sampler.fields, sizes, strict=True):
+            found.reach[name] = np.maximum(found.reach.get(name, 0), size)
     return found
 
 

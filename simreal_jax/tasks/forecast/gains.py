@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from simreal_jax.data.outliers import spurious_in_windows
 from simreal_jax.evaluation.metrics import on_host
@@ -51,15 +51,20 @@ def fit_gains(trials: Trials) -> tuple[dict[str, Gains], float]:
             is_wrong = spurious_in_windows(x[:, None])[:, 0]
             errors = np.where(is_wrong, np.nan, truth[name] - best[name])
             pairs.setdefault(name, []).extend((noise[name], errors) for noise in noises)
-    gains = {name: _matched(np.concatenate(each, 1), flow.fluid) for name, each in pairs.items()}
+    gains = {name: _matched(np.concatenate(each, 1), flow, name) for name, each in pairs.items()}
     return _sustained(trials, gains, flow)
 
 
-def _matched(pair: Float[np.ndarray, "2 window lead y x"], fluid: Bool[np.ndarray, "y x"]) -> Gains:
+def _matched(pair: Float[np.ndarray, "2 window lead y x"], flow: Climate, name: str) -> Gains:
     """The gains that give the noise the size of the errors."""
-    noise, errors = pair
+    (noise, errors), fluid = pair, flow.fluid
     valid, is_real = np.isfinite(errors), np.isfinite(errors).any((1, 2, 3))
     usual = np.sqrt(smoothed((noise[is_real | ~is_real.any()] ** 2).mean((0, 1)), _PLACE_WIDTH))
+
+    def everywhere(*factors: np.ndarray) -> Gains:
+        bands, places = (np.array([x, x], np.float32) for x in factors)
+        return Gains(bands, places, usual, flow.origins[name], flow.reach[name])
+
     size = float(abs(errors[valid]).mean()) if valid.any() else 0.0
     unit = float(abs(noise).mean()) or 1.0  # so that no square underflows
     noise, errors = valid * noise / unit, np.where(valid, errors, 0) / (size or 1)
@@ -70,19 +75,12 @@ def _matched(pair: Float[np.ndarray, "2 window lead y x"], fluid: Bool[np.ndarra
         for x in (errors, noise)
     )
     bands = _ratio(wanted, found) ** 0.5
-    shaped = _twice(bands, fluid, usual)(noise)
+    shaped = everywhere(bands, fluid)(noise)
     maps = (smoothed(abs(x).mean((0, 1)), _PLACE_WIDTH) for x in (errors, valid * shaped))
     places = fluid * (_ratio(*maps) ** _PLACE_TRUST).clip(1 / _MOST_CHANGE, _MOST_CHANGE)
     shaped *= valid * places
     by_lead = [_best_factor(shaped[:, lead], errors[:, lead]) for lead in leads]
-    return _twice(size / unit * np.array(by_lead)[:, None] * bands, places, usual)
-
-
-def _twice(bands: np.ndarray, places: np.ndarray, usual: np.ndarray) -> Gains:
-    """The same gains for every block."""
-    return Gains(
-        np.array([bands, bands], np.float32), np.array([places, places], np.float32), usual
-    )
+    return everywhere(size / unit * np.array(by_lead)[:, None] * bands, places)
 
 
 def _best_factor(noise: np.ndarray, errors: np.ndarray) -> float:
@@ -133,9 +131,8 @@ def _sustained(
         for name, old in gains.items():
             by_band = _ratio(flow.bands(name), found.bands(name)) ** step
             by_place = _ratio(*(_pattern(each, name) for each in (flow, found))) ** step
-            gains[name] = Gains(
-                _changed(old.bands, by_band), _changed(old.places, by_place), old.usual
-            )
+            bands, places = _changed(old.bands, by_band), _changed(old.places, by_place)
+            gains[name] = dataclasses.replace(old, bands=bands, places=places)
     return gains, float(np.mean(energies[-2:]))
 
 
