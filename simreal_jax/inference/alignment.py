@@ -22,6 +22,7 @@ from simreal_jax.waiting import progress
 _TIGHT, _FAIR = 1.8, 1.2  # scores of an `Overlay`
 # The share of the best score that the files' own coordinates need: any, and those that seem meant.
 _AS_GOOD, _NEARLY_AS_GOOD = 0.85, 0.5
+_SQUARE = 0.1  # the share by which the scales of x and y may differ, in files without coordinates
 _SAME_VIEW = 0.7  # a share of the area
 _CLOCK_ERROR = 0.6  # without a clear frequency; relative, for records of one independent frame
 _REVERSING = 1.5  # one less the lowest autocorrelation, above which a flow counts as periodic
@@ -69,7 +70,7 @@ class Alignment:
         where = {
             "given": "as given",
             "fit": "from the maps of the mean and the fluctuations",
-            "files": "by the files' own coordinates",
+            "files": "by the files' own coordinates or grids",
         }
         lines = [f"velocity scale {self.velocity:.4g}: the experiment's over the simulation's"]
         if self.basis:
@@ -175,7 +176,7 @@ def _placed(
             _SAME_VIEW if origin is None else 0
         )
         is_likely &= origin is None or is_convertible(exp.units.get("x"), sim.units.get("x"))
-    own_score = overlay.score(own)
+    own_score = overlay.score(own) * (abs(math.log(own.scale[0] / own.scale[1])) < _SQUARE)
     if own_score >= max(_FAIR, _AS_GOOD * score):  # that is no accident
         return own, "files", own_score
     if score >= _TIGHT:

@@ -221,9 +221,10 @@ class Overlay:
         def moved(values: np.ndarray) -> Placement:
             return self._moved(start, values @ np.eye(3)[free], not free[1])
 
+        exact = dataclasses.replace(self, errors=(0, 0))
         simplex = 0.03 * np.eye(free.sum() + 1, free.sum(), -1)
         options = {"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-2, "maxfev": 120}
         found = optimize.minimize(
-            lambda x: -self.score(moved(x)), simplex[0], method="Nelder-Mead", options=options
+            lambda x: -exact.score(moved(x)), simplex[0], method="Nelder-Mead", options=options
         )
-        return -float(found.fun), moved(found.x)
+        return self.score(moved(found.x)), moved(found.x)

@@ -78,7 +78,9 @@ def test_the_horizon_is_where_persistence_loses_to_the_mean(model):
 @pytest.mark.parametrize("block", [0, 1])
 def test_widths_follow_the_true_error_at_each_point_and_lead(model, block):
     past = process(4, 3)
-    ((lower, upper),) = bounds(model.fields["u"], past, past[[-1] * 4], block, [0.9])
+    ((lower, upper),) = bounds(
+        model.fields["u"], {"u": past}, {"u": past[[-1] * 4]}, "u", block, [0.9]
+    )
     lead = 4 * block + np.arange(1, 5)[:, None]
     exact = NormalDist().inv_cdf(0.95) * SIGMA * np.sqrt(2 - 2 * MEMORY**lead)
     np.testing.assert_allclose((upper - lower).mean(1) / 2, exact, rtol=0.25)

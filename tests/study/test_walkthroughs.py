@@ -18,6 +18,7 @@ from tests.study.stand_ins import page_text, read_table
 from tests.support import ROOT, SMALL, TINY, files
 
 BRIEF = ["--config.checkpoint_every=6", "--config.validate_every=6"]
+QUICK = "--config.lab.noise=false"  # members have their own tests
 
 
 def commands(name, heading):
@@ -48,14 +49,14 @@ def test_from_piv_and_cfd_to_a_forecast(fields, monkeypatch):
     for command in commands("data.md", "From PIV and CFD to a forecast"):
         if command[0] == "study":
             protocols = "--protocols=sim_only,joint,sim_to_exp"
-            command = study = [*command, *SMALL, *BRIEF, protocols]
+            command = study = [*command, *SMALL, *BRIEF, QUICK, protocols]
         main(command)
     with np.load("forecast.npz") as forecast:
         assert forecast["u"].shape == forecast["p"].shape == (30, 7, 10)
         assert forecast["t"][0] == pytest.approx(0.02)
 
     out = Path("runs/rig")
-    flags = *SMALL, *BRIEF, "--config.data.store=stores/rig"
+    flags = *SMALL, *BRIEF, QUICK, "--config.data.store=stores/rig"
     main(["train", "sim_to_exp:lab", *flags, "--workdir=alone"])
     runs = out / "runs/nano-lab-sim_to_exp-seed0", Path("alone")
     ours, alone = (json.loads((run / "results.json").read_text()) for run in runs)
@@ -68,7 +69,7 @@ def test_from_piv_and_cfd_to_a_forecast(fields, monkeypatch):
     links = re.findall(r'(?:href|src)="([^"#]+)"', (out / "index.html").read_text("utf-8"))
     beside = {link for link in links if not link.startswith("data:")}
     assert beside == {path.relative_to(out).as_posix() for path in out.glob("[tf]*/*")}
-    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 12
+    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 16
     with Image.open(out / "figures/animation.gif") as animation:
         assert animation.n_frames == 8  # the held-out frames after the first input
 
