@@ -39,6 +39,7 @@ class FlowStatistics:
     changes: Float[np.ndarray, "2 field y x lag"]  # see `Series.changes`
     step: int  # between the probes of `changes`, in points
     best: xarray.Dataset  # the means, their errors and the stresses; see `_tapered`
+    residue: float  # what an unfinished period leaves in those, as a share of the RMS fluctuation
 
     def maps(self, pattern: str, names: Sequence[str]) -> Maps:
         """A `best` variable of each field, as with the pattern "{0}_mean"."""
@@ -85,7 +86,10 @@ def measure(record: Record, modes: int = 0, about: Maps | None = None) -> FlowSt
     for (a, b), stress in zip(stresses.pairs, stresses.means()[0], strict=True):
         found[names[a] + names[b]] = variable(MAP, stress, units.square(names[a]))
     variance = np.stack([found[name + name].values for name in names])
-    alike = _frames_alike(series.changes().sum((1, 2, 3)), np.nanmean(variance))
+    correlation = _correlation(series.changes().sum((1, 2, 3)), np.nanmean(variance))
+    alike = max(1.0, 2 * correlation[np.cumprod(correlation > 0, dtype=bool)].sum() - 1)
+    # A periodic flow's autocorrelation falls below -1/2 after a third of a period.
+    periods = frames / (3 * lag) if (lag := int((correlation < -0.5).argmax())) else 0
     errors, slowest = _mean_errors(stresses.slow, variance, counts, frames / alike)
     for name, own, error in zip(names, mean, errors, strict=True):
         found[f"{name}_mean"] = variable(MAP, own, units.of(name))
@@ -107,9 +111,10 @@ def measure(record: Record, modes: int = 0, about: Maps | None = None) -> FlowSt
         found["mode_energy"] = "mode", shares
         found.update({f"{n}_mode": (("mode", *MAP), shapes[:, i]) for i, n in enumerate(names)})
     found.attrs["frames"] = frames
-    tapered = _tapered(found, names, stresses, counts) if len(record.lengths) == 1 else {}
+    tapered = _tapered(found, names, stresses, counts, periods) if len(record.lengths) == 1 else {}
     best = found.assign({name: found[name].copy(data=x) for name, x in tapered.items()})
-    return FlowStatistics(record, found, series.changes(), series.step, best)
+    residue = 1 / (4 * periods * (max(1, periods**2 - 1) if tapered else 1)) if periods else 0
+    return FlowStatistics(record, found, series.changes(), series.step, best, residue)
 
 
 def variable(dims: str | Sequence[str], values: object, unit: str = "") -> xarray.Variable:
@@ -123,12 +128,11 @@ def vorticity(u: Plane, v: Plane, x: np.ndarray, y: np.ndarray) -> Plane:
     return np.where(np.isnan(u + v), np.nan, curl)
 
 
-def _frames_alike(changes: Float[np.ndarray, "2 lag"], variance: float) -> float:
-    """The frames that count as one: the autocorrelation, summed between its first zeros."""
+def _correlation(changes: Float[np.ndarray, "2 lag"], variance: float) -> Float[np.ndarray, " lag"]:
+    """The autocorrelation in time. Summed between its first zeros, it gives the frames alike."""
     if not variance > 0:
-        return 1.0
-    correlation = 1 - np.nan_to_num(divided(changes[0], changes[1].round())) / (2 * variance)
-    return max(1.0, 2 * correlation[np.cumprod(correlation > 0, dtype=bool)].sum() - 1)
+        return np.ones(1)
+    return 1 - np.nan_to_num(divided(changes[0], changes[1].round())) / (2 * variance)
 
 
 def _mean_errors(
@@ -152,7 +156,7 @@ def _mean_errors(
 
 
 def _tapered(
-    found: xarray.Dataset, names: Sequence[str], stresses: Stresses, counts: Maps
+    found: xarray.Dataset, names: Sequence[str], stresses: Stresses, counts: Maps, periods: float
 ) -> dict[str, Plane]:
     """Statistics with a Hann window over the record, if they are far more accurate.
 
@@ -163,10 +167,13 @@ def _tapered(
     first, second, third, fourth = divided(stresses.slow[:4].astype(float), counts)
     variance = np.stack([found[2 * name].values for name in names])
     squares = 0.75 * ((first - third) ** 2 + (second - fourth) ** 2)
-    if np.nansum(squares) >= sum(float((found[f"{n}_mean_error"] ** 2).sum()) for n in names) / 4:
+    plain = np.stack([found[f"{name}_mean_error"].values for name in names])
+    if periods < _FEWEST_PERIODS and np.nansum(squares) >= np.nansum(plain**2) / 4:
         return {}
     near = ndimage.gaussian_filter(np.nan_to_num(squares), (0, _NEAR, _NEAR))
-    errors = np.sqrt(np.fmax(near, variance * np.nansum(squares) / np.nansum(variance)))
+    errors = np.sqrt(np.fmax(near, variance * np.nansum(squares) / np.nansum(variance))).clip(
+        max=plain
+    )
     best = {f"{name}_mean_error": x + 0 * second[0] for name, x in zip(names, errors, strict=True)}
     best |= {f"{n}_mean": found[f"{n}_mean"].values - x for n, x in zip(names, second, strict=True)}
     for (a, b), stress in zip(stresses.pairs, stresses.means()[1], strict=True):

@@ -25,7 +25,6 @@ _AS_GOOD, _NEARLY_AS_GOOD = 0.85, 0.5
 _SQUARE = 0.1  # the share by which the scales of x and y may differ, in files without coordinates
 _SAME_VIEW = 0.7  # a share of the area
 _CLOCK_ERROR = 0.6  # without a clear frequency; relative, for records of one independent frame
-_REVERSING = 1.5  # one less the lowest autocorrelation, above which a flow counts as periodic
 _CLEARLY = 0.85  # the share of the usual window's misfit that another may have
 _WINDOWS, _USUAL_WINDOW = (0, 1, 1.5, 2, 2.5, 3, 4), 2.0  # in vector spacings
 
@@ -147,17 +146,10 @@ def _maps(flow: Description, names: Sequence[str]) -> Maps:
 
 
 def _periodic_error(flow: Description, names: Sequence[str]) -> float:
-    """The typical error of a periodic flow's maps, or else 0.
-
-    An unfinished period leaves a wave in them, and a shift could match that of the other side.
-    """
-    sums, counts = flow.statistics.changes.sum((1, 2, 3))
-    variance = np.nanmean(flow.statistics.maps("{0}{0}", flow.statistics.record.fields))
-    if not (is_reversed := sums > _REVERSING * 2 * variance * counts.clip(1)).any():
-        return 0
-    periods = flow.statistics.dataset.frames / (3 * is_reversed.argmax())  # a third of one passed
-    at_most = np.nanmean(np.sqrt(flow.statistics.maps("{0}{0}", names).clip(0))) / (4 * periods)
-    return float(min(at_most, np.nanmean(flow.statistics.maps("{0}_mean_error", names)) / 3))
+    """An unfinished period leaves a wave in the maps, and a shift could match the other side's."""
+    return flow.statistics.residue * float(
+        np.nanmean(np.sqrt(flow.statistics.maps("{0}{0}", names).clip(0)))
+    )
 
 
 def _placed(

@@ -24,6 +24,7 @@ _LEAST_COVERED, _FEWEST_LINES = 0.35, 6
 _CANDIDATES = 4
 _DISTINCT = 0.1  # the share of the view by which two placements must differ
 _MARGIN = 0.3  # by which the best placement's score must beat that of any distinct one
+_AGREEING = 0.85  # the share of the points that decides this; the flows may differ in the rest
 
 
 class Placement(NamedTuple):
@@ -91,10 +92,11 @@ class Overlay:
     sim_axes: Sequence[Axis]
     errors: tuple[float, float] = 0, 0  # of each side's maps. A closer match than this is chance
 
-    def score(self, placement: Placement) -> float:
+    def score(self, placement: Placement, kept: float = 1) -> float:
         """It is 0 for unrelated patterns, and 1 if 37% of the variance is left where all overlaps.
 
         Absolute values take the place of squares, so that a local difference counts for little.
+        Only the best share `kept` of the points counts.
         """
         if not (covered := self._covered(placement)):
             return 0.0
@@ -104,7 +106,8 @@ class Overlay:
             return 0.0
         a, b = (x[:, both] - x[:, both].mean(1, keepdims=True) for x in (ours, self.exp))
         left = b - (slope := max(0, np.sum(a * b) / (np.sum(a * a) or 1))) * a
-        left = abs(left - np.median(left, 1, keepdims=True)).mean()
+        left = abs(left - np.median(left, 1, keepdims=True)).mean(0)
+        left = np.sort(left)[: round(kept * len(left))].mean()
         left = math.hypot(left, self.errors[0], slope * self.errors[1]) / (abs(b).mean() or np.nan)
         return float(np.nan_to_num(-2 * np.log(np.clip(left, 1e-3, 1)) * np.sqrt(covered)))
 
@@ -129,10 +132,11 @@ class Overlay:
             return Placement.of(1), 0.0
         free = np.array([not scale, not origin, not origin])
         (score, best), *others = sorted((fine._refined(p, free) for p in starts), reverse=True)
-        rivals = [found for found, placement in others if self._are_distinct(placement, best)]
+        rivals = [placement for _, placement in others if self._are_distinct(placement, best)]
         for change in np.concatenate([np.eye(3)[free], -np.eye(3)[free]]):
-            rivals.append(fine.score(self._moved(best, _DISTINCT * change, bool(origin))))
-        return best, score * (max(rivals, default=0) < score - _MARGIN)
+            rivals.append(self._moved(best, _DISTINCT * change, bool(origin)))
+        own, *theirs = (fine.score(placement, _AGREEING) for placement in (best, *rivals))
+        return best, score * (max(theirs, default=0) < own - _MARGIN)
 
     def distance(self, a: Placement, b: Placement) -> float:
         """How far apart they put the common view's corners, as a share of its sides."""
