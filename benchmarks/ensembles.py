@@ -17,6 +17,7 @@ from lab import FLOWS, FRACTIONS, Flow
 from recipes import table
 
 import simreal_jax
+from simreal_jax.data.dataset import split_store
 from simreal_jax.evaluation.metrics import on_host
 from simreal_jax.evaluation.rollouts import rollout_batches, rollout_windows
 from simreal_jax.models.baselines.methods import baselines
@@ -43,6 +44,8 @@ class Run:
         self.model = simreal_jax.load(path)
         weights = self.model.weights
         self.dataset = own_dataset(path, weights.manifest)
+        whole = dataclasses.replace(weights.manifest.config.data, exp_fraction=1)
+        self.whole = split_store(self.dataset.store, whole)
         self.trials = task_of(weights.manifest.config).trials(self.dataset, "exp", weights)
         self.names = self.trials.given
         self.members = self.trials.with_gains(saved_error_model(weights, "exp", self.names).gains)
@@ -93,15 +96,16 @@ class Run:
 
     def long_runs(self, is_synthetic):
         """Members and a linear stochastic model, against test frames if there are enough."""
-        windows = self.dataset.windows["exp"]
+        windows = self.whole.windows["exp"]
         split = {"exp": windows | {"train": windows["test" if is_synthetic else "train"]}}
-        flow = recorded(dataclasses.replace(self.dataset, windows=split), "exp")
+        flow = recorded(dataclasses.replace(self.whole, windows=split), "exp")
         ours, last = flow.empty(self.names), flow.empty(self.names)
         for number in range(2):
             name, start = windows["test"].thinned(2)[number]
             past = self.dataset.store.read("exp", name, start, start + self.model.frames)
             count = 200 if number else 2000
-            found = self.model(past, frames=count, members=8, seed=number, fill=True, force=True)
+            options = {"domain": "exp", "fill": True, "force": True}
+            found = self.model(past, frames=count, members=8, seed=number, **options)
             ours.add({name: x[:, 100:200] for name, x in found.items()})
             if not number:
                 last.add({name: x[:, -200:] for name, x in found.items()})
@@ -149,10 +153,10 @@ def stochastic_modes(dataset, most=100):
     return dict(zip(sampler.fields, frames.swapaxes(0, 1), strict=True))
 
 
-def measured(flow, seed):
+def measured(flow, seed, setting="joint:lab"):
     """Kept beside the run, since it takes a minute."""
-    path = flow.run("joint:lab", seed)
-    if not (file := path.with_suffix(".json")).exists():
+    path = flow.run(setting, seed)
+    if not (file := path.with_name(f"{path.name}.json")).exists():
         run = Run(path)
         file.write_text(json.dumps([run.crps().tolist(), run.long_runs(not flow.store)]))
     return json.loads(file.read_text())
@@ -182,13 +186,17 @@ def members(flows):
 
 
 def worth(flows):
-    rows, keys = [], ("rmse", "crps", "energy_ratio", "spectrum_factor")
+    rows = []
     for flow, fraction in itertools.product(flows, FRACTIONS):
         for protocol in "exp_only", "joint":
             setting = f"{protocol}:lab" + f" data.exp_fraction={fraction}" * (fraction < 1)
-            found = (f"{flow.scores(setting, 'exp', key).mean():#.3g}" for key in keys)
-            rows.append([flow.name, f"{fraction:.0%}", protocol, *found])
-    table("What the simulation is worth", ["Flow", "Measurements", "Protocol", *keys], rows)
+            scores = (flow.scores(setting, "exp", key).mean() for key in ("rmse", "crps"))
+            long = np.mean([measured(flow, seed, setting)[1][1:3] for seed in flow.seeds], 0)
+            rows.append(
+                [flow.name, f"{fraction:.0%}", protocol, *map("{:#.3g}".format, [*scores, *long])]
+            )
+    headings = ["Flow", "Measurements", "Protocol", "RMSE", "CRPS", "Energy", "Spectrum"]
+    table("What the simulation is worth", headings, rows)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ SHOWN = (0, 9, 29, 79, 199)
 def rollouts(run):
     """For each domain: a label, the forecast, the whole trajectory and the forecast's start."""
     model = load(run)
-    dataset = own_dataset(run, model.manifest)
+    dataset = own_dataset(run, model.weights.manifest)
     for domain, splits in dataset.windows.items():
         name, start = splits["test"][0]
         data, end = dataset.store.read(domain, name), start + model.frames

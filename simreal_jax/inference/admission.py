@@ -14,6 +14,7 @@ from simreal_jax.inference.sampling import Sampling, refusal
 
 _MOST_SPEED = 1.5  # a larger factor is another Reynolds number, or a wrong unit
 _SAME_SPEED = 0.05  # between the speed that the values show and the one that suits the time step
+_SAME_VALUES = 0.05  # in standard deviations
 
 _log = logging.getLogger(__name__)
 
@@ -126,10 +127,16 @@ def _other_values(name: str, fields: Frames, reference: Reference) -> str:
     x, known = fields[name].astype(float), reference.range(name) or reference.overall[name]
     others = [n for n in fields if n != name]
     can_drop = others and name not in velocities(fields)
+    mean, std = np.nanmean(x), np.nanstd(x)
+    how = (
+        "its mean and size fit, but not its pattern."
+        if max(abs(mean - known.mean), abs(std - known.std)) < _SAME_VALUES * known.std
+        else f"it is {mean:.3g} ± {std:.3g}, and was {known.mean:.3g} ± {known.std:.3g} in "
+        "training. If its unit differs, convert it with `scale`."
+    )
     return (
-        f"{name} is unlike the {reference.domain or 'training'} data: it is {np.nanmean(x):.3g} ± "
-        f"{np.nanstd(x):.3g}, and was {known.mean:.3g} ± {known.std:.3g} in training. If its unit "
-        "differs, convert it with `scale`. If it is another flow or view, train on that."
+        f"{name} is unlike the {reference.domain or 'training'} data: {how} If it is another flow "
+        "or view, train on that."
         + (f" `fields='{','.join(others)}'` forecasts only {listing(others)}." if can_drop else "")
     )
 

@@ -64,7 +64,7 @@ def _figure(c: Comparison, found: Mapping[str, _BySeed]) -> Picture:
                 profiles = np.array([r["stresses"][name] for r in runs])
                 _compared(axes, profiles, style, is_first=not number)
                 axes.set(xlabel=f"Row, in column {runs[0]['column'] + 1}", ylabel=f"Mean of {name}")
-        for axes, name in (spread, "Spread / error"), (energy, "Energy / the flow's"):
+        for axes, name in (spread, "Spread / error"), (energy, "Energy / training frames'"):
             axes.axhline(1, color="black", lw=1)
             axes.set(xlabel="Frames ahead", ylabel=name, ylim=(0, max(1.5, axes.get_ylim()[1])))
         spectrum.set(xlabel="Waves across the view, along x", ylabel="Power")

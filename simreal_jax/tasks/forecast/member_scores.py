@@ -26,8 +26,8 @@ COLUMNS = {
 MEANINGS = (
     "The CRPS is the mean absolute error of an ensemble, less a reward for its spread; lower is "
     "better. Spread / error should be 1.",
-    "In frames 100 to 200, members have this share of the flow's fluctuation energy.",
-    "Their spectrum is within this factor of the flow's, up to half the highest wavenumber.",
+    "In frames 100 to 200, members have this share of the training frames' fluctuation energy.",
+    "Their spectrum is within this factor of that one, up to half the highest wavenumber.",
     "The last score is the relative error of their Reynolds stresses.",
 )
 
