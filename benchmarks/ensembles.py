@@ -158,7 +158,8 @@ def measured(flow, seed, setting="joint:lab"):
     path = flow.run(setting, seed)
     if not (file := path.with_name(f"{path.name}.json")).exists():
         run = Run(path)
-        file.write_text(json.dumps([run.crps().tolist(), run.long_runs(not flow.store)]))
+        crps = None if "fraction" in setting else run.crps().tolist()
+        file.write_text(json.dumps([crps, run.long_runs(not flow.store)]))
     return json.loads(file.read_text())
 
 

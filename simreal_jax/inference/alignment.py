@@ -81,7 +81,7 @@ class Alignment:
         if self.clock:
             lines.append(f"clock ratio {self.clock:.4g}: simulation frames per experiment frame")
         else:
-            lines.append("The flows evolve too differently to find the ratio of their clocks.")
+            lines.append("The flows are too different, or too short, to find the clock ratio.")
         return "\n".join(lines)
 
 

@@ -13,20 +13,23 @@ _MOST_LAGS = 128
 _FEWEST_LAGS = 6
 _BEYOND = 6  # how many times the largest fitted D the largest measured D may be
 _MOST_MISFIT = 0.25  # the share of the experiment's change over time that is left unexplained
+_CLOSE_FIT = 0.03
 _GAIN_ERROR = 1.02
 _CLOCKS = np.geomspace(1 / 16, 16, 2219)  # a quarter of a percent apart
 
 
 def fit_clock(sim: ByLag, exp: ByLag, gain: float | None) -> float | None:
-    """The simulation's frames in one of the experiment, unless the two evolve too differently.
+    """The simulation's frames in one of the experiment, unless the data leaves that open.
 
     The `gain` is fitted too, unless it is known.
     """
     if min(len(sim), len(exp)) <= _FEWEST_LAGS or not (sim.max() > 0 and exp.max() > 0):
         return None
     best = (misfits := _misfits(sim, exp, gain)).argmin()
-    is_sound = misfits[best] <= _MOST_MISFIT and 0 < best < len(_CLOCKS) - 1
-    return float(_CLOCKS[best]) if is_sound else None
+    # Until D levels off, a faster clock looks like a larger gain, unless the shapes agree closely.
+    is_open = gain is None and any(d[-1] >= max(d.max(), 1.2 * d[len(d) // 2]) for d in (sim, exp))
+    is_sound = misfits[best] <= (_CLOSE_FIT if is_open else _MOST_MISFIT)
+    return float(_CLOCKS[best]) if is_sound and 0 < best < len(_CLOCKS) - 1 else None
 
 
 def _misfits(sim: ByLag, exp: ByLag, gain: float | None) -> Float[np.ndarray, " clock"]:

@@ -15,6 +15,7 @@ import numpy as np
 import xarray
 
 from simreal_jax.config.specs import DOMAINS
+from simreal_jax.data.output import kind_of
 from simreal_jax.data.recording import Recording, check_grid
 from simreal_jax.data.units import Units
 from simreal_jax.errors import UserError, unknown
@@ -79,6 +80,8 @@ def all_opened(
         raise UserError(f"`dt` is {dt:g}. Give the time between frames, above zero.")
     if time_stride < 1:
         raise UserError(f"`time_stride` is {time_stride}. Give a whole number from 1 up.")
+    if isinstance(source, str | os.PathLike) and (kind := kind_of(Path(source).expanduser())):
+        raise UserError(f"{source} is a {kind}. Give the files of one recording.")
     extent = [_number("view", text) for text in _entries(view)]
     if extent and (len(extent) != 4 or extent[0] >= extent[1] or extent[2] >= extent[3]):
         raise UserError(f"`view` takes X0,X1,Y0,Y1 with X0 < X1 and Y0 < Y1, not {view!r}.")

@@ -7,6 +7,7 @@ import simreal_jax
 from simreal_jax.cli.app import main
 from simreal_jax.config.specs import DataSpec
 from simreal_jax.inference.alignment import Given
+from simreal_jax.inference.clock import fit_clock
 from simreal_jax.inference.store_records import alignment_of
 from simreal_jax.sources.datasets import open_dataset
 from tests.support import assert_fields, files, shared, vortices, write_store
@@ -70,6 +71,15 @@ def test_inspect_shows_it_and_calibrate_makes_the_simulation_match(tmp_path, cap
     assert_fields(new.read("sim", "cfd"), flow(1.5 * np.arange(133), (8, 12), 2), atol=2e-3)
     assert_fields(new.read("exp", "piv"), old.read("exp", "piv"))
     assert "exists" in refused("calibrate", store, "--out", store) and files(store) == before
+
+
+def test_a_clock_that_short_records_leave_open_is_withheld():
+    def changes(lags):  # of a slow wave, and of one with small, quick eddies
+        wave = 1 - np.cos(np.arange(lags) * np.pi / 110)
+        return wave, wave + 0.3 * (1 - np.exp(-((np.arange(lags) / 20) ** 1.5)))
+
+    assert 1 < fit_clock(*changes(300), None) < 1.1  # the eddies change a little sooner
+    assert [fit_clock(*changes(lags), None) for lags in (40, 60, 80, 105)] == 4 * [None]
 
 
 def test_unrelated_flows_get_no_clock(tmp_path, refused):

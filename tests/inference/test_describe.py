@@ -145,12 +145,13 @@ def test_the_smallest_recordings_get_a_page(tmp_path, unrendered, part):
     assert "nan" not in (tmp_path / "page" / "index.html").read_text().split("<nav>")[0].lower()
 
 
-def test_bad_input_is_refused_and_loses_nothing(tmp_path, refused):
+def test_bad_input_is_refused_and_loses_nothing(tmp_path, pair, refused):
     np.savez(scalar := tmp_path / "scalar.npz", c=flow().u)
     np.savez(empty := tmp_path / "empty.npz", u=np.nan * flow().u)
     (tmp_path / "index.html").write_text("mine")
     before = files(tmp_path)
     assert "--fields" in refused("describe", scalar, "--out", tmp_path / "page")
     assert "valid" in refused("describe", empty, "--out", tmp_path / "page")
+    assert "is a store" in refused("describe", pair, "--out", tmp_path / "page")
     assert "Move it away" in refused("describe", empty, "--out", tmp_path)
     assert files(tmp_path) == before
