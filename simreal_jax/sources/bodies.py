@@ -52,6 +52,8 @@ def masks_of(body: Body, recording: Recording) -> Callable[[int], Mask]:
                 f"`body` has the shape {found.shape}. Give a mask of {shape[0]}×{shape[1]} points, "
                 "or outlines with an x and a y in each row."
             )
+        if (np.isnan(found).sum(1) == 1).any():
+            raise UserError("A corner of `body` lacks its x or its y. Complete it, or remove it.")
         return _inside(found, points)
 
     if not 0 < np.mean([mask(n) for n in range(0, frames, 1 + frames // 20)]) < 0.5:

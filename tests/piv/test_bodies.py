@@ -82,6 +82,7 @@ def test_each_way_to_give_a_body_means_the_same(tmp_path, kind):
         (1000 * OUTLINES, "the units of the input"),
         (~MASK.values, "0 in the fluid"),
         (MASK.values[:, 1:], "a mask of 36×36"),
+        (OUTLINES * [1, np.nan], "lacks its x or its y"),
         ("absent.csv", "no file or folder"),
     ],
 )
