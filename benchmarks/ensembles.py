@@ -110,7 +110,7 @@ class Run:
             if not number:
                 last.add({name: x[:, -200:] for name, x in found.items()})
         theirs = flow.empty(self.names)
-        theirs.add(stochastic_modes(self.dataset))
+        theirs.add(stochastic_modes(self.whole))
         energy, spectrum = flow.energy(self.names), flow.spectrum(self.names)
         found = [last.energy(self.names) / energy]
         for each in ours, theirs:

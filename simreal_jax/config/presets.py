@@ -96,6 +96,8 @@ ARCHITECTURES = {
     "fno": "FNO",
     "vit": "ViT",
     "dpot": "DPOT",
+    "poseidon": "Poseidon",
+    "walrus": "Walrus",
     "recurrent": "Recurrent",
 }
 

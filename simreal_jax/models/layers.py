@@ -51,6 +51,13 @@ class Affine(nn.Module):
         return kernel, self.param("bias", self.bias_init or default, (self.outputs,))
 
 
+def without_bias(module: nn.Module, name: str, x: Array, outputs: int, gain: float = 1) -> Array:
+    """Applies a linear layer that has only a kernel. `gain` scales its initial values."""
+    assert module.scope
+    shape, start = (x.shape[-1], outputs), uniform(gain * x.shape[-1] ** -0.5)
+    return linear(x, module.scope.push(name).param("kernel", start, shape))
+
+
 def precision_of(x: Array) -> str:
     """The precision for a matmul of `x`. Accelerators round float32 operands unless told not to."""
     return "highest" if x.dtype == jnp.float32 else "default"

@@ -1,7 +1,7 @@
-"""The original MORPH's checkpoints as a Flax module and its parameters."""
+"""PyTorch checkpoints as our weights. Those of MORPH are converted here."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -14,8 +14,11 @@ from simreal_jax.data.torch_file import read_torch_file
 from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
 from simreal_jax.models.networks.morph import Morph
+from simreal_jax.runs.originals import converter
 
 StateDict = Mapping[str, np.ndarray]
+# For MORPH's dim, its heads, field heads and position method, which shapes do not show.
+Heads = Callable[[int], tuple[int, int, str]]
 
 CONVOLUTIONS = "patch_embedding.conv_features"
 FUSION = "patch_embedding.field_attn"
@@ -29,22 +32,43 @@ def from_torch(
     Shapes give the architecture, except for the numbers of heads and how the position table is
     resampled. LoRA weights are merged into their layers, at the original's default scale of 2.
     """
-    spec, params = read_checkpoint(Path(path), lambda _: (heads, field_heads, position))
+    spec, params = _morph(Path(path), _state(Path(path)), lambda _: (heads, field_heads, position))
     return Morph(spec), params
 
 
 def read_checkpoint(
-    path: Path, heads: Callable[[int], tuple[int, int, str]]
+    path: Path, heads: Heads, fields: Sequence[str], frames: int
 ) -> tuple[ModelSpec, Params]:
-    """`heads(dim)` gives the heads, field heads and position method, which shapes do not show."""
-    saved = read_torch_file(path)
+    """The weights of any network that we know, for a run with these fields and frames."""
+    if not (other := converter(state := _state(path))):
+        return _morph(path, state, heads)
     try:
-        state = saved.get("model_state_dict", saved)
-        params = convert({key.removeprefix("module."): value for key, value in state.items()})
+        wide = {key: np.asarray(x, np.float32) for key, x in state.items()}
+        spec, params = other(wide, fields, frames)
+    except (KeyError, IndexError) as error:
+        raise UserError(
+            f"{path} differs from the published network ({error!r}). Give a published file, or one "
+            "that was fine-tuned from it with the same layers."
+        ) from None
+    return spec, unflatten_dict({k: np.asarray(x, np.float32) for k, x in params.items()}, sep="/")
+
+
+def _state(path: Path) -> StateDict:
+    saved = read_torch_file(path)
+    for key in "app", "model", "model_state_dict":
+        saved = saved.get(key, saved) if isinstance(saved, dict) else saved
+    items = saved.items() if isinstance(saved, dict) else ()
+    return {str(key).removeprefix("module."): value for key, value in items}
+
+
+def _morph(path: Path, state: StateDict, heads: Heads) -> tuple[ModelSpec, Params]:
+    try:
+        params = convert(state)
     except (KeyError, AttributeError) as error:
         raise UserError(
             f"{path} is not a MORPH checkpoint ({error!r}). Give a file that holds the model's "
-            "state dict, alone or under 'model_state_dict'."
+            "state dict, alone or under 'model_state_dict'. `init.source` also takes those of "
+            "DPOT, Poseidon and Walrus."
         ) from None
     spec = _infer_spec(params, *heads(params["position"].shape[-1]))
     Morph(spec).check()

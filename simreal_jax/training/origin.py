@@ -1,8 +1,8 @@
-"""The weights that a run starts from: random, another run's, or a checkpoint of lanl/MORPH."""
+"""The weights that a run starts from: random, another run's, or a PyTorch checkpoint."""
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -32,17 +32,17 @@ from simreal_jax.runs.weights import Weights
 from simreal_jax.tasks import task_of
 from simreal_jax.tasks.loading import load_weights
 
-_TORCH = ".pth", ".pt"
+_TORCH = ".pth", ".pt", ".bin"
 
 _log = logging.getLogger(__name__)
 
 
 def begin(spec: RunSpec, examples: Dataset) -> Weights:
     """A new run before its first update. Any `init.source` decides the network."""
-    model, params, run = _source(spec)
     moments = {domain: training_moments(examples, domain) for domain in examples.fields}
     conditions = {d: _conditions(examples, d, m) for d, m in moments.items()}
     statistics = compute_statistics(examples, moments)
+    model, params, run = _source(spec, statistics.names)
     manifest = Manifest(spec, examples.fields, examples.contents, conditions=conditions)
     if run:
         statistics = _continued(run, spec, statistics, examples)
@@ -68,7 +68,7 @@ def with_its_model(spec: RunSpec) -> RunSpec:
     """The spec with the network that the run will have, for estimates made before it starts."""
     if not spec.init.source:
         return spec
-    return dataclasses.replace(spec, model=_grown(_source(spec)[0], spec, 0))
+    return dataclasses.replace(spec, model=_grown(_source(spec, ())[0], spec, 0))
 
 
 def source_conditions(spec: RunSpec) -> Mapping[str, Conditions]:
@@ -89,35 +89,32 @@ def _conditions(dataset: Dataset, domain: str, moments: Mapping[str, Moments]) -
     return dataclasses.replace(known, reading=verdict.reading)
 
 
-def _source(spec: RunSpec) -> tuple[ModelSpec, Params, Weights | None]:
+def _source(spec: RunSpec, fields: Sequence[str]) -> tuple[ModelSpec, Params, Weights | None]:
     if not (source := spec.init.source):
         return spec.model, {}, None
     path = released.fetch(source) if released.is_name(source) else location(source)
     if not path.exists():
         raise UserError(
             f"init.source is {source!r}, which does not exist. Give a run, a checkpoint's folder, "
-            f"an exported .npz, a .pth file, or one of {listing(released.FILES)}."
+            f"an exported .npz, a PyTorch file, or one of {listing(released.FILES)}."
         )
     if path.suffix.lower() in _TORCH:
-        return *_from_torch(path, spec.model), None
+        return *_from_torch(path, spec, fields), None
     weights = load_weights(path)
     return weights.manifest.config.model, merged(weights.params), weights
 
 
-def _from_torch(path: Path, ours: ModelSpec) -> tuple[ModelSpec, Params]:
-    """The file does not record its heads. They are the config's if `dim` agrees, else a size's."""
-
+def _from_torch(path: Path, spec: RunSpec, fields: Sequence[str]) -> tuple[ModelSpec, Params]:
     def heads(dim: int) -> tuple[int, int, str]:
-        size = next((s for s in SIZES.values() if s["model.dim"] == dim != ours.dim), None)
-        if size is None:
-            return ours.heads, ours.field_heads, ours.position
-        known = {key.removeprefix("model."): value for key, value in size.items()}
-        usual = dataclasses.asdict(ModelSpec()) | known
-        return usual["heads"], usual["field_heads"], usual["position"]
+        """MORPH's file does not record them. They are the config's if `dim` agrees, or a size's."""
+        size = next((s for s in SIZES.values() if s["model.dim"] == dim != spec.model.dim), None)
+        known = {key.removeprefix("model."): value for key, value in (size or {}).items()}
+        usual = ModelSpec(**known) if size else spec.model
+        text = "Taking %s to have %d heads and %d field heads."
+        _log.info(text, path.name, usual.heads, usual.field_heads)
+        return usual.heads, usual.field_heads, usual.position
 
-    model, params = read_checkpoint(path, heads)
-    _log.info("Taking %s to have %d heads and %d field heads.", path.name, *heads(model.dim)[:2])
-    return model, params
+    return read_checkpoint(path, heads, fields, spec.data.frames)
 
 
 def _grown(model: ModelSpec, spec: RunSpec, fields: int) -> ModelSpec:

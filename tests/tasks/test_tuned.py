@@ -81,7 +81,7 @@ def test_losing_to_a_baseline_suggests_the_lab_recipe(pair, trained, tmp_path, c
 
 def test_an_unknown_architecture_lists_the_known_ones(pair, tmp_path, refused):
     flag = "--config.model.architecture=os.path"
-    assert "morph, stacked, unet, fno, vit, dpot, recurrent, your own" in refused(
+    assert "morph, stacked, unet, fno, vit, dpot, poseidon, walrus, recurrent, your own" in refused(
         *command("joint", pair, tmp_path, flag)
     )
 

@@ -14,7 +14,7 @@ from simreal_jax.config.stages import stages_of
 from simreal_jax.inference.predictor import Predictor
 from simreal_jax.models.adaptation import merged, trainable, with_lora
 from simreal_jax.models.networks.morph import Morph
-from simreal_jax.runs.torch_import import convert
+from simreal_jax.runs.torch_import import convert, read_checkpoint
 from simreal_jax.sources.datasets import open_dataset
 from simreal_jax.training.origin import begin
 from simreal_jax.training.workload import Workload
@@ -119,8 +119,8 @@ def test_a_run_begins_as_the_same_function_on_other_data(trained, tmp_path, prot
 def test_a_released_model_is_fetched_by_name(pair, monkeypatch, refused, tmp_path):
     asked = []
 
-    def download(repository, file, subfolder):
-        asked.append(f"{repository}/{subfolder}/{file}")
+    def download(repository, file):
+        asked.append(f"{repository}/{file}")
         if "-S-" in file:
             raise OSError("offline")
         return FOUNDATION
@@ -130,6 +130,27 @@ def test_a_released_model_is_fetched_by_name(pair, monkeypatch, refused, tmp_pat
     assert asked == ["mahindrautela/MORPH/models/FM/morph-Ti-FM-max_ar1_ep225.pth"]
     flag = "--config.init.source=morph-S"
     assert "HF_ENDPOINT" in refused(*command("joint", pair, tmp_path / "run", flag))
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "address"),
+    [
+        ("poseidon-T", "poseidon.bin", "camlab-ethz/Poseidon-T/pytorch_model.bin"),
+        ("polymathic-ai/walrus", "walrus.pt", "polymathic-ai/walrus/walrus.pt"),
+        ("dpot-S", "dpot.pth", "hzk17/DPOT/model_S.pth"),
+    ],
+)
+def test_a_run_begins_with_every_published_weight(pair, monkeypatch, name, file, address):
+    def download(*parts):
+        assert "/".join(parts) == address
+        return REFERENCE / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    start = begun(pair, name, data__frames=3, init__level=1)
+    model, params = read_checkpoint(REFERENCE / file, None, start.fitted.statistics.names, 3)
+    assert start.manifest.config.model.architecture == model.architecture
+    jax.tree.map(np.testing.assert_array_equal, merged(start.params), params)
+    assert {"mlp_in", "mlp_out"} <= start.params["lora"]["block_0"].keys()
 
 
 def test_sources_that_cannot_serve_are_refused(pair, trained, refused, tmp_path):

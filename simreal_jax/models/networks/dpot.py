@@ -32,6 +32,7 @@ class DPOT(Network):
     modes: int = 32  # the wavenumbers that are mixed, along each axis of the tokens
     head_width: int = 32  # the features of each point in the last layers
     positions: int = 16  # along each side of the learned table, which is resampled to any grid
+    embedding_width: int = 0  # of the first layer; 0 follows the authors' rule
 
     keys = ("dim", "depth", "heads", "mlp_dim", "patch")
     has_attention_layers = False
@@ -40,7 +41,7 @@ class DPOT(Network):
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:
         spec, side, (_, frames, height, width, _) = self.spec, self.spec.patch, x.shape
         x = padded(as_channels(x.astype(self.precision)), side)
-        x = Embedding(spec, name="embedding")(x, slots)
+        x = Embedding(spec, self._narrow(), name="embedding")(x, slots)
         shape = self.positions, self.positions, spec.dim
         table = self.param("position", nn.initializers.normal(0.02), shape)
         x += jax.image.resize(table, (*x.shape[1:3], spec.dim), "linear")[:, :, None]
@@ -58,7 +59,10 @@ class DPOT(Network):
 
     def check(self) -> None:
         check_heads("heads", self.spec.heads, self.spec.dim)
-        if self.spec.dim % _GROUPS or min(self.modes, self.head_width, self.positions) < 1:
+        if (
+            self.spec.dim % _GROUPS
+            or min(self.modes, self.head_width, self.positions, self._narrow()) < 1
+        ):
             raise UserError(
                 f"DPOT needs options above 0, and {_GROUPS} must divide config.model.dim."
             )
@@ -70,26 +74,25 @@ class DPOT(Network):
         transforms = 8 * rows * along * (columns + down) * dim
         block = transforms + 8 * down * along * dim**2 / spec.heads
         block += rows * columns * 2 * dim * spec.mlp_dim
-        embedding = frames * (_narrow(spec) * (cells * planes + dim) + dim**2)
+        embedding = frames * (self._narrow() * (cells * planes + dim) + dim**2)
         head = cells * wide * (dim + wide + frames * planes)
         return rows * columns * (embedding + head) + spec.depth * block
 
-
-def _narrow(spec: ModelSpec) -> int:
-    """The hidden width of the embedding, by the authors' rule."""
-    return spec.max_fields * spec.patch + 3
+    def _narrow(self) -> int:
+        return self.embedding_width or self.spec.max_fields * self.spec.patch + 3
 
 
 class Embedding(nn.Module):
     """Two layers on each patch of each frame. The points' y, x and t are extra inputs."""
 
     spec: ModelSpec
+    narrow: int
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch y x planes time"], slots: Sequence[int]
     ) -> Float[Array, "batch rows columns time dim"]:
-        spec, narrow, (_, height, width, _, frames) = self.spec, _narrow(self.spec), x.shape
+        spec, narrow, (_, height, width, _, frames) = self.spec, self.narrow, x.shape
         axes = (np.linspace(0, 1, n, dtype=np.float32) for n in (height, width, frames))
         place = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), 2)[None].astype(x.dtype)
         pattern = "b (y i) (x j) f t -> b y x t f (i j)"
