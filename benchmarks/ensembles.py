@@ -13,7 +13,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from lab import FLOWS, FRACTIONS, Flow
+from lab import FLOWS, Flow
 from recipes import table
 
 import simreal_jax
@@ -34,6 +34,7 @@ from simreal_jax.tasks.forecast.member_scores import distances
 from simreal_jax.tasks.run_data import own_dataset
 
 BLOCKS, MEMBERS, WINDOWS = 4, 16, 24
+FRACTIONS = 0.05, 0.2, 1
 LEVELS = np.arange(0.02, 1, 0.04)
 
 

@@ -1,6 +1,6 @@
-"""Makes the tables and the figure of docs/results.md that concern the lab recipe.
+"""Makes the tables of docs/results.md that concern the lab recipe.
 
-    python benchmarks/lab.py DATA OUT [--parts recipes worth ablations] [--flows ...] [--seeds ...]
+    python benchmarks/lab.py DATA OUT [--parts recipes ablations] [--flows ...] [--seeds ...]
 
 DATA holds the real data. Run again, it continues where it stopped, so several processes may each
 take some flows or seeds before one reports on all.
@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from recipes import name_of, store_of, table
 
 from simreal_jax.cli.app import main as simreal
@@ -25,12 +24,6 @@ from simreal_jax.study.sweep import run_jobs
 FLOWS = ["cylinder", "fsi", "jet", "turbulence", "turbulence3d"]
 BASELINES = ["persistence", "mean", "dmd", "taylor", "linear"]
 RECIPES = ["joint", "joint:tuned", "joint:lab"]
-FRACTIONS = (0.05, 0.2, 1)
-SHORT = "steps=2000"  # for the parts that need many runs
-WORTH = {
-    protocol: [f"{protocol}:lab {SHORT} data.exp_fraction={f}" for f in FRACTIONS]
-    for protocol in ("exp_only", "joint")
-}
 ABLATIONS = [
     "lab.ensemble=false",
     "lab.symmetries=false",
@@ -83,7 +76,7 @@ def cell(values):
     return f"{values.mean():#.3g}{spread}"
 
 
-def recipes(flows, out):
+def recipes(flows):
     errors, intervals = [], []
     for flow in flows:
         for domain in ("sim", "exp"):
@@ -105,34 +98,14 @@ def recipes(flows, out):
     table("90% intervals of joint:lab", headings, intervals)
 
 
-def worth(flows, out):
-    figure, rows = Figure((2 + 3 * len(flows), 3), layout="constrained"), []
-    for axes, flow in zip(figure.subplots(1, len(flows), squeeze=False)[0], flows, strict=True):
-        for protocol, line in WORTH.items():
-            errors = np.array([flow.scores(setting, "exp") for setting in line])
-            rows.append([flow.name, f"`{protocol}:lab`", *map(cell, errors)])
-            axes.plot(errors.mean(1), "o-", label=f"{protocol}:lab")
-            axes.fill_between(range(len(line)), errors.min(1), errors.max(1), alpha=0.15)
-        best = [flow.best_baseline(setting, "exp") for setting in line]
-        rows.append([flow.name, "Best baseline", *(f"{x:#.3g}" for x in best)])
-        axes.plot(best, "s--", color="grey", label="best baseline")
-        axes.set(title=flow.name + " (synthetic)" * (not flow.store), ylim=(0, 1.1 * max(best)))
-        axes.set_xticks(range(len(line)), [f"{f:.0%}" for f in FRACTIONS])
-    table("Experiment RMSE by data.exp_fraction", ["Flow", "Model", *map(str, FRACTIONS)], rows)
-    figure.axes[0].set_ylabel("Experiment test RMSE")
-    figure.supxlabel("Share of the measured training frames", size="medium")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    figure.savefig(out / "worth.png", dpi=100)
-
-
-def ablations(flows, out):
+def ablations(flows):
     """The change in validation RMSE, for the first seed."""
 
     def errors(setting):
         found = (validation_errors(flow.run(setting, flow.seeds[0])) for flow in flows)
         return np.array([x for each in found for x in each])
 
-    whole = WORTH["joint"][-1]
+    whole = "joint:lab steps=2000"
     rows = [
         [f"`{keys}`", *(f"{x - 1:+.0%}" for x in errors(f"{whole} {keys}") / errors(whole))]
         for keys in ABLATIONS
@@ -146,7 +119,7 @@ def validation_errors(run):
 
 
 def main():
-    parts = {part.__name__: part for part in (recipes, worth, ablations)}
+    parts = {part.__name__: part for part in (recipes, ablations)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("out", type=lambda text: Path(text).resolve(), metavar="OUT")
@@ -157,7 +130,7 @@ def main():
     cache_compilations()
     flows = [Flow(name, args) for name in args.flows]
     for part in args.parts:
-        parts[part](flows, args.out)
+        parts[part](flows)
 
 
 if __name__ == "__main__":
