@@ -32,7 +32,7 @@ from simreal_jax.study.plan import RUNS, Job, with_shared_stages
 from simreal_jax.study.sweep import run_jobs
 
 # A setting is what `simreal train` takes, without "--config." before each key.
-MODELS = ["joint", "joint:tuned", *(f"joint:tuned,{n}" for n in ("unet", "fno", "vit", "dpot"))]
+MODELS = ["joint", "joint:tuned"]
 COMBINATIONS = [
     "sim_only:tuned",
     "exp_only:tuned",
