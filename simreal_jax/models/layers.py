@@ -112,7 +112,7 @@ def with_stored_gradient(x: Array) -> Array:
     return with_backward(lambda x: (x, None), lambda _, g: [stored(g)])(x)
 
 
-def _cpu_product(a: Array, b: Array) -> Array:
+def _product(a: Array, b: Array) -> Array:
     """XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32."""
     b = b.astype(a.dtype)
     return jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
@@ -128,13 +128,23 @@ def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     """XLA's faster matmul, which is also the one for bfloat16, takes no transposed operand."""
     x, kernel = saved
     g = g.astype(x.dtype)
-    d_x = _cpu_product(g, _transposed(kernel.astype(x.dtype))).astype(x.dtype)
+    d_x = _product(g, _transposed(kernel.astype(x.dtype))).astype(x.dtype)
     if x.shape[1] <= g.shape[1]:  # copy the narrow side
-        return d_x, _cpu_product(_transposed(x), g)
-    return d_x, jax.lax.optimization_barrier(_cpu_product(_transposed(g), x)).T
+        return d_x, _product(_transposed(x), g)
+    return d_x, jax.lax.optimization_barrier(_product(_transposed(g), x)).T
 
 
-_cpu_matmul = with_backward(lambda *pair: (_cpu_product(*pair), pair), _cpu_backward)
+_cpu_matmul = with_backward(lambda *pair: (_product(*pair), pair), _cpu_backward)
+
+
+def product(a: Float[Array, "*lead i j"], b: Float[Array, "*lead j k"]) -> Array:
+    """`a @ b` in float32. It and its gradients multiply in the dtype of `a`."""
+
+    def backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+        (a, b), g = saved, g.astype(saved[0].dtype)
+        return _product(g, b.mT).astype(a.dtype), _product(a.mT, g).astype(b.dtype)
+
+    return with_backward(lambda *pair: (_product(*pair), pair), backward)(a, b)
 
 
 def fold(first: Layer, second: Layer) -> Layer:

@@ -23,6 +23,7 @@ from simreal_jax.models.layers import (
     gelu,
     linear,
     normalise,
+    product,
     softmax,
     uniform,
     without_bias,
@@ -147,10 +148,10 @@ class WindowAttention(nn.Module):
         )
         sharpness = self.param("sharpness", lambda _: jnp.full((self.heads, 1, 1), math.log(10)))
         q, k = _unit(q) * jnp.exp(sharpness.clip(max=math.log(100))), _unit(k)
-        scores = jnp.matmul(q.astype(x.dtype), k.astype(x.dtype).mT, preferred_element_type="f4")
+        scores = product(q.astype(x.dtype), k.mT)
         scores += self._positions() if mask is None else self._positions() + mask
-        y = rearrange(softmax(scores).astype(x.dtype) @ v, "... h n d -> ... n (h d)")
-        return linear(y, *Affine(dim, dim, name="out")())
+        y = rearrange(product(softmax(scores).astype(x.dtype), v), "... h n d -> ... n (h d)")
+        return linear(y.astype(x.dtype), *Affine(dim, dim, name="out")())
 
     def _positions(self) -> Float[Array, "heads token token"]:
         offsets = [8 * np.arange(1 - n, n) / max(1, n - 1) for n in self.sides]
@@ -178,7 +179,7 @@ class ConvNeXt(nn.Module):
         y = rearrange(x, "b t y x d -> d (b t) y x").astype(self.precision)
         y = jnp.pad(y, [(0, 0), (0, 0), (3, 3), (0, 0)])
         y = jnp.concatenate([y[:, :, i : i + rows] for i in range(7)], -1)
-        y = y.reshape(dim, -1, 7 * columns) @ bands.reshape(dim, -1, columns).astype(y.dtype)
+        y = product(y.reshape(dim, -1, 7 * columns), bands.reshape(dim, -1, columns))
         y = rearrange(y, "d (b t y) x -> b t y x d", t=leads, y=rows)
         y = LeadNorm(leads, name="filter_norm")(y + self.param("bias", uniform(1 / 7), (dim,)))
         gain = self.param("gain", nn.initializers.constant(1e-6), (dim,))

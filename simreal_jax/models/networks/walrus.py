@@ -22,6 +22,7 @@ from simreal_jax.models.layers import (
     Norm,
     linear,
     normalise,
+    product,
     softmax,
     uniform,
     without_bias,
@@ -220,5 +221,5 @@ def _turned(x: Float[Array, "... token dim"], grid: Sequence[int]) -> Array:
 
 
 def _attend(q: Array, k: Array, v: Array, bias: Array | float) -> Array:
-    q, k = (q * q.shape[-1] ** -0.5).astype(v.dtype), k.astype(v.dtype)
-    return softmax(jnp.matmul(q, k.mT, preferred_element_type="f4") + bias).astype(v.dtype) @ v
+    scores = product((q * q.shape[-1] ** -0.5).astype(v.dtype), k.mT) + bias
+    return product(softmax(scores).astype(v.dtype), v).astype(v.dtype)
