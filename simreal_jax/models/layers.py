@@ -217,6 +217,12 @@ def normalise(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
     return with_backward(forward, lambda saved, g: [_by_rows(_normalise_backward, *saved, g)])(x)
 
 
+def layer_norm(x: Array, name: str) -> Array:
+    """`normalise` in float32, and then the scale and bias of a `Norm` of this name."""
+    scale, bias = Norm(x.shape[-1], name=name)()
+    return normalise(x.astype(jnp.float32)) * scale + bias
+
+
 def _softmax(x: Array) -> tuple[Array, Array]:
     y = nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
     return y, y

@@ -13,18 +13,18 @@ from einops import rearrange, repeat
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.errors import UserError
 
-State = Mapping[str, np.ndarray]
+StateDict = Mapping[str, np.ndarray]
 Converted = tuple[ModelSpec, dict[str, np.ndarray]]  # the keys are paths, as in "block_0/lags"
 
 
-def converter(state: State) -> Callable[[State, Sequence[str], int], Converted] | None:
+def converter(state: StateDict) -> Callable[[StateDict, Sequence[str], int], Converted] | None:
     """A function of the state dict, the run's fields and its frames, if we know the network."""
     known = {"time_agg_layer.w": _dpot, "patch_recovery.mixup.weight": _poseidon}
     known |= {"embed.2.proj1.weight": _walrus}
     return next((convert for key, convert in known.items() if key in state), None)
 
 
-def _dpot(state: State, fields: Sequence[str], frames: int) -> Converted:
+def _dpot(state: StateDict, fields: Sequence[str], frames: int) -> Converted:
     trained, dim, _ = state["time_agg_layer.w"].shape
     if frames != trained:
         raise UserError(f"These weights of DPOT need config.data.frames={trained}.")
@@ -64,7 +64,7 @@ def _dpot(state: State, fields: Sequence[str], frames: int) -> Converted:
     return spec, found | _layers(state, layers)
 
 
-def _poseidon(state: State, fields: Sequence[str], frames: int) -> Converted:
+def _poseidon(state: StateDict, fields: Sequence[str], frames: int) -> Converted:
     rows = _chooser(fields, v=1, u=2, p=3)
     first = state["embeddings.patch_embeddings.projection.weight"]
     is_last = np.arange(frames) == frames - 1
@@ -119,7 +119,7 @@ def _poseidon(state: State, fields: Sequence[str], frames: int) -> Converted:
     return spec, found
 
 
-def _walrus(state: State, fields: Sequence[str], frames: int) -> Converted:
+def _walrus(state: StateDict, fields: Sequence[str], frames: int) -> Converted:
     """For a plane, the original sums or averages its kernels along their third axis."""
     rows = _chooser(fields, p=3, v=4, u=5, w=6)
     first = rearrange(state["embed.2.proj1.weight"].sum(-1), "d f i j -> f (i j) d")
@@ -168,7 +168,7 @@ def _chooser(fields: Sequence[str], **known: int) -> Callable[[np.ndarray], np.n
     return lambda x: (x[rows].T * found).T
 
 
-def _layers(state: State, names: Mapping[str, str]) -> dict[str, np.ndarray]:
+def _layers(state: StateDict, names: Mapping[str, str]) -> dict[str, np.ndarray]:
     """Linear layers and norms, from their paths here and their names in the original."""
     found = {}
     for ours, theirs in names.items():
@@ -191,7 +191,7 @@ def _within(ours: str, theirs: str, names: Mapping[str, str]) -> dict[str, str]:
     return {f"{ours}/{path}": f"{theirs}.{name}" for path, name in names.items()}
 
 
-def _count(state: State, pattern: str) -> int:
+def _count(state: StateDict, pattern: str) -> int:
     return sum(bool(re.fullmatch(pattern, key)) for key in state)
 
 

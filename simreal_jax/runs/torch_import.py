@@ -1,7 +1,7 @@
 """PyTorch checkpoints as our weights. Those of MORPH are converted here."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -14,9 +14,8 @@ from simreal_jax.data.torch_file import read_torch_file
 from simreal_jax.errors import UserError
 from simreal_jax.models.layers import Params
 from simreal_jax.models.networks.morph import Morph
-from simreal_jax.runs.originals import converter
+from simreal_jax.runs.originals import StateDict, converter
 
-StateDict = Mapping[str, np.ndarray]
 # For MORPH's dim, its heads, field heads and position method, which shapes do not show.
 Heads = Callable[[int], tuple[int, int, str]]
 

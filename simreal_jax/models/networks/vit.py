@@ -15,7 +15,7 @@ from simreal_jax.models import channels
 from simreal_jax.models.dropout import Dropout
 from simreal_jax.models.kernels.attention import attention
 from simreal_jax.models.kernels.mlp import mlp
-from simreal_jax.models.layers import Affine, Norm, normalise
+from simreal_jax.models.layers import Affine, layer_norm
 from simreal_jax.models.network import Network, Planes, Prediction, check_heads
 from simreal_jax.models.networks.morph.attention import AxialAttention
 
@@ -40,7 +40,7 @@ class ViT(Network):
         x = rearrange(x + jax.image.resize(table, x.shape[1:], "linear"), "b y x d -> b (y x) d")
         for i in range(spec.depth):
             x = Block(spec, self.precision, name=f"block_{i}")(x, seeds)
-        x = rearrange(_norm(x, "decoder_norm"), "b (y x) d -> b y x d", y=patches.shape[1])
+        x = rearrange(layer_norm(x, "decoder_norm"), "b (y x) d -> b y x d", y=patches.shape[1])
         y = channels.ToFields(spec, spec.patch**2 * frames, name="decoder")(x, slots)
         return channels.as_frames(channels.from_patches(y, spec.patch)[:, :height, :width])
 
@@ -64,14 +64,9 @@ class Block(nn.Module):
     def __call__(self, x: Tokens, seeds: Seeds) -> Tokens:
         spec, rate = self.spec, self.spec.dropout
         weights = AxialAttention(spec, axis=1, name="attention")(seeds)
-        y = _norm(x, "attention_norm").astype(self.precision)
+        y = layer_norm(x, "attention_norm").astype(self.precision)
         x += Dropout(rate)(attention(y, [weights], spec.heads, rate)[0], seeds)
         widen = Affine(spec.dim, spec.mlp_dim, name="mlp_in")()
         narrow = Affine(spec.mlp_dim, spec.dim, name="mlp_out")()
-        y = _norm(x, "mlp_norm").astype(self.precision)
+        y = layer_norm(x, "mlp_norm").astype(self.precision)
         return x + Dropout(rate)(mlp(y, widen, narrow, Dropout(rate).own(seeds), rate), seeds)
-
-
-def _norm(x: Tokens, name: str) -> Tokens:
-    scale, bias = Norm(x.shape[-1], name=name)()
-    return normalise(x) * scale + bias

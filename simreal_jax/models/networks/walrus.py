@@ -19,9 +19,8 @@ from simreal_jax.errors import UserError
 from simreal_jax.models.channels import rows_of
 from simreal_jax.models.layers import (
     Affine,
-    Norm,
+    layer_norm,
     linear,
-    normalise,
     product,
     softmax,
     uniform,
@@ -180,7 +179,7 @@ class Block(nn.Module):
         y, kept = ViewNorm(name="time_norm")(x).astype(self.precision), slice(-self.is_last, None)
         y = linear(y, *Affine(dim, 3 * dim, name="time_in")())
         q, k, v = rearrange(y, "b t y x (h n d) -> n b y x h t d", h=heads, n=3)
-        q, k = _normalised(q[..., kept, :], "time_q_norm"), _normalised(k, "time_k_norm")
+        q, k = layer_norm(q[..., kept, :], "time_q_norm"), layer_norm(k, "time_k_norm")
         y = rearrange(_attend(q, k, v, self._lags(frames)[:, kept]), "b y x h t d -> b t y x (h d)")
         x = x[:, kept] + linear(y, *_small(dim, dim, "time_out"))
 
@@ -189,7 +188,7 @@ class Block(nn.Module):
         x += linear(values * nn.silu(gates), *_small(wide // 2, dim, "mlp_out"))
         y = linear(y, *Affine(dim, 3 * dim, name="view_in")())
         q, k, v = rearrange(y, "b t y x (n h d) -> n b t h (y x) d", h=heads, n=3)
-        q, k = (_turned(_normalised(z, f"view_{n}_norm"), grid) for n, z in (("q", q), ("k", k)))
+        q, k = (_turned(layer_norm(z, f"view_{n}_norm"), grid) for n, z in (("q", q), ("k", k)))
         y = rearrange(_attend(q, k, v, 0), "b t h (y x) d -> b t y x (h d)", y=grid[0])
         return x + without_bias(self, "view_out", y, dim, _SMALL)
 
@@ -203,11 +202,6 @@ class Block(nn.Module):
 
 def _small(inputs: int, outputs: int, name: str) -> tuple[Array, Array]:
     return Affine(inputs, outputs, *2 * [uniform(_SMALL * inputs**-0.5)], name=name)()
-
-
-def _normalised(x: Array, name: str) -> Array:
-    scale, bias = Norm(x.shape[-1], name=name)()
-    return normalise(x.astype(jnp.float32)) * scale + bias
 
 
 def _turned(x: Float[Array, "... token dim"], grid: Sequence[int]) -> Array:
