@@ -112,29 +112,33 @@ def with_stored_gradient(x: Array) -> Array:
     return with_backward(lambda x: (x, None), lambda _, g: [stored(g)])(x)
 
 
-def _product(a: Array, b: Array) -> Array:
+def wide_product(a: Array, b: Array) -> Array:
     """XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32."""
     b = b.astype(a.dtype)
     return jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
 
 
-def _transposed(x: Array) -> Array:
-    """A copy that XLA cannot fold into the next matmul, because it has another shape."""
-    shape = (-1,) if x.shape[1] % 2 else (2, -1, len(x))  # a flat copy is six times slower
-    return jax.lax.optimization_barrier(x.T.reshape(shape)).reshape(x.T.shape)
+def transposed(x: Array) -> Array:
+    """A copy of `x.mT` that XLA cannot fold into the next matmul, because it has another shape."""
+    rows = x.size // x.shape[-2]
+    shape = (-1,) if rows % 2 else (2, -1, x.shape[-2])  # a flat copy is six times slower
+    return jax.lax.optimization_barrier(x.mT.reshape(shape)).reshape(x.mT.shape)
 
 
 def _cpu_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     """XLA's faster matmul, which is also the one for bfloat16, takes no transposed operand."""
     x, kernel = saved
-    g = g.astype(x.dtype)
-    d_x = _product(g, _transposed(kernel.astype(x.dtype))).astype(x.dtype)
+    g, kernel = g.astype(x.dtype), kernel.astype(x.dtype)
+    if len(x) < min(kernel.shape):  # then copies of the rows cost less than one of the kernel
+        d_x = jax.lax.optimization_barrier(wide_product(kernel, transposed(g))).T
+        return d_x.astype(x.dtype), wide_product(transposed(x), g)
+    d_x = wide_product(g, transposed(kernel)).astype(x.dtype)
     if x.shape[1] <= g.shape[1]:  # copy the narrow side
-        return d_x, _product(_transposed(x), g)
-    return d_x, jax.lax.optimization_barrier(_product(_transposed(g), x)).T
+        return d_x, wide_product(transposed(x), g)
+    return d_x, jax.lax.optimization_barrier(wide_product(transposed(g), x)).T
 
 
-_cpu_matmul = with_backward(lambda *pair: (_product(*pair), pair), _cpu_backward)
+_cpu_matmul = with_backward(lambda *pair: (wide_product(*pair), pair), _cpu_backward)
 
 
 def product(a: Float[Array, "*lead i j"], b: Float[Array, "*lead j k"]) -> Array:
@@ -142,9 +146,9 @@ def product(a: Float[Array, "*lead i j"], b: Float[Array, "*lead j k"]) -> Array
 
     def backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
         (a, b), g = saved, g.astype(saved[0].dtype)
-        return _product(g, b.mT).astype(a.dtype), _product(a.mT, g).astype(b.dtype)
+        return wide_product(g, b.mT).astype(a.dtype), wide_product(a.mT, g).astype(b.dtype)
 
-    return with_backward(lambda *pair: (_product(*pair), pair), backward)(a, b)
+    return with_backward(lambda *pair: (wide_product(*pair), pair), backward)(a, b)
 
 
 def fold(first: Layer, second: Layer) -> Layer:
@@ -175,7 +179,7 @@ def gelu(x: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
+def by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
     """Calls a function of the last axis. A CPU reduces a flat matrix up to four times as fast."""
 
     def flat(*arrays: Array) -> Any:  # without the barriers, XLA would restore the axes
@@ -184,6 +188,16 @@ def _by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.tree.map(lambda y: y.reshape(*arrays[0].shape[:-1], -1), results)
 
     return jax.lax.platform_dependent(*arrays, cpu=flat, default=function)
+
+
+def apart(x: Array) -> Array:
+    """Float32 `x` itself. A CPU is slow if XLA merges a reduction with its neighbours."""
+    return jax.lax.reduce_precision(x, 8, 23)
+
+
+def row_sums(x: Array) -> Array:
+    """The sums of float32 values along the last axis, which is kept."""
+    return apart(apart(x.reshape(-1, x.shape[-1])).sum(-1)).reshape(*x.shape[:-1], 1)
 
 
 def _normalise(x: Array) -> tuple[Array, Array]:
@@ -211,10 +225,10 @@ def normalise(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
     """
 
     def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        y, gain = _by_rows(_normalise if jnp.dtype(dtype) == x.dtype else _normalise_to_bfloat16, x)
+        y, gain = by_rows(_normalise if jnp.dtype(dtype) == x.dtype else _normalise_to_bfloat16, x)
         return y, (y, gain)
 
-    return with_backward(forward, lambda saved, g: [_by_rows(_normalise_backward, *saved, g)])(x)
+    return with_backward(forward, lambda saved, g: [by_rows(_normalise_backward, *saved, g)])(x)
 
 
 def layer_norm(x: Array, name: str) -> Array:
@@ -235,4 +249,4 @@ def _softmax_backward(y: Array, cotangent: Array) -> Array:
 
 def softmax(x: Array) -> Array:
     """The softmax along the last axis, computed in float32 and returned in the dtype of `x`."""
-    return with_backward(_softmax, lambda y, g: [_by_rows(_softmax_backward, y, g)])(x)
+    return with_backward(_softmax, lambda y, g: [by_rows(_softmax_backward, y, g)])(x)

@@ -56,9 +56,13 @@ def sizes(spec, fields):
     return {path: x.size for path, x in flatten_dict(shapes, sep="/").items()}
 
 
-def test_poseidon_t_has_the_published_number_of_weights():
-    spec = ModelSpec(384, 4, 24, mlp_dim=1536, architecture="poseidon")
-    assert sum(sizes(spec, 4).values()) == 20_774_444
+@pytest.mark.parametrize(
+    ("dim", "depth", "count"), [(384, 4, 20_774_444), (768, 8, 157_729_988), (1536, 8, 628_575_524)]
+)
+def test_poseidon_has_the_published_numbers_of_weights(dim, depth, count):
+    found = sizes(ModelSpec(dim, 1, 24, mlp_dim=4 * dim, architecture="poseidon"), 4)
+    blocks = sum(size for path, size in found.items() if path.startswith("block_"))
+    assert sum(found.values()) + (depth - 1) * blocks == count
 
 
 def test_walrus_has_the_published_number_of_weights_with_its_third_axis():

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
@@ -17,14 +18,16 @@ from jaxtyping import Float
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.errors import UserError
+from simreal_jax.models.biased_attention import attend
 from simreal_jax.models.channels import FromFields, as_channels, as_patches, padded
+from simreal_jax.models.derivatives import with_backward
 from simreal_jax.models.layers import (
     Affine,
     gelu,
     linear,
     normalise,
     product,
-    softmax,
+    row_sums,
     uniform,
     without_bias,
 )
@@ -45,7 +48,6 @@ class Poseidon(Network):
     window: int = 16  # the side of the squares of tokens that attend to each other
 
     keys = ("dim", "depth", "heads", "mlp_dim", "patch")
-    gains_from_bfloat16 = True
 
     @nn.compact
     def __call__(self, x: Planes, slots: Sequence[int], seeds: Seeds = None) -> Prediction:
@@ -60,7 +62,7 @@ class Poseidon(Network):
 
         x = as_patches(padded(as_channels(x.astype(self.precision)), spec.patch), spec.patch)
         x = FromFields(spec, levels[0].dim, name="embedding")(x, slots)
-        x = LeadNorm(frames, name="embedding_norm")(x[:, None])
+        x = LeadNorm(frames, name="embedding_norm")(jnp.stack([x] * frames, 1))
         for i, level in enumerate(levels[:-1]):
             skips.append(blocks(x, level, range(spec.depth)))
             x = Merge(self.precision, name=f"merge_{i}")(x + skips[-1])
@@ -146,20 +148,19 @@ class WindowAttention(nn.Module):
                 linear(x, *Affine(dim, dim, name="v")()),
             )
         )
-        sharpness = self.param("sharpness", lambda _: jnp.full((self.heads, 1, 1), math.log(10)))
+        start = nn.initializers.constant(math.log(10))
+        sharpness = self.param("sharpness", start, (self.heads, 1, 1))
         q, k = _unit(q) * jnp.exp(sharpness.clip(max=math.log(100))), _unit(k)
-        scores = product(q.astype(x.dtype), k.mT)
-        scores += self._positions() if mask is None else self._positions() + mask
-        y = rearrange(product(softmax(scores).astype(x.dtype), v), "... h n d -> ... n (h d)")
-        return linear(y.astype(x.dtype), *Affine(dim, dim, name="out")())
+        y = attend(q, k, v, self._positions() if mask is None else self._positions() + mask)
+        return linear(rearrange(y, "... h n d -> ... n (h d)"), *Affine(dim, dim, name="out")())
 
     def _positions(self) -> Float[Array, "heads token token"]:
         offsets = [8 * np.arange(1 - n, n) / max(1, n - 1) for n in self.sides]
         places = np.stack(np.meshgrid(*offsets, indexing="ij"), -1)
-        table = jnp.asarray(np.sign(places) * np.log2(1 + abs(places)) / 3, jnp.float32)
+        places = np.dstack([np.sign(places) * np.log2(1 + abs(places)) / 3, places[..., :1] ** 0])
         first = self.param("offsets_in", uniform(0.5**0.5), (3, _POSITION_WIDTH))
         last = self.param("offsets_out", uniform(0.02), (_POSITION_WIDTH, self.heads))
-        table = 16 * nn.sigmoid(linear(nn.relu(linear(table, first[:2], first[2])), last))
+        table = 16 * nn.sigmoid(linear(nn.relu(linear(places.astype("f4"), first)), last))
         rows, columns = (_diagonals(n, n - 1, 2 * n - 1) for n in self.sides)
         pairs = jnp.einsum("abh,aki,blj->hijkl", table, rows, columns)
         return rearrange(pairs, "h i j k l -> h (i j) (k l)")
@@ -238,8 +239,17 @@ def _mlp(x: Tokens, wide: int, precision: str) -> Tokens:
 
 
 def _unit(x: Array) -> Array:
-    x = x.astype(jnp.float32)
-    return x / jnp.sqrt((x * x).sum(-1, keepdims=True).clip(1e-24))
+    """Scales the last axis to length 1, in float32."""
+
+    def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+        gain = jax.lax.rsqrt(row_sums(x * x).clip(1e-24))
+        return x * gain, (x * gain, gain)
+
+    def backward(saved: tuple[Array, Array], g: Array) -> list[Array]:
+        y, gain = saved
+        return [gain * (g - y * row_sums(g * y))]
+
+    return with_backward(forward, backward)(x.astype(jnp.float32))
 
 
 def _padded(x: Tokens, multiples: Sequence[int]) -> Tokens:

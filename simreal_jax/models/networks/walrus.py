@@ -16,13 +16,12 @@ from jaxtyping import Float, Int
 from simreal_jax.config.specs import ModelSpec
 from simreal_jax.data.pipeline import Seeds
 from simreal_jax.errors import UserError
+from simreal_jax.models.biased_attention import attend
 from simreal_jax.models.channels import rows_of
 from simreal_jax.models.layers import (
     Affine,
     layer_norm,
     linear,
-    product,
-    softmax,
     uniform,
     without_bias,
 )
@@ -189,7 +188,7 @@ class Block(nn.Module):
         y = linear(y, *Affine(dim, 3 * dim, name="view_in")())
         q, k, v = rearrange(y, "b t y x (n h d) -> n b t h (y x) d", h=heads, n=3)
         q, k = (_turned(layer_norm(z, f"view_{n}_norm"), grid) for n, z in (("q", q), ("k", k)))
-        y = rearrange(_attend(q, k, v, 0), "b t h (y x) d -> b t y x (h d)", y=grid[0])
+        y = rearrange(_attend(q, k, v), "b t h (y x) d -> b t y x (h d)", y=grid[0])
         return x + without_bias(self, "view_out", y, dim, _SMALL)
 
     def _lags(self, frames: int) -> Float[Array, "heads time time"]:
@@ -214,6 +213,5 @@ def _turned(x: Float[Array, "... token dim"], grid: Sequence[int]) -> Array:
     return x * np.cos(angles).astype("f4") + linear(x, partners) * np.sin(angles).astype("f4")
 
 
-def _attend(q: Array, k: Array, v: Array, bias: Array | float) -> Array:
-    scores = product((q * q.shape[-1] ** -0.5).astype(v.dtype), k.mT) + bias
-    return product(softmax(scores).astype(v.dtype), v).astype(v.dtype)
+def _attend(q: Array, k: Array, v: Array, bias: Array | None = None) -> Array:
+    return attend(q * q.shape[-1] ** -0.5, k, v, bias)
