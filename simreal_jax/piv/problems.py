@@ -61,10 +61,10 @@ def _between_domains(store: Store, found: Survey, clock: float | None) -> Iterat
         if common + cell < _OVERLAP * np.ptp([*a, *b]):
             yield (
                 f"The domains have different extents: {name} runs from {a.min():.4g} to "
-                f"{a.max():.4g} in sim and from {b.min():.4g} to {b.max():.4g} in exp. If they "
-                "show the same flow, a network learns more if you import the simulation with "
-                "`grid='exp'`."
+                f"{a.max():.4g} in sim and from {b.min():.4g} to {b.max():.4g} in exp. {advice} If "
+                "they already share one origin and unit, import the simulation with `grid='exp'`."
             )
+            break
     steps = [time_step(t.dt, t.units, theirs.units) for t in (ours, theirs)]
     paces = [side[shared[0]].pace for side in (sim, exp)]
     if _is_unresolved(sim) or _is_unresolved(exp):

@@ -99,6 +99,7 @@ def profile_picture(
                     ends = (values + side * error.isel(x=column) for side in (-2, 2))
                     axes.fill_betweenx(y, *ends, color=drawn.get_color(), alpha=0.15, lw=0)
             axes.xaxis.set_major_locator(MaxNLocator(2, min_n_ticks=2))
+            axes.xaxis.set_major_formatter("{x:g}")  # a short 0, or the labels may touch
         unit = first[variable].attrs.get("units", "")
         row[len(row) // 2].set_xlabel(labelled(name_of(variable), unit))
         row[0].set_ylabel(_axis(first.y))
