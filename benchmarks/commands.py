@@ -1,9 +1,9 @@
-"""Times whole commands, beside those of another version. Needs Linux and a quiet machine.
+"""Times whole commands. Needs Linux and a quiet machine.
 
-    python benchmarks/commands.py OTHER/bin/simreal [PART ...] [--data DIR] [--keep DIR]
+    python benchmarks/commands.py [PART ...] [--other OTHER/bin/simreal] [--data DIR] [--keep DIR]
 
-The parts are run, lab, corrector, predict and reconstruct. The two versions run in turn, each with
-an empty cache and without any thread setting. Each cell has the other version's figure, ours, and
+The parts are run, lab, corrector, predict and reconstruct. Each command has an empty cache and no
+thread setting. With `--other`, that version runs in turn, and each cell has its figure, ours, and
 their ratio. `lab` and `corrector` are given the data; only `run` generates its own.
 """
 
@@ -41,11 +41,12 @@ sys.exit(bool(status))
 
 
 class Bench:
-    """Runs commands in the two versions. Each has a folder for its runs and its logs."""
+    """Runs commands in one or two versions. Each has a folder for its runs and its logs."""
 
-    def __init__(self, other: Path, data: Path, folder: Path) -> None:
+    def __init__(self, other: Path | None, data: Path, folder: Path) -> None:
         self.data, self.folder = data.resolve(), folder.resolve()
-        self.programs = {"other": other.absolute(), "ours": Path(sys.executable).parent / "simreal"}
+        self.programs = {"other": other.absolute()} if other else {}
+        self.programs["ours"] = Path(sys.executable).parent / "simreal"
 
     def cost(self, side: str, cache: str, *arguments: object) -> list[float]:
         """Calls that name the same `cache` share it."""
@@ -136,15 +137,18 @@ def write_long_recording(path, frames, points):
             u[start : start + 250], v[start : start + 250] = Sensor().measure(true, rng)
 
 
-def row(title: str, theirs: list[float], ours: list[float]) -> list[str]:
-    cells = [f"{a:.4g} → {b:.4g} ({b / a:.2f})" for a, b in zip(theirs, ours, strict=True)]
+def row(title: str, *versions: list[float]) -> list[str]:
+    cells = [
+        " → ".join(f"{x:.4g}" for x in each) + f" ({each[-1] / each[0]:.2f})" * (len(each) > 1)
+        for each in zip(*versions, strict=True)
+    ]
     print(title, *cells, sep="   ", file=sys.stderr)
     return [title, *cells, *[""] * (len(COSTS + SCORES) - len(cells))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("other", type=Path, help="the `simreal` of the other version")
+    parser.add_argument("--other", type=Path, help="the `simreal` of another version")
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs and logs here")

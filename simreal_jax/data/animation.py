@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 _COMMENT = b"simreal_jax animation"
 # In pixels.
-_WIDTH, _WIDEST, _TALLEST, _GAP, _LINE, _BAR, _NUMBERS = 1000, 420, 300, 8, 17, 12, 70
+_WIDTH, _WIDEST, _TALLEST, _GAP, _LINE, _BAR, _NUMBERS = 1000, 420, 300, 8, 17, 12, 90
 _GREYS, _SHADES = 16, 120  # the palette has greys for text, and then each of two colour maps
 _MAPS = "viridis", "RdBu_r"
 _INVALID = 8  # a grey

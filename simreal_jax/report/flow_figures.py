@@ -120,6 +120,9 @@ def spectrum_picture(
     axes, first = figure.subplots(), lines[0].statistics[variable]
     for statistics, style in lines:
         curve = statistics[variable][1:-1]  # the end bins have half the weight
+        if variable == "energy_spectrum":  # once it reaches 0, the rest is noise from the gaps
+            is_lost = (curve.values <= 0) & (np.arange(len(curve)) > curve.values.argmax())
+            curve = curve.where(is_lost.cumsum() == 0)
         (drawn,) = axes.plot(curve[curve.dims[0]], curve.where(curve > 0), **style)
         if variable == "spectrum" and np.isfinite(statistics.frequency):
             axes.axvline(float(statistics.frequency), color=drawn.get_color(), lw=0.8, ls=":")
