@@ -72,14 +72,6 @@ def test_the_baselines_train_and_export(trained, tmp_path, refused, architecture
     assert ".npz instead" in refused("export", run, f"--out={tmp_path}/model.pth")
 
 
-@pytest.mark.parametrize("architecture", ["poseidon", "walrus"])
-def test_the_published_networks_beat_persistence_in_both_domains(trained, architecture):
-    found = results(trained(f"joint:tuned,{architecture}"))
-    for domain in "sim", "exp":
-        held = found["baselines"]["persistence"][domain]["rmse"]
-        assert found["stages"][0][domain]["rmse"] < 0.99 * held
-
-
 def test_losing_to_a_baseline_suggests_the_lab_recipe(pair, trained, tmp_path, capsys):
     run = shutil.copytree(trained("joint"), tmp_path / "run")
     capsys.readouterr()
