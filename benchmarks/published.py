@@ -5,6 +5,7 @@
 CHECKOUT holds camlab-ethz/poseidon or PolymathicAI/walrus_steering. OTHER is an environment with
 PyTorch, einops and transformers 4.29.2. Each program trains on one synthetic window at size Ti,
 with Adam. They take turns at being timed, so that a machine whose speed drifts slows them alike.
+Compiling the original for the first time can take twenty minutes.
 """
 
 import argparse
