@@ -113,7 +113,7 @@ def with_stored_gradient(x: Array) -> Array:
 
 
 def wide_product(a: Array, b: Array) -> Array:
-    """XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32."""
+    """`a @ b` in float32, since only then XLA uses a CPU's bfloat16 instructions."""
     b = b.astype(a.dtype)
     return jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
 
@@ -179,7 +179,7 @@ def gelu(x: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
+def _by_rows(function: Callable[..., Any], *arrays: Array) -> Any:
     """Calls a function of the last axis. A CPU reduces a flat matrix up to four times as fast."""
 
     def flat(*arrays: Array) -> Any:  # without the barriers, XLA would restore the axes
@@ -225,10 +225,10 @@ def normalise(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
     """
 
     def forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        y, gain = by_rows(_normalise if jnp.dtype(dtype) == x.dtype else _normalise_to_bfloat16, x)
+        y, gain = _by_rows(_normalise if jnp.dtype(dtype) == x.dtype else _normalise_to_bfloat16, x)
         return y, (y, gain)
 
-    return with_backward(forward, lambda saved, g: [by_rows(_normalise_backward, *saved, g)])(x)
+    return with_backward(forward, lambda saved, g: [_by_rows(_normalise_backward, *saved, g)])(x)
 
 
 def layer_norm(x: Array, name: str) -> Array:
@@ -249,4 +249,4 @@ def _softmax_backward(y: Array, cotangent: Array) -> Array:
 
 def softmax(x: Array) -> Array:
     """The softmax along the last axis, computed in float32 and returned in the dtype of `x`."""
-    return with_backward(_softmax, lambda y, g: [by_rows(_softmax_backward, y, g)])(x)
+    return with_backward(_softmax, lambda y, g: [_by_rows(_softmax_backward, y, g)])(x)

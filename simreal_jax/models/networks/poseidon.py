@@ -157,7 +157,8 @@ class WindowAttention(nn.Module):
     def _positions(self) -> Float[Array, "heads token token"]:
         offsets = [8 * np.arange(1 - n, n) / max(1, n - 1) for n in self.sides]
         places = np.stack(np.meshgrid(*offsets, indexing="ij"), -1)
-        places = np.dstack([np.sign(places) * np.log2(1 + abs(places)) / 3, places[..., :1] ** 0])
+        ones = np.ones(places.shape[:2])  # the last row of `first` is its bias
+        places = np.dstack([np.sign(places) * np.log2(1 + abs(places)) / 3, ones])
         first = self.param("offsets_in", uniform(0.5**0.5), (3, _POSITION_WIDTH))
         last = self.param("offsets_out", uniform(0.02), (_POSITION_WIDTH, self.heads))
         table = 16 * nn.sigmoid(linear(nn.relu(linear(places.astype("f4"), first)), last))
